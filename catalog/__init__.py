@@ -1,0 +1,1 @@
+"""Domain logic for NautilusTrader Parquet catalogs. Never imports Prefect."""

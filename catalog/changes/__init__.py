@@ -1,0 +1,1 @@
+"""The one way to change a catalog: journal, commit, recovery, trash and undo."""

@@ -1,0 +1,1 @@
+"""The current catalog format: schemas, names, and how files are read and written."""

@@ -1,0 +1,88 @@
+"""Instants and durations as integer nanoseconds, and their text forms."""
+
+import re
+from datetime import date
+
+from drydock.catalog.errors import RefusedError
+
+SECOND = 10**9
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+LAST_INSTANT = 2**63 - 1
+
+UNITS = {
+    "w": 7 * DAY,
+    "d": DAY,
+    "h": HOUR,
+    "m": MINUTE,
+    "s": SECOND,
+    "ms": 10**6,
+    "us": 10**3,
+    "ns": 1,
+}
+EPOCH = date(1970, 1, 1).toordinal()
+ISO_8601 = re.compile(
+    r"(\d{4}-\d\d-\d\d)"
+    r"(?:[T ]([01]\d|2[0-3]):([0-5]\d)(?::([0-5]\d)(?:[.,](\d{1,9}))?)?"
+    r"(?:Z|([+-])([01]\d|2[0-3])(?::?([0-5]\d))?)?)?",
+    re.ASCII | re.IGNORECASE,
+)
+
+Instant = int | str
+"""UNIX nanoseconds, as an integer or as text, or ISO 8601 text. UTC unless it gives an offset."""
+
+
+def parse_instant(instant: Instant, *, end_of_day: bool = False) -> int:
+    """With `end_of_day`, a bare date means its last nanosecond, as an inclusive end should."""
+    try:
+        text = str(instant).strip()
+        ns = int(text) if text.isdigit() else _from_iso(text, end_of_day)
+    except ValueError:
+        raise RefusedError(
+            f"{instant!r} is not a time. Give ISO 8601 (2024-01-31T09:30:00Z) or UNIX nanoseconds."
+        ) from None
+    if not 0 <= ns <= LAST_INSTANT:
+        raise RefusedError(f"{instant!r} is out of range. Give a time between 1970 and 2262.")
+    return ns
+
+
+def _from_iso(text: str, end_of_day: bool) -> int:
+    match = ISO_8601.fullmatch(text)
+    if match is None:
+        raise ValueError(text)
+    day, hour, minute, second, fraction, sign, zone_hours, zone_minutes = match.groups("")
+    midnight = (date.fromisoformat(day).toordinal() - EPOCH) * DAY
+    if not hour:
+        return midnight + DAY - 1 if end_of_day else midnight
+    clock = int(hour) * HOUR + int(minute) * MINUTE + int(second or 0) * SECOND
+    offset = int(zone_hours or 0) * HOUR + int(zone_minutes or 0) * MINUTE
+    return midnight + clock + int(fraction.ljust(9, "0")) + (offset if sign == "-" else -offset)
+
+
+def format_instant(ns: int) -> str:
+    day, clock = divmod(ns, DAY)
+    seconds, fraction = divmod(clock, SECOND)
+    return (
+        f"{date.fromordinal(EPOCH + day)}T"
+        f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:09}Z"
+    )
+
+
+def parse_duration(duration: int | str) -> int:
+    """Nanoseconds, from an integer of them or from text such as `1d` or `1h30m`."""
+    text = str(duration).strip()
+    if (isinstance(duration, int) and duration >= 0) or text == "0":
+        return int(text)
+    part = r"(\d+) ?(ms|us|ns|[wdhms])"
+    if not re.fullmatch(f"(?:{part} ?)+", text):
+        raise RefusedError(
+            f"{duration!r} is not a duration. Give a whole number and a unit "
+            f"({', '.join(UNITS)}), such as 1d or 90m."
+        )
+    return sum(int(count) * UNITS[unit] for count, unit in re.findall(part, text))
+
+
+def format_duration(ns: int) -> str:
+    unit = next(unit for unit, length in UNITS.items() if ns % length == 0) if ns else "s"
+    return f"{ns // UNITS[unit]}{unit}"

@@ -1,0 +1,1 @@
+"""Recognising what Nautilus 1.x wrote, and converting it."""

@@ -1,0 +1,77 @@
+"""What every job returns. The CLI and the Prefect artifacts render any report the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+from drydock.catalog.errors import DrydockError, JobFailedError, RefusedError
+
+FAILURES_IN_MESSAGE = 5
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A file or directory that failed. The message gives the cause and the next step."""
+
+    path: str
+    message: str
+
+    @classmethod
+    def of(cls, path: str, error: DrydockError) -> Failure:
+        return cls(path, str(error).removeprefix(f"{path}: "))
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}"
+
+
+class Section(NamedTuple):
+    """A titled table of a report. Give instants as text: browsers round integer nanoseconds."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | int]]
+
+
+@dataclass(kw_only=True)
+class Report:
+    """Subclasses add JSON-ready fields, and say how to show them in `figures` and `sections`."""
+
+    job: ClassVar[str]
+
+    catalog: str
+    dry_run: bool = False
+    run_id: str | None = None
+    failures: list[Failure] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def title(self) -> str:
+        return f"{self.job} {self.catalog}"
+
+    def figures(self) -> dict[str, str | int]:
+        """The headline numbers, by label."""
+        return {}
+
+    def sections(self) -> list[Section]:
+        """The details, other than failures and notices. Empty sections are not shown."""
+        return []
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"job": self.job, **asdict(self)}
+
+    def checked(self) -> Self:
+        """Return the report, or raise it inside a `JobFailedError` if any part failed."""
+        if self.failures:
+            raise JobFailedError(self._summary("failed"), self)
+        return self
+
+    def refusal(self) -> RefusedError:
+        """The error for failures that were found before anything changed."""
+        return RefusedError(self._summary("was refused, and changed nothing"), self)
+
+    def _summary(self, outcome: str) -> str:
+        lines = [f"{self.title()} {outcome}:", *map(str, self.failures[:FAILURES_IN_MESSAGE])]
+        if (more := len(self.failures) - FAILURES_IN_MESSAGE) > 0:
+            lines.append(f"... and {more} more in the report.")
+        return "\n".join(lines)

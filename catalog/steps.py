@@ -1,0 +1,32 @@
+"""The seam between a job and whoever watches it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Steps:
+    """Runs a job's steps directly. Flows pass a subclass that makes each one a Prefect task run.
+
+    Methods may be called from several threads at once.
+    """
+
+    def run(self, step: str, subject: str, work: Callable[[], T]) -> T:
+        """Do `work`, a step such as "convert", on a file or directory.
+
+        It may be called again after a `TransientError`, so it must be safe to repeat.
+        """
+        return work()
+
+    def expect(self, total: int, unit: str) -> None:
+        """Announce how much work there is, in units such as "rows"."""
+
+    def advance(self, amount: int) -> None:
+        """Report that `amount` more units are done, or have failed."""
+
+    def say(self, message: str) -> None:
+        """Tell the operator something that cannot wait for the report."""
+
+
+DIRECT = Steps()

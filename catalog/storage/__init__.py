@@ -1,0 +1,1 @@
+"""Where catalogs live: local disk and object stores, behind one interface."""

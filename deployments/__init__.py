@@ -1,0 +1,1 @@
+"""Settings, schedules, servers, work pools and alerts."""

@@ -1,0 +1,1 @@
+"""Prefect tasks: thin, named wrappers with the retry policy."""
