@@ -1,0 +1,110 @@
+'''The `drydock` command.
+
+To add commands, write a module in this package and name it in `AREAS`:
+
+    commands = typer.Typer()
+
+    @commands.command()
+    def vacuum(
+        catalog: CatalogArgument, option: Options = None, dry_run: DryRun = False,
+        as_json: AsJson = False,
+    ) -> None:
+        """Free the trash."""
+        options = parse_options(option)
+        if dry_run:
+            from drydock.catalog.changes.vacuum import vacuum
+
+            with progress() as steps:
+                report = vacuum(catalog, options, dry_run=True, steps=steps)
+        else:
+            with flow_server():
+                from drydock.flows.profiles import profile_of
+                from drydock.flows.vacuum import vacuum_flow
+
+                report = vacuum_flow(catalog, profile=profile_of(options))
+        show(report, as_json)
+
+At its top such a module imports only typer and `options`, `output` and `running` from here, which
+keeps `--help` quick. Let a `DrydockError` rise: its report, message and exit code are handled
+below. For `drydock bundle ...`, call `commands.add_typer(bundle, name="bundle")`.
+'''
+
+import io
+import signal
+import sys
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from drydock.cli.options import JSON_WANTED
+from drydock.cli.output import show, tell
+
+# The modules of this package that hold commands, one a line, in the order of `--help`.
+AREAS: list[str] = []
+
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            tell("Interrupted. Run the command again to finish (a migration needs --resume).")
+            raise typer.Exit(INTERRUPTED) from None
+        except Exception as error:
+            from drydock.catalog.errors import DrydockError, RefusedError
+
+            if not isinstance(error, DrydockError):
+                raise
+            if error.report is not None:
+                show(error.report, ctx.meta.get(JSON_WANTED, False))
+                sys.stdout.flush()
+            tell(f"Error: {error}")
+            raise typer.Exit(REFUSED if isinstance(error, RefusedError) else FAILED) from None
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for area in AREAS:
+    app.add_typer(import_module(f"drydock.cli.{area}").commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"drydock {version('drydock')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _drydock(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Migrate, consolidate and feed NautilusTrader Parquet catalogs, checking every value.
+
+    Exit codes: 0 done, 1 some of the work failed, 2 refused before anything changed.
+    """
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as tidily as on Ctrl-C.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="drydock")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Results go to standard output, and everything else to standard error."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from drydock.catalog.report import Report, Section
+
+
+def show(report: Report, as_json: bool = False) -> None:
+    print(json.dumps(report.to_dict(), indent=2) if as_json else "\n".join(_lines(report)))
+
+
+def tell(message: str) -> None:
+    """Write a message, which may span lines, to standard error."""
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Go on only with `--yes` or the operator's consent."""
+    from drydock.catalog.errors import RefusedError
+
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise RefusedError(f"{question} There is no terminal to ask on: pass --yes to go ahead.")
+    if not typer.confirm(printable(question), err=True):
+        raise RefusedError("Nothing was changed.")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def table(rows: Sequence[Sequence[str | int]], columns: Sequence[str] = ()) -> Iterator[str]:
+    """Aligned lines. Nothing is cut or wrapped, so that paths and commands can be copied."""
+    lines = [columns, *rows] if columns else rows
+    texts = [[f"{c:,}" if isinstance(c, int) else printable(c) for c in line] for line in lines]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    numeric = [all(isinstance(row[i], int) for row in rows) for i in range(len(widths))]
+    for line in texts:
+        cells = zip(line, widths, numeric, strict=True)
+        yield "  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in cells).rstrip()
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield printable(report.title()) + (" (dry run: nothing was written)" if report.dry_run else "")
+    yield from (f"  {line}" for line in table(list(report.figures().items())))
+    for section in report.sections():
+        if section.rows:
+            yield from _section(section)
+    for title, entries in (("Notices", report.notices), ("Failures", report.failures)):
+        if entries:
+            yield f"\n{title}"
+            yield from (f"  {printable(str(entry))}" for entry in entries)
+
+
+def _section(section: Section) -> Iterator[str]:
+    yield f"\n{printable(section.title)}"
+    yield from (f"  {line}" for line in table(section.rows, section.columns))

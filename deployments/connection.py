@@ -1,0 +1,143 @@
+"""Chooses the server that a command's flow runs on.
+
+That is `PREFECT_API_URL` if set, else a running `drydock serve`, else an embedded server that lasts
+as long as the command and whose history `drydock serve` later shows.
+"""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from uuid import UUID
+
+from drydock.catalog.errors import RefusedError
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.deployments.local_server import (
+    EMBEDDED,
+    NO_TELEMETRY,
+    LocalServer,
+    client_environment,
+    serving_url,
+    start_lock,
+)
+
+HEARTBEAT_SECONDS = 30
+RECORDING_PATIENCE_SECONDS = 60
+
+RUN_ENVIRONMENT = {**NO_TELEMETRY, "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}
+
+# A command prints its own report and errors. Prefect's log lines still reach the dashboard.
+_COMMAND_ENVIRONMENT = {**RUN_ENVIRONMENT, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
+
+
+@contextmanager
+def connected(watcher: Steps = DIRECT) -> Iterator[None]:
+    """Flows called inside run on the chosen server, and tell `watcher` of their progress."""
+    with ExitStack() as stack:
+        embedded = None
+        if os.environ.get("PREFECT_API_URL"):
+            stack.enter_context(prefect_environment(_COMMAND_ENVIRONMENT))
+            require_server()
+        else:
+            with start_lock():
+                if (api_url := serving_url()) is None:
+                    embedded = stack.enter_context(closing(LocalServer(0, EMBEDDED)))
+                    api_url = embedded.api_url
+                environment = _COMMAND_ENVIRONMENT | client_environment(api_url)
+                stack.enter_context(prefect_environment(environment))
+                if embedded:
+                    embedded.wait_until_ready()
+
+        from drydock.tasks.steps import CALLER, Caller
+
+        caller = Caller(watcher)
+        stack.callback(CALLER.reset, CALLER.set(caller))
+        try:
+            yield
+        finally:
+            _send_queued()
+            if embedded and not _wait_until_recorded(caller.task_runs):
+                watcher.say(f"Some task runs are missing from the history. See {embedded.log}.")
+
+
+@contextmanager
+def prefect_environment(environment: Mapping[str, str]) -> Iterator[None]:
+    """Import Prefect under these variables. Its threads and child processes see them too."""
+    before = {name: os.environ.get(name) for name in environment}
+    os.environ.update(environment)
+    _load_prefect_settings()
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+        _load_prefect_settings()
+
+
+def _load_prefect_settings() -> None:
+    if "prefect.context" in sys.modules:
+        from prefect.context import refresh_global_settings_context
+
+        refresh_global_settings_context()
+        return
+    gc.disable()  # The import makes many objects and frees few; collecting only slows it.
+    import prefect.flow_engine  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+
+
+def require_server() -> None:
+    """Refuse at once, and clearly, when `PREFECT_API_URL` leads nowhere."""
+    import httpx
+    from prefect import get_client
+
+    from drydock.catalog.storage.secrets import scrub
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.read_flows(limit=1)
+    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise RefusedError(
+            scrub(f"Cannot use the Prefect server at {os.environ['PREFECT_API_URL']}: {cause}. ")
+            + "Check PREFECT_API_URL and PREFECT_API_AUTH_STRING, or unset them to run without it."
+        ) from error
+
+
+def _send_queued() -> None:
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    EventsWorker.drain_all()
+    APILogWorker.drain_all()
+
+
+def _wait_until_recorded(task_runs: Mapping[UUID, int]) -> bool:
+    """The server stores task runs some time after it hears of them, and drops the rest on exit."""
+    import httpx
+    from prefect import get_client
+
+    expected = sum(task_runs.values())
+    finished = {
+        "flow_runs": {"id": {"any_": [str(flow_run) for flow_run in task_runs]}},
+        "task_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}},
+    }
+    recorded, last_change = 0, time.monotonic()
+    with get_client(sync_client=True) as client:
+        while recorded < expected:
+            if time.monotonic() - last_change > RECORDING_PATIENCE_SECONDS:
+                return False
+            time.sleep(0.1)
+            try:
+                count = client.request("POST", "/task_runs/count", json=finished).json()
+            except httpx.HTTPError:
+                return False
+            if count > recorded:
+                recorded, last_change = count, time.monotonic()
+    return True

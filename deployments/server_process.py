@@ -1,0 +1,50 @@
+"""The Prefect server's own process: `python -m drydock.deployments.server_process PORT`.
+
+It prints the port that it bound, and stops when its standard input closes. So it never outlives
+the process that started it, however that one ends.
+"""
+
+import gc
+import os
+import socket
+import sys
+import threading
+
+HOST = "127.0.0.1"
+
+
+def main(port: int) -> None:
+    try:
+        listener = socket.create_server((HOST, port))
+    except OSError as error:
+        print(error.strerror, flush=True)
+        return
+    port = listener.getsockname()[1]
+    print(port, flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    os.environ.setdefault(
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS", f"http://{HOST}:{port},http://localhost:{port}"
+    )
+
+    gc.disable()  # Start-up makes millions of objects and frees almost none.
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    app = create_app(final=True)
+    gc.freeze()
+    gc.enable()
+    server = uvicorn.Server(
+        uvicorn.Config(app, log_level="warning", lifespan="on", timeout_graceful_shutdown=5)
+    )
+
+    def stop_when_input_closes() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        server.should_exit = True
+
+    threading.Thread(target=stop_when_input_closes, daemon=True).start()
+    server.run([listener])
+    os._exit(0)  # Everything is stored; tearing down the interpreter would take another second.
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

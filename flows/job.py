@@ -1,0 +1,109 @@
+'''Makes a job a Prefect flow.
+
+To add one, write a module in this package:
+
+    @job_flow("verify", run_name="{target}")
+    def verify_flow(
+        steps: Steps, source: str, target: str, profile: str | None = None
+    ) -> VerificationReport:
+        """Compare a migrated catalog with its source.
+
+        Args:
+            source: The 1.x catalog. These lines become the help on the dashboard's form.
+            ...
+        """
+        return verify(source, target, options=storage_options(profile), steps=steps)
+
+Callers leave `steps` out. They get the report, or the job's own error raised. The other parameters
+are stored and shown by Prefect, so they are plain JSON values: instants and durations as text
+(browsers round large integers), and storage options as a profile name (see `profiles`).
+'''
+
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from prefect import Flow
+from prefect.runtime import flow_run
+from prefect.states import Completed, State
+
+from drydock.catalog.errors import DrydockError, LockedError
+from drydock.catalog.report import Report
+from drydock.catalog.steps import Steps
+from drydock.catalog.storage.secrets import scrub
+from drydock.flows.artifacts import publish_report
+from drydock.tasks.failures import failed_state
+from drydock.tasks.steps import TaskSteps
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=Report)
+
+SECONDS_BETWEEN_LOCK_ATTEMPTS = 5.0
+
+
+class JobFlow(Flow[P, R]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """What the server stores. A location may carry a password or a signature."""
+        stored = super().serialize_parameters(parameters)
+        return {key: scrub(it) if isinstance(it, str) else it for key, it in stored.items()}
+
+
+def job_flow(
+    name: str, run_name: str = "{catalog}"
+) -> Callable[[Callable[Concatenate[Steps, P], R]], Flow[P, R]]:
+    """Runs are called `name`, then `run_name` filled in from the flow's parameters."""
+
+    def name_run() -> str:
+        return scrub(f"{name} {run_name.format_map(flow_run.parameters)}")
+
+    def decorate(job: Callable[Concatenate[Steps, P], R]) -> Flow[P, R]:
+        @wraps(job)
+        def body(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+            return _run_job(lambda steps: job(steps, *args, **kwargs))
+
+        signature = inspect.signature(job, eval_str=True)
+        parameters = list(signature.parameters.values())[1:]
+        body.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        body.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return JobFlow(
+            cast(Callable[P, R], body),  # Prefect unwraps the state for the caller.
+            name=name,
+            description=(inspect.getdoc(job) or "").partition("\nArgs:")[0].strip(),
+            flow_run_name=name_run,
+            persist_result=False,
+        )
+
+    return decorate
+
+
+def _run_job(job: Callable[[Steps], Report]) -> State[Any]:
+    with closing(TaskSteps()) as steps:
+        try:
+            report = _outwaiting_locks(job, steps) if steps.flow_run.deployment_id else job(steps)
+        except Exception as error:
+            if isinstance(error, DrydockError) and error.report is not None:
+                publish_report(error.report)
+            # Alerts go by the state's name, and meeting another run's lock should page nobody.
+            return failed_state(error, "Locked" if isinstance(error, LockedError) else "Failed")
+        publish_report(report)
+        return Completed(message=_headline(report), data=report)
+
+
+def _outwaiting_locks(job: Callable[[Steps], Report], steps: Steps) -> Report:
+    """Nobody is at a terminal to try a deployment's run again, so it waits its turn."""
+    announced = False
+    while True:
+        try:
+            return job(steps)
+        except LockedError as error:
+            if not announced:
+                steps.say(f"Waiting for the catalog's lock. {error}")
+                announced = True
+            time.sleep(SECONDS_BETWEEN_LOCK_ATTEMPTS)
+
+
+def _headline(report: Report) -> str:
+    return scrub("; ".join(f"{label}: {value}" for label, value in report.figures().items()))

@@ -1,0 +1,128 @@
+"""A job's steps as Prefect task runs. A new job needs nothing here: it only names its steps."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+from prefect import Task, get_run_logger
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import TaskRun
+from prefect.context import FlowRunContext
+from prefect.states import State
+
+from drydock.catalog.errors import TransientError
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.secrets import scrub
+from drydock.tasks.failures import failed_state
+from drydock.tasks.progress import ProgressArtifact
+
+T = TypeVar("T")
+
+RETRY_DELAYS_SECONDS = [1.0, 5.0, 20.0]
+
+# A log line for each task run that went well would be one more row for the server to store.
+logging.getLogger("prefect.task_runs").addFilter(
+    lambda record: not str(record.msg).startswith("Finished in state Completed")
+)
+
+
+@dataclass
+class Caller:
+    """The command that started a flow in this process."""
+
+    watcher: Steps = DIRECT
+    task_runs: dict[UUID, int] = field(default_factory=dict)
+    """How many task runs each finished flow run made."""
+
+
+CALLER: ContextVar[Caller] = ContextVar("caller")
+
+
+class TaskSteps(Steps):
+    """Makes each step a task run of the current flow run. Close it when the job ends."""
+
+    def __init__(self) -> None:
+        context = FlowRunContext.get()
+        if context is None or context.flow_run is None:
+            raise RuntimeError("TaskSteps needs a running flow.")
+        self.flow_run = context.flow_run
+        self._caller = CALLER.get(Caller())
+        self._logger = get_run_logger()
+        self._progress = ProgressArtifact(context.client, self.flow_run.id)  # type: ignore[arg-type]
+        self._lock = threading.Lock()
+        self._task_runs = 0
+
+    def run(self, step: str, subject: str, work: Callable[[], T]) -> T:
+        with self._lock:
+            self._task_runs += 1
+        job = _Work(scrub(subject), work)
+        _task(step)(job, return_state=True)
+        return job.take_outcome()
+
+    def expect(self, total: int, unit: str) -> None:
+        self._progress.expect(total, unit)
+        self._caller.watcher.expect(total, unit)
+
+    def advance(self, amount: int) -> None:
+        self._progress.advance(amount)
+        self._caller.watcher.advance(amount)
+
+    def say(self, message: str) -> None:
+        self._logger.warning("%s", scrub(message))
+        self._caller.watcher.say(message)
+
+    def close(self) -> None:
+        self._caller.task_runs[self.flow_run.id] = self._task_runs
+        self._progress.close()
+
+
+class _Work(Generic[T]):
+    """Carries a step's input and outcome past Prefect, which walks dataclasses and collections."""
+
+    def __init__(self, subject: str, work: Callable[[], T]) -> None:
+        self.subject = subject
+        self._work = work
+        self._outcome: list[T] | Exception = []
+
+    def attempt(self) -> State[Any] | None:
+        try:
+            self._outcome = [self._work()]
+        except Exception as error:
+            self._outcome = error
+            return failed_state(error)
+        return None
+
+    def take_outcome(self) -> T:
+        # Prefect's queued events keep this object alive, and it may hold large tables.
+        outcome = self._outcome
+        del self._work, self._outcome
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome[0]
+
+
+def _attempt(work: _Work[Any]) -> State[Any] | None:
+    return work.attempt()
+
+
+def _is_transient(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
+    return isinstance(state.data, TransientError)
+
+
+@cache
+def _task(step: str) -> Task[[_Work[Any]], State[Any] | None]:
+    return Task(
+        _attempt,
+        name=step,
+        task_run_name=f"{step} {{work.subject}}",
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(RETRY_DELAYS_SECONDS),
+        retry_delay_seconds=RETRY_DELAYS_SECONDS,
+        retry_condition_fn=_is_transient,
+    )
