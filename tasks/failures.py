@@ -4,7 +4,8 @@ import traceback
 from typing import Any
 
 from prefect import get_run_logger
-from prefect.states import Failed, State
+from prefect.client.schemas.objects import State
+from prefect.states import Failed
 
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.storage.secrets import scrub

@@ -11,9 +11,8 @@ from uuid import UUID
 
 from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.objects import TaskRun
+from prefect.client.schemas.objects import State, TaskRun
 from prefect.context import FlowRunContext
-from prefect.states import State
 
 from drydock.catalog.errors import TransientError
 from drydock.catalog.steps import DIRECT, Steps
