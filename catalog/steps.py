@@ -12,6 +12,9 @@ class Steps:
     Methods may be called from several threads at once.
     """
 
+    lock_wait: float = 60.0
+    """Seconds to wait for another run's lock before standing down."""
+
     def run(self, step: str, subject: str, work: Callable[[], T]) -> T:
         """Do `work`, a step such as "convert", on a file or directory.
 

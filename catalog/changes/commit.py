@@ -1,0 +1,64 @@
+"""Carrying out a change: record the intent, publish, retire, and mark it finished."""
+
+from collections.abc import Sequence
+
+from drydock.catalog.changes.change import Change, NewFile
+from drydock.catalog.changes.journal import JOURNAL, PENDING, Commit
+from drydock.catalog.errors import AlreadyExistsError, ConflictError
+from drydock.catalog.formats.families import DATA
+from drydock.catalog.formats.intervals import coverage_of
+from drydock.catalog.formats.reader import require_unchanged
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.store import Entry, Lock, Store
+
+
+def require_current(store: Store, change: Change) -> None:
+    """Raise `ConflictError` if the catalog is no longer as the change's plan saw it."""
+    require_sources(store, change.retired)
+    if change.seen is None:
+        return
+    seen = set(change.seen)
+    by_directory: dict[str, list[str]] = {}
+    for file in change.added:
+        if file.added.path.startswith(f"{DATA}/"):
+            by_directory.setdefault(file.added.path.rpartition("/")[0], []).append(file.added.path)
+        elif store.stat(file.added.path):
+            raise _appeared(file.added.path)
+    for directory, paths in by_directory.items():
+        spans, names = list(filter(None, map(coverage_of, paths))), set(paths)
+        for entry in store.files(directory):
+            span = coverage_of(entry.path) if entry not in seen else None
+            intersects = span and entry.directory == directory and any(map(span.intersects, spans))
+            if intersects or entry.path in names:
+                raise _appeared(entry.path)
+
+
+def require_sources(store: Store, sources: Sequence[Entry]) -> None:
+    list(ordered_map(lambda entry: require_unchanged(store, entry), sources, store.concurrency))
+
+
+def publish(store: Store, lock: Lock, files: Sequence[NewFile]) -> None:
+    lock.confirm()
+    try:
+        store.create_all(
+            [(f.added.path, f.content.content) for f in files if not isinstance(f.content, Entry)]
+        )
+        for file in files:
+            if isinstance(file.content, Entry):
+                lock.confirm()
+                store.copy(file.content.path, file.added.path)
+    except AlreadyExistsError as error:
+        raise ConflictError(str(error)) from error
+
+
+def retire(store: Store, lock: Lock, commit: Commit, sources: Sequence[Entry]) -> None:
+    lock.confirm()
+    store.move_all([(entry.path, commit.in_trash(entry.path)) for entry in sources])
+
+
+def close(store: Store, commit: Commit) -> None:
+    store.move_all([(commit.record(PENDING), commit.record(JOURNAL))])
+
+
+def _appeared(path: str) -> ConflictError:
+    return ConflictError(f"{path}: another writer added it during this run. Run again.")

@@ -1,0 +1,127 @@
+"""The record of changes, kept in `_drydock/`, which Nautilus ignores.
+
+    pending/<run>/<commit>.json    a commit that has begun
+    journal/<run>/<commit>.json    the same record, once it is finished
+    trash/<run>/<commit>/<path>    the files that it retired
+
+Paths are relative and there are no credentials, so the state survives moving the catalog.
+"""
+
+from __future__ import annotations
+
+import json
+import secrets
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from drydock.catalog.errors import MissingError, RefusedError
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.store import STATE, Entry, Store
+
+FORMAT = 1
+PENDING = f"{STATE}/pending"
+JOURNAL = f"{STATE}/journal"
+TRASH = f"{STATE}/trash"
+UNFINISHED_MIGRATION = f"{STATE}/migration.json"
+
+
+class Added(NamedTuple):
+    path: str
+    size: int
+    digest: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Commit:
+    run: str
+    id: str
+    """Sorts by time."""
+
+    job: str
+    added: tuple[Added, ...]
+    retired: tuple[Entry, ...]
+    details: Mapping[str, Any]
+
+    @property
+    def time(self) -> int:
+        return int(self.id.partition("-")[0])
+
+    def record(self, state: str) -> str:
+        """Its path below `PENDING` or `JOURNAL`."""
+        return f"{state}/{self.run}/{self.id}.json"
+
+    def in_trash(self, path: str) -> str:
+        return f"{TRASH}/{self.run}/{self.id}/{path}"
+
+    def to_bytes(self) -> bytes:
+        return write_state(
+            {
+                "run": self.run,
+                "id": self.id,
+                "job": self.job,
+                "added": [added._asdict() for added in self.added],
+                "retired": [
+                    {"path": entry.path, "size": entry.size, "version": entry.version}
+                    for entry in self.retired
+                ],
+                "details": self.details,
+            }
+        )
+
+    @classmethod
+    def read(cls, store: Store, path: str) -> Commit:
+        record = read_state(store, path)
+        added = tuple(Added(**file) for file in record["added"])
+        retired = tuple(Entry(**file) for file in record["retired"])
+        return cls(record["run"], record["id"], record["job"], added, retired, record["details"])
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
+
+
+def new_commit_id() -> str:
+    return f"{time.time_ns():019}-{secrets.token_hex(4)}"
+
+
+def write_state(fields: Mapping[str, Any]) -> bytes:
+    """Any record below `_drydock/`, stamped with the format's version."""
+    return json.dumps({"format": FORMAT, **fields}).encode()
+
+
+def read_state(store: Store, path: str) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(store.read(path))
+        newer = record["format"] > FORMAT
+    except (ValueError, KeyError, TypeError) as error:
+        raise RefusedError(f"{store.uri}/{path} is damaged. Restore it from a backup.") from error
+    if newer:
+        raise RefusedError(f"{store.uri}/{path} is from a newer Drydock. Upgrade this one.")
+    return record
+
+
+def commits(store: Store, state: str = JOURNAL, run: str | None = None) -> list[Commit]:
+    """The finished (or `PENDING`) commits of one run or of all, oldest first."""
+
+    def read(entry: Entry) -> Commit | None:
+        with suppress(MissingError):  # A pending commit may finish at any moment.
+            return Commit.read(store, entry.path)
+        return None
+
+    listed = store.files(f"{state}/{run}" if run else state)
+    records = (entry for entry in listed if entry.name.endswith(".json"))
+    found = ordered_map(read, records, store.concurrency)
+    return sorted(filter(None, found), key=lambda commit: commit.id)
+
+
+def require_migrated(store: Store) -> None:
+    """Refuse a catalog that a migration has begun and not finished."""
+    if store.stat(UNFINISHED_MIGRATION):
+        raise RefusedError(
+            f"{store.uri} is only partly migrated. "
+            f"Finish it with: drydock migrate SOURCE {store.uri} --resume"
+        )

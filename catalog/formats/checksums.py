@@ -1,0 +1,178 @@
+"""Per-column checksums that tie each value to its row's `ts_init`.
+
+They survive what a job is meant to do (sort, split, merge, change a column's Arrow type) and
+nothing else, so they can be taken from a source and held against the files written from it.
+They guard against faults, not against an adversary.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from drydock.catalog.errors import VerificationError
+from drydock.catalog.formats.columns import whole, words
+
+Hashes = npt.NDArray[np.uint64]
+
+ODD = np.uint64(0x9E3779B97F4A7C15)
+NULL = np.uint64(0xD6E8FEB86659FD93)
+ONE, HALF = np.uint64(1), np.uint64(32)
+MODULUS = 2**64
+LONG_TEXT_BYTES = 256
+FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+
+
+class Checksums:
+    def __init__(self) -> None:
+        self.rows = 0
+        self.sums: dict[str, int] = defaultdict(int)
+
+    def add(self, rows: pa.Table | Mapping[str, pa.Array], sign: int = 1) -> None:
+        """Count rows in. They need a `ts_init`, and may leave out columns that are derived."""
+        if isinstance(rows, pa.Table):
+            rows = dict(zip(rows.column_names, map(whole, rows.columns), strict=True))
+        weights = _mix(words(rows["ts_init"])) | ONE
+        self.rows += sign * len(weights)
+        for name, column in rows.items():
+            self.sums[name] = (self.sums[name] + sign * _weighted(column, weights)) % MODULUS
+
+    def remove(self, rows: pa.Table) -> None:
+        """Allow for rows that are dropped on purpose, and reported."""
+        self.add(rows, sign=-1)
+
+    def include(self, other: Checksums) -> None:
+        self.rows += other.rows
+        for name, total in other.sums.items():
+            self.sums[name] = (self.sums[name] + total) % MODULUS
+
+    def require_in(self, written: Checksums) -> None:
+        """Raise unless `written` holds these rows, with the same values in these columns."""
+        if written.rows != self.rows:
+            raise mismatch(f"{written.rows:,} rows were written for {self.rows:,} in the source")
+        differing = [name for name, total in self.sums.items() if written.sums[name] != total]
+        if differing:
+            # Every checksum rests on ts_init, so a wrong one makes them all differ.
+            names = "ts_init" if "ts_init" in differing else ", ".join(differing)
+            raise mismatch(f"the values of {names} differ from the source")
+
+
+def mismatch(cause: str) -> VerificationError:
+    return VerificationError(
+        f"verification failed: {cause}. Keep the source and run again; "
+        "if it fails again, report it as a fault in Drydock."
+    )
+
+
+def _weighted(column: pa.Array, weights: Hashes) -> int:
+    if _is_wide(column.type) and not column.null_count:
+        halves = words(column, 2)  # The same sum as below, without a temporary array.
+        return int(weights.dot(halves[::2])) + int(weights.dot(halves[1::2])) * int(ODD)
+    return int(weights.dot(row_hashes(column)))
+
+
+def row_hashes(array: pa.Array) -> Hashes:
+    """64 bits for each value, the same in each Arrow layout of it. A `uint64` is its own hash."""
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if array.null_count == len(array):
+        return np.full(len(array), NULL)
+    hashes = _present(array)
+    if array.null_count:
+        return np.where(array.is_valid().to_numpy(zero_copy_only=False), hashes, NULL)
+    return hashes
+
+
+def slot_hashes(slots: Iterable[tuple[pa.Array, npt.NDArray[np.bool_]]], rows: int) -> Hashes:
+    """The `row_hashes` of the lists that would be made from each slot where it is occupied."""
+    hashes, lengths = np.zeros(rows, np.uint64), np.zeros(rows, np.uint64)
+    for values, occupied in slots:
+        hashes += row_hashes(values) * ((lengths + lengths + ONE) * occupied)
+        lengths += occupied
+    return hashes + lengths
+
+
+def _present(array: pa.Array) -> Hashes:
+    kind = array.type
+    if _is_wide(kind):
+        halves = words(array, 2)
+        return np.add(halves[::2], halves[1::2] * ODD)
+    if pa.types.is_dictionary(kind):
+        indices = array.indices.fill_null(0) if array.null_count else array.indices
+        return row_hashes(array.dictionary).take(indices.to_numpy())
+    if pa.types.is_boolean(kind):
+        return _present(array.cast(pa.uint8()))
+    if pa.types.is_primitive(kind):
+        if kind.byte_width == 8:
+            return words(array)
+        layout = np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
+        values = np.frombuffer(
+            array.buffers()[1], layout, len(array), array.offset * kind.byte_width
+        )
+        return values.astype(np.uint64)
+    if pa.types.is_struct(kind):
+        hashes = np.zeros(len(array), np.uint64)
+        for index in range(kind.num_fields):
+            hashes *= ODD
+            hashes += row_hashes(array.field(index))
+        return hashes
+    if pa.types.is_nested(kind):
+        return _lists(array)
+    if pa.types.is_decimal(kind):
+        array = array.view(pa.binary(kind.byte_width))
+    return _texts(array.cast(pa.large_binary()))
+
+
+def _is_wide(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.FixedSizeBinaryType) and kind.byte_width == 16
+
+
+def _lists(array: pa.Array) -> Hashes:
+    if pa.types.is_fixed_size_list(array.type):
+        array = array.cast(pa.list_(array.type.value_type))
+    offsets = array.offsets.to_numpy().astype(np.int64)
+    items = row_hashes(array.values[offsets[0] : offsets[-1]])
+    offsets -= offsets[0]
+    lengths = np.diff(offsets)
+    if lengths[0] and (lengths == lengths[0]).all():
+        totals = items.reshape(-1, lengths[0]) @ np.arange(1, 2 * lengths[0], 2, dtype=np.uint64)
+    else:
+        positions = np.arange(len(items)) - np.repeat(offsets[:-1], lengths)
+        running = np.zeros(len(items) + 1, np.uint64)
+        np.cumsum(items * (2 * positions + 1).view(np.uint64), out=running[1:])
+        totals = np.diff(running[offsets])
+    hashes: Hashes = totals + lengths.view(np.uint64)
+    return hashes
+
+
+def _texts(array: pa.Array) -> Hashes:
+    """Mix in eight bytes of every string at a time."""
+    _, offset_buffer, text = array.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, array.offset * 8)
+    first, last = offsets[0], offsets[-1]
+    padded = np.zeros(last - first + 8, np.uint8)
+    padded[: last - first] = np.frombuffer(text or b"", np.uint8, last - first, first)
+    word_at = np.ndarray(last - first + 1, np.uint64, padded, strides=(1,))
+    starts, lengths = offsets[:-1] - first, np.diff(offsets)
+    hashes = lengths.astype(np.uint64)
+    shortest = int(lengths.min())
+    for done in range(0, min(int(lengths.max()), LONG_TEXT_BYTES), 8):
+        rows = slice(None) if done < shortest else np.flatnonzero(lengths > done)
+        word = word_at[starts[rows] + done]
+        if done + 8 > shortest:
+            word &= FIRST_BYTES[np.minimum(lengths[rows] - done, 8)]
+        hashes[rows] = _mix(hashes[rows] * ODD + word)
+    for row in np.flatnonzero(lengths > LONG_TEXT_BYTES):  # Documents, never market data.
+        hashes[row] ^= np.uint64(zlib.crc32(padded[starts[row] : starts[row] + lengths[row]].data))
+    return hashes
+
+
+def _mix(values: Hashes) -> Hashes:
+    mixed = values * ODD
+    mixed ^= mixed >> HALF
+    return mixed

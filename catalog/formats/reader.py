@@ -1,0 +1,211 @@
+"""Reading a Parquet file, old or current, in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from drydock.catalog.errors import ConflictError, DataError, storage_error
+from drydock.catalog.formats.intervals import Interval, hull
+from drydock.catalog.storage.store import Entry, Store
+
+BATCH_ROWS = 131_072
+BATCH_BYTES = 32 << 20
+SMALL_FILE_BYTES = 64 << 10
+STREAM_BUFFER_BYTES = 1 << 20
+
+# A footer past any of these is refused before its claims can cost time or memory.
+MAX_FOOTER_BYTES = 256 << 20
+MAX_ROWS = 10**10
+MAX_COLUMNS = 4096
+MAX_ROW_GROUP_BYTES = 64 << 30
+
+SCHEMAS_KEPT = 4096
+_schemas: dict[tuple[tuple[bytes, bytes], ...], pa.Schema] = {}
+
+
+class Footer:
+    """What a file says of itself."""
+
+    def __init__(self, metadata: pq.FileMetaData) -> None:
+        self.metadata = metadata
+        self.rows: int = metadata.num_rows
+        self.groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        _limit("rows", self.rows, MAX_ROWS)
+        _limit("columns", metadata.num_columns, MAX_COLUMNS)
+        for group in self.groups:
+            _limit("bytes in a row group", group.total_byte_size, MAX_ROW_GROUP_BYTES)
+        if (held := sum(group.num_rows for group in self.groups)) != self.rows:
+            raise _damaged(f"its footer declares {self.rows:,} rows, and its row groups {held:,}")
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """With its metadata, which tables read from Rust-written files lack.
+
+        Files of one schema share one object, so that a plan of many files stays small.
+        """
+        stored = self.metadata.metadata or {}
+        key = tuple(stored.items())
+        if (schema := _schemas.get(key)) is None:
+            with _decoding():
+                schema = self.metadata.schema.to_arrow_schema()
+            if b"ARROW:schema" in stored and len(_schemas) < SCHEMAS_KEPT:
+                _schemas[key] = schema
+        return schema
+
+    @cached_property
+    def _ts_init(self) -> int | None:
+        schema = self.metadata.schema
+        indexes = reversed(range(self.metadata.num_columns))
+        return next((i for i in indexes if schema.column(i).path == "ts_init"), None)
+
+    def group_span(self, index: int) -> Interval | None:
+        """The least and greatest `ts_init` of a row group, if its statistics say."""
+        if self._ts_init is None:
+            return None
+        statistics = self.groups[index].column(self._ts_init).statistics
+        if statistics is None or not statistics.has_min_max or statistics.physical_type != "INT64":
+            return None
+        return Interval(statistics.min_raw % 2**64, statistics.max_raw % 2**64)
+
+    @property
+    def span(self) -> Interval | None:
+        """The least and greatest `ts_init`, if there are rows and the statistics say."""
+        spans = [self.group_span(i) for i, group in enumerate(self.groups) if group.num_rows]
+        known = [span for span in spans if span is not None]
+        return hull(known) if known and len(known) == len(spans) else None
+
+    @property
+    def declares_order(self) -> bool:
+        """Whether `ts_init` is declared as sorted. Without that, Nautilus reorders tied rows."""
+        declared = (group.sorting_columns for group in self.groups)
+        return all(by and by[0].column_index == self._ts_init for by in declared)
+
+    @cached_property
+    def batch_rows(self) -> int:
+        """How many rows make a batch of bounded size."""
+        stored = sum(group.total_byte_size for group in self.groups) // max(self.rows, 1)
+        # A dictionary-encoded decimal is small on disk and 16 bytes in memory.
+        values = 0
+        if self.rows > 1024 and (first := self.groups[0]).num_rows:
+            values = sum(first.column(i).num_values for i in range(first.num_columns))
+            values //= first.num_rows
+        return max(1, min(BATCH_ROWS, BATCH_BYTES // max(stored, 16 * values, 1)))
+
+
+def read_footer(store: Store, entry: Entry) -> Footer:
+    """One request for most files. A zero-byte coverage file has no footer: check `entry.size`."""
+    tail = store.read(entry.path, max(0, entry.size - SMALL_FILE_BYTES), entry.size)
+    if len(tail) < 12 or tail[-4:] != b"PAR1":
+        raise _damaged("it does not end as Parquet does, so it is cut short or is something else")
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    _limit("bytes of footer", length, min(MAX_FOOTER_BYTES, entry.size))
+    if length > len(tail):
+        tail = store.read(entry.path, entry.size - length, entry.size)
+    with _decoding():
+        reader = pq.ParquetReader()
+        reader.open(pa.BufferReader(tail), arrow_extensions_enabled=True)
+        return Footer(reader.metadata)
+
+
+def read_tables(
+    store: Store,
+    entry: Entry,
+    columns: Sequence[str] | None = None,
+    row_groups: Sequence[int] | None = None,
+) -> Iterator[pa.Table]:
+    """A file's rows in stored order, as tables whose metadata is not to be relied on.
+
+    Fails if they are not as many as the footer says. A zero-byte file has none.
+    """
+    if entry.size:
+        with store.open(entry) as file:
+            yield from decode(file, columns, row_groups)[1]
+
+
+def decode(
+    file: pa.NativeFile,
+    columns: Sequence[str] | None = None,
+    row_groups: Sequence[int] | None = None,
+) -> tuple[Footer, Iterator[pa.Table]]:
+    small = file.size() <= STREAM_BUFFER_BYTES
+    with _decoding():
+        reader = pq.ParquetReader()
+        reader.open(
+            pa.BufferReader(file.read_buffer()) if small else file,
+            buffer_size=0 if small else STREAM_BUFFER_BYTES,
+            page_checksum_verification=True,
+            arrow_extensions_enabled=True,
+        )
+        footer = Footer(reader.metadata)
+    groups = list(range(len(footer.groups)) if row_groups is None else row_groups)
+    leaves = None
+    if columns is not None:
+        paths = reader.column_paths
+        leaves = [i for name in columns for i, path in enumerate(paths) if path[0] == name]
+    return footer, _tables(reader, footer, groups, leaves)
+
+
+def _tables(
+    reader: pq.ParquetReader, footer: Footer, groups: list[int], leaves: list[int] | None
+) -> Iterator[pa.Table]:
+    declared, found = sum(footer.groups[index].num_rows for index in groups), 0
+    if not declared:
+        return
+    threads = declared > 50_000
+    with _decoding():
+        for chunk in _chunks(footer, groups):
+            if sum(footer.groups[index].num_rows for index in chunk) <= footer.batch_rows:
+                tables = iter([reader.read_row_groups(chunk, leaves, use_threads=threads)])
+            else:
+                batches = reader.iter_batches(footer.batch_rows, chunk, leaves, threads)
+                tables = (pa.Table.from_batches([batch]) for batch in batches)
+            for table in tables:
+                found += table.num_rows
+                yield table
+    if found != declared:
+        raise _damaged(f"its footer declares {declared:,} rows, and its pages hold {found:,}")
+
+
+def _chunks(footer: Footer, groups: list[int]) -> Iterator[list[int]]:
+    """Neighbouring row groups that fit one batch together. 1.x wrote groups of 5,000 rows."""
+    chunk: list[int] = []
+    rows = 0
+    for index in groups:
+        if chunk and rows + footer.groups[index].num_rows > footer.batch_rows:
+            yield chunk
+            chunk, rows = [], 0
+        chunk.append(index)
+        rows += footer.groups[index].num_rows
+    yield chunk
+
+
+def require_unchanged(store: Store, entry: Entry) -> None:
+    if store.stat(entry.path) != entry:
+        raise ConflictError(
+            f"{entry.path}: it changed or went away after it was listed. "
+            "Stop whatever rewrites it, then run again."
+        )
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise storage_error("reading it failed", error) from error
+        raise _damaged(f"it cannot be decoded ({' '.join(str(error).split())})") from error
+
+
+def _limit(what: str, declared: int, limit: int) -> None:
+    if not 0 <= declared <= limit:
+        raise _damaged(f"its footer declares {declared:,} {what}, and the limit is {limit:,}")
+
+
+def _damaged(cause: str) -> DataError:
+    return DataError(f"{cause}. Restore the file from a backup, or move it out of the catalog.")

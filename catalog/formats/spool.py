@@ -1,0 +1,133 @@
+"""Holding rows between steps: in memory up to a budget, and on disk past it."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.errors import explaining_storage
+from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.intervals import Interval, hull
+
+MEMORY_BUDGET = 256 << 20
+SORT_BYTES = 64 << 20
+SAMPLES_PER_PART = 256
+
+
+class Workspace:
+    """A run's unfinished files, and the memory budget that its spools share."""
+
+    def __init__(self, directory: Path, budget: int = MEMORY_BUDGET) -> None:
+        self.directory = directory
+        self.budget = budget
+        self._held = 0
+        self._counting = threading.RLock()
+
+    def new_path(self) -> Path:
+        with explaining_storage(self.directory):
+            self.directory.mkdir(parents=True, exist_ok=True)
+        return self.directory / f"{secrets.token_hex(8)}.tmp"
+
+    def reserve(self, owner: object, size: int) -> bool:
+        """Take `size` bytes of the budget for as long as `owner` lives, if they are left."""
+        with self._counting:
+            if self._held + size > self.budget:
+                return False
+            self._held += size
+        weakref.finalize(owner, self._release, size)
+        return True
+
+    def _release(self, size: int) -> None:
+        with self._counting:
+            self._held -= size
+
+
+class _Part:
+    def __init__(self, table: pa.Table, workspace: Workspace) -> None:
+        self.size: int = table.nbytes
+        self._table = table
+        if not workspace.reserve(self, self.size):
+            self._table, self._path = None, workspace.new_path()
+            weakref.finalize(self, self._path.unlink, missing_ok=True)
+            with (
+                explaining_storage(self._path),
+                pa.OSFile(str(self._path), "wb") as file,
+                pa.ipc.new_stream(file, table.schema) as stream,
+            ):
+                stream.write_table(table)
+
+    def load(self) -> pa.Table:
+        if self._table is not None:
+            return self._table
+        with explaining_storage(self._path), pa.OSFile(str(self._path)) as file:
+            return pa.ipc.open_stream(file).read_all()
+
+
+class Spool:
+    """Tables of one schema, to be read any number of times. Dropping it frees their space."""
+
+    def __init__(self, workspace: Workspace, tables: Iterable[pa.Table] = ()) -> None:
+        self.workspace = workspace
+        self.rows = 0
+        self.span: Interval | None = None
+        self.in_order = True
+        self._parts: list[_Part] = []
+        for table in tables:
+            self.append(table)
+
+    def append(self, table: pa.Table) -> None:
+        if not table.num_rows:
+            return
+        times = ts_init(table)
+        if (times[1:] < times[:-1]).any():
+            span, self.in_order = Interval(int(times.min()), int(times.max())), False
+        else:
+            span = Interval(int(times[0]), int(times[-1]))
+        if self.span is not None:
+            self.in_order &= self.span.end <= span.start
+            span = hull([self.span, span])
+        self._parts.append(_Part(table, self.workspace))
+        self.span = span
+        self.rows += table.num_rows
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        return (part.load() for part in self._parts)
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self._parts)
+
+    def sorted(self) -> Spool:
+        """In `ts_init` order. Rows with equal `ts_init` keep the order they were appended in."""
+        return self if self.in_order else Spool(self.workspace, self._sorted_tables())
+
+    def _sorted_tables(self) -> Iterator[pa.Table]:
+        if self.in_order:
+            yield from self
+        elif self.size <= SORT_BYTES:
+            table = pa.concat_tables(self)
+            yield table.take(np.argsort(ts_init(table), kind="stable"))
+        else:
+            buckets = self._buckets()
+            while buckets:
+                yield from buckets.pop(0)._sorted_tables()
+
+    def _buckets(self) -> list[Spool]:
+        """The rows by ranges of time. Each pivot has its own bucket, so the others must shrink."""
+        stride = max(1, self.rows // (SAMPLES_PER_PART * len(self._parts)))
+        sample = np.sort(np.concatenate([ts_init(table)[::stride].copy() for table in self]))
+        count = 2 * self.size // SORT_BYTES
+        pivots = sample[np.arange(1, count + 1) * len(sample) // (count + 1)]
+        edges = np.union1d(pivots - 1, pivots)
+        buckets = [Spool(self.workspace) for _ in range(len(edges) + 1)]
+        for table in self:
+            places = np.searchsorted(edges, ts_init(table))
+            for place in np.unique(places):
+                buckets[place].append(table.take(np.flatnonzero(places == place)))
+        return buckets

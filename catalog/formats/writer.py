@@ -1,0 +1,148 @@
+"""Encoding rows as the Parquet file that Nautilus expects."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from blake3 import blake3
+
+from drydock.catalog.errors import explaining_storage
+from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.formats.spool import Spool
+from drydock.catalog.storage.store import Content
+
+ROW_GROUP_BYTES = 48 << 20
+IN_MEMORY_BYTES = 2 << 20
+DIGEST_CHUNK_BYTES = 4 << 20
+COUNTERS = {"sequence", "order_id"}
+SERIAL_TEXT = {"trade_id"}
+
+
+@dataclass(frozen=True)
+class Encoding:
+    compression: str = "zstd"
+    """A codec as pyarrow names it."""
+
+    row_group_rows: int = 131_072
+
+
+DEFAULT_ENCODING = Encoding()
+
+
+@dataclass
+class Draft:
+    """The rows of one file to be, in `ts_init` order."""
+
+    directory: str
+    schema: pa.Schema
+    rows: Spool
+    coverage: Interval
+
+
+class Encoded:
+    """A finished file that is not yet in a catalog. Dropping it frees its space."""
+
+    def __init__(self, content: Content) -> None:
+        self.content = content
+        if isinstance(content, Path):
+            weakref.finalize(self, content.unlink, missing_ok=True)
+        with explaining_storage("a finished file"), self.open() as file:
+            self.size: int = file.size()
+            self.digest = digest(file)
+
+    def open(self) -> pa.NativeFile:
+        content = self.content
+        return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(str(content))
+
+
+def digest(file: pa.NativeFile) -> str:
+    """The BLAKE3 hash by which the journal knows a file."""
+    hasher = blake3()
+    left = file.size()
+    while left and (chunk := file.read(min(left, DIGEST_CHUNK_BYTES))):
+        hasher.update(chunk)
+        left -= len(chunk)
+    return hasher.hexdigest()
+
+
+def encode(draft: Draft, encoding: Encoding = DEFAULT_ENCODING) -> Encoded:
+    if not draft.rows.rows and not draft.directory.startswith("data/custom/"):
+        # A zero-row Parquet file makes Nautilus reorder its neighbours' tied rows, and a
+        # zero-byte one breaks only its custom queries.
+        return Encoded(b"")
+    if draft.rows.size <= IN_MEMORY_BYTES:
+        buffer = pa.BufferOutputStream()
+        _write(buffer, draft, encoding)
+        return Encoded(buffer.getvalue().to_pybytes())
+    path = draft.rows.workspace.new_path()
+    try:
+        with explaining_storage(path), pa.OSFile(str(path), "wb") as file:
+            _write(file, draft, encoding)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return Encoded(path)
+
+
+def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:
+    with pq.ParquetWriter(
+        sink,
+        draft.schema,
+        compression=encoding.compression,
+        # Nautilus will not consolidate its own files with any whose list items are "element".
+        use_compliant_nested_type=False,
+        write_page_checksum=True,
+        **_column_options(draft.schema),
+    ) as writer:
+        for group in _row_groups(draft.rows, encoding.row_group_rows):
+            writer.write_table(group, encoding.row_group_rows)
+
+
+def _column_options(schema: pa.Schema) -> dict[str, Any]:
+    leaves = [leaf for field in schema for leaf in _leaves(field.name, field.type)]
+    times = [path for path, kind in leaves if pa.types.is_timestamp(kind)]
+    encodings = dict.fromkeys(times, "DELTA_BINARY_PACKED")
+    for path, kind in leaves:
+        if path in COUNTERS and pa.types.is_integer(kind):
+            encodings[path] = "DELTA_BINARY_PACKED"
+        elif path in SERIAL_TEXT and kind == pa.string():
+            encodings[path] = "DELTA_BYTE_ARRAY"
+    paths = [path for path, _ in leaves]
+    return {
+        "use_dictionary": [path for path in paths if path not in encodings],
+        "column_encoding": encodings,
+        "write_statistics": times,
+        "sorting_columns": [pq.SortingColumn(paths.index("ts_init"))],
+    }
+
+
+def _leaves(path: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+    """The Parquet columns of a field, by their dotted paths."""
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    if not kind.num_fields:
+        yield path, kind
+    between = "." if pa.types.is_struct(kind) or pa.types.is_map(kind) else ".list."
+    for child in map(kind.field, range(kind.num_fields)):
+        yield from _leaves(path + between + child.name, child.type)
+
+
+def _row_groups(tables: Iterable[pa.Table], most_rows: int) -> Iterator[pa.Table]:
+    """Full row groups, however the rows were cut before."""
+    held = None
+    for table in tables:
+        held = table if held is None else pa.concat_tables([held, table])
+        if whole_groups := held.num_rows // most_rows * most_rows:
+            yield held.slice(0, whole_groups)
+            held = held.slice(whole_groups) if held.num_rows > whole_groups else None
+        elif held is not table and held.nbytes >= ROW_GROUP_BYTES:
+            yield held
+            held = None
+    if held is not None:
+        yield held
