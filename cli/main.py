@@ -32,6 +32,7 @@ below. For `drydock bundle ...`, call `commands.add_typer(bundle, name="bundle")
 import io
 import signal
 import sys
+import traceback
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -47,7 +48,9 @@ AREAS: list[str] = []
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
 
-class _Commands(TyperGroup):
+class Commands(TyperGroup):
+    """Turns whatever a command raises into a message and an exit code."""
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -55,19 +58,30 @@ class _Commands(TyperGroup):
             tell("Interrupted. Run the command again to finish (a migration needs --resume).")
             raise typer.Exit(INTERRUPTED) from None
         except Exception as error:
-            from drydock.catalog.errors import DrydockError, RefusedError
-
-            if not isinstance(error, DrydockError):
+            if type(error).__module__.startswith(("typer", "click")):
+                raise  # A usage error or an exit, which typer handles.
+            if isinstance(error, BrokenPipeError):
                 raise
-            if error.report is not None:
-                show(error.report, ctx.meta.get(JSON_WANTED, False))
-                sys.stdout.flush()
-            tell(f"Error: {error}")
-            raise typer.Exit(REFUSED if isinstance(error, RefusedError) else FAILED) from None
+            raise typer.Exit(_explain(error, ctx.meta.get(JSON_WANTED, False))) from None
+
+
+def _explain(error: Exception, as_json: bool) -> int:
+    from drydock.catalog.errors import DrydockError, RefusedError
+    from drydock.catalog.storage.secrets import scrub
+
+    if not isinstance(error, DrydockError):
+        tell(scrub("".join(traceback.format_exception(error))))
+        tell(f"Unexpected {type(error).__name__}. Please report it, with the lines above.")
+        return FAILED
+    if error.report is not None:
+        show(error.report, as_json)
+        sys.stdout.flush()
+    tell(scrub(f"Error: {error}"))
+    return REFUSED if isinstance(error, RefusedError) else FAILED
 
 
 app = typer.Typer(
-    cls=_Commands,
+    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
