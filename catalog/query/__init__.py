@@ -1,0 +1,1 @@
+"""Reading a catalog: selecting its files, querying, checking and inspecting them."""

@@ -1,0 +1,257 @@
+"""Which directories and files a user means by types, identifiers and bounds."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import unquote
+
+from drydock.catalog.changes.journal import require_migrated
+from drydock.catalog.changes.view import visible_files
+from drydock.catalog.errors import DataError, RefusedError
+from drydock.catalog.formats.families import (
+    CUSTOM,
+    DATA,
+    Family,
+    Kind,
+    families_named,
+    family_at,
+)
+from drydock.catalog.formats.identifiers import directory_name
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
+from drydock.catalog.formats.reader import read_footer, read_tables
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.store import STATE, Entry, Store
+
+Names = str | Iterable[str] | None
+
+# What only 1.x put below data/, with the type that it holds. So is every `custom_*`.
+LEGACY_DIRECTORIES = {
+    "quote_tick": "quotes",
+    "trade_tick": "trades",
+    "bar": "bars",
+    "order_book_delta": "order_book_deltas",
+    "order_book_depth10": "order_book_depths",
+    "mark_price_update": "mark_prices",
+    "index_price_update": "index_prices",
+    "funding_rate_update": "funding_rates",
+    "instrument_close": "instrument_closes",
+    "instruments": "instruments",
+    "binance_bar": "custom/BinanceBar",
+    "bsp_order_book_delta": "custom/BSPOrderBookDelta",
+}
+
+
+@dataclass(frozen=True)
+class Directory:
+    """A directory of Parquet files. Their names must be disjoint, whoever's rows they hold."""
+
+    family: Family
+    path: str
+
+    files: tuple[Entry, ...]
+    """Every Parquet file directly in it, by name."""
+
+    selected: tuple[Entry, ...]
+    """Those that match the identifiers and whose names meet the bounds. A file that does not
+    say (no interval in its name; empty or unreadable, so no identifier) is taken to match."""
+
+
+def select(
+    store: Store,
+    types: Names = None,
+    identifiers: Names = None,
+    bounds: Interval = ALL_TIME,
+    *,
+    missing_ok: bool = False,
+) -> list[Directory]:
+    """The directories of these types and identifiers (all, if none are given), by path.
+
+    Footers are read only to match identifiers, and then only within the bounds. Refuses a missing
+    or half-migrated catalog, a 1.x directory of a selected type and, unless `missing_ok`, a type
+    or identifier that the catalog does not hold. Bounds that match nothing are no error.
+    """
+    require_catalog(store)
+    if legacy := legacy_directories(store, types):
+        raise RefusedError(f"{store.uri}/{legacy[0]}: {needs_migration(store, 'directory')}")
+    return select_current(store, types, identifiers, bounds, missing_ok=missing_ok)
+
+
+def select_current(
+    store: Store,
+    types: Names = None,
+    identifiers: Names = None,
+    bounds: Interval = ALL_TIME,
+    *,
+    missing_ok: bool = False,
+) -> list[Directory]:
+    """`select`, for a caller that reports a missing catalog and 1.x directories itself."""
+    named = {name: families_named(name) for name in listed(types)}
+    wanted = listed(identifiers)
+    present = families_in(store)
+    families = [f for f in present if not named or any(f in group for group in named.values())]
+    directories: list[Directory] = []
+    found: set[str] = set()
+    for family in families:
+        for path, files in _listing(store, family, wanted).items():
+            selected = [entry for entry in files if _meets(entry, bounds)]
+            if wanted:
+                selected, held = _matching(store, family, files, selected, wanted)
+                if not held:
+                    continue
+                found |= held
+            directories.append(Directory(family, path, tuple(files), tuple(selected)))
+    for identifier in wanted:
+        if identifier not in found:
+            _refuse_lookalike(store, families, identifier)
+            if not missing_ok:
+                raise _no_identifier(store, families, identifier, list(named))
+    holding = {directory.family for directory in directories}
+    for name, group in named.items():
+        if not (missing_ok or wanted or holding.intersection(group)):
+            others = ", ".join(f.directory for f in present if f not in group) or "nothing"
+            raise RefusedError(f"{store.uri} holds no {name}. Choose from what it holds: {others}.")
+    return sorted(directories, key=lambda directory: directory.path)
+
+
+def require_catalog(store: Store) -> None:
+    """Call before `changing`, which would make a catalog of a mistyped path."""
+    if not {DATA, STATE}.intersection(store.directories()):
+        raise RefusedError(
+            f"There is no catalog at {store.uri}. Give the directory that holds {DATA}/."
+        )
+    require_migrated(store)
+
+
+def families_in(store: Store) -> list[Family]:
+    """The current families that have a directory."""
+    names = store.directories(DATA)
+    if CUSTOM in names:
+        names = names + [f"{CUSTOM}/{name}" for name in store.directories(f"{DATA}/{CUSTOM}")]
+    return list(filter(None, (family_at(f"{DATA}/{name}") for name in names)))
+
+
+def legacy_directories(store: Store, types: Names = None) -> list[str]:
+    """The 1.x directories that hold files of these types, or of any."""
+    families = {family for name in listed(types) for family in families_named(name)}
+
+    def holds_wanted(name: str) -> bool:
+        if name.startswith(f"{CUSTOM}_"):  # Snake case loses acronyms, so compare only letters.
+            spellings = {f"custom{f.name.lower()}".replace("_", "") for f in families}
+            return not families or name.replace("_", "") in spellings
+        return name in LEGACY_DIRECTORIES and (
+            not families or not families.isdisjoint(families_named(LEGACY_DIRECTORIES[name]))
+        )
+
+    paths = (f"{DATA}/{name}" for name in store.directories(DATA) if holds_wanted(name))
+    return [p for p in paths if any(entry.path.endswith(".parquet") for entry in store.files(p))]
+
+
+def needs_migration(store: Store, what: str) -> str:
+    return (
+        f"it is a Nautilus 1.x {what}, which 2.x does not read. "
+        f"Convert the catalog with: drydock migrate {store.uri} NEW_CATALOG"
+    )
+
+
+def identifier_of(store: Store, family: Family, entry: Entry) -> str | None:
+    """The identifier that a file states, if it does. Raises `DataError` if it is unreadable."""
+    if not entry.size:
+        return None
+    if family.kind is not Kind.CUSTOM:
+        return family.identifier_in(read_footer(store, entry).schema)
+    if "data_type" in (footer := read_footer(store, entry)).schema.names and footer.rows:
+        first = next(read_tables(store, entry, ["data_type"]))["data_type"][0].as_py()
+        with suppress(ValueError, TypeError, KeyError):
+            stated = json.loads(first)["identifier"]
+            return stated if isinstance(stated, str) else None
+    return None
+
+
+def listed(names: Names) -> list[str]:
+    """One name or several, without repeats."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(map(str, names or ())))
+
+
+def _listing(store: Store, family: Family, identifiers: Sequence[str]) -> dict[str, list[Entry]]:
+    roots = [family.path()]
+    if identifiers:
+        roots = sorted({family.path() + _below(identifier) for identifier in identifiers})
+    by_directory = defaultdict(list)
+    for files in ordered_map(partial(visible_files, store), roots, store.concurrency):
+        for entry in files:
+            by_directory[entry.directory].append(entry)
+    return by_directory
+
+
+def _below(identifier: str) -> str:
+    try:
+        return f"/{directory_name(identifier)}"
+    except DataError as error:
+        raise RefusedError(str(error)) from None
+
+
+def _meets(entry: Entry, bounds: Interval) -> bool:
+    coverage = None if bounds == ALL_TIME else coverage_of(entry.path)
+    return coverage is None or coverage.intersects(bounds)
+
+
+def _stated(store: Store, family: Family, entry: Entry) -> str | None:
+    with suppress(DataError):  # Whoever reads the file will report it.
+        return identifier_of(store, family, entry)
+    return None
+
+
+def _matching(
+    store: Store,
+    family: Family,
+    files: Sequence[Entry],
+    in_bounds: Sequence[Entry],
+    wanted: Collection[str],
+) -> tuple[list[Entry], set[str]]:
+    """The files in bounds that match, and the wanted identifiers that the directory holds."""
+    stated = partial(_stated, store, family)
+    name = files[0].path.removeprefix(family.path()).split("/")[1]
+    ours = {identifier for identifier in wanted if directory_name(identifier) == name}
+    owners = dict(zip(in_bounds, ordered_map(stated, in_bounds, store.concurrency), strict=True))
+    seen = set(owners.values())
+    for entry in files:
+        if ours <= seen:
+            break
+        if entry not in owners:
+            seen.add(stated(entry))
+    matching = [entry for entry, owner in owners.items() if owner is None or owner in ours]
+    return matching, ours if seen == {None} else ours & seen
+
+
+def _refuse_lookalike(store: Store, families: Sequence[Family], identifier: str) -> None:
+    """Nautilus would answer with the directory's other identifier, so silence would mislead."""
+    for family in families:
+        for entry in visible_files(store, family.path(identifier)):
+            if other := _stated(store, family, entry):
+                raise RefusedError(
+                    f"{entry.directory} holds {other!r}, not {identifier!r}. "
+                    "Identifiers are matched exactly: spell it that way."
+                )
+
+
+def _no_identifier(
+    store: Store, families: Sequence[Family], identifier: str, types: Sequence[str]
+) -> RefusedError:
+    homes = {name: family for family in families for name in store.directories(family.path())}
+    sought = directory_name(identifier).upper()
+    names = {name.upper(): name for name in homes}
+    close = [key for key in names if key.startswith(sought)][:3]
+    hints = []
+    for name in map(names.__getitem__, close or difflib.get_close_matches(sought, names, 3)):
+        for entry in visible_files(store, f"{homes[name].path()}/{name}")[:1]:
+            hints.append(repr(_stated(store, homes[name], entry) or unquote(name)))
+    advice = f"Did you mean {' or '.join(hints)}?" if hints else "drydock inspect lists them all."
+    return RefusedError(
+        f"{store.uri} holds no {' or '.join(types) or 'data'} for {identifier!r}. {advice}"
+    )
