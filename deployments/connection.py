@@ -7,7 +7,6 @@ as long as the command and whose history `drydock serve` later shows.
 import gc
 import os
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from uuid import UUID
@@ -23,10 +22,10 @@ from drydock.deployments.local_server import (
     start_lock,
 )
 
-HEARTBEAT_SECONDS = 30
-RECORDING_PATIENCE_SECONDS = 60
+TAG = "drydock"
+"""Marks the runs and deployments that the watchdog looks after."""
 
-RUN_ENVIRONMENT = {**NO_TELEMETRY, "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}
+RUN_ENVIRONMENT = {**NO_TELEMETRY, "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 
 # A command prints its own report and errors. Prefect's log lines still reach the dashboard.
 _COMMAND_ENVIRONMENT = {**RUN_ENVIRONMENT, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
@@ -50,15 +49,18 @@ def connected(watcher: Steps = DIRECT) -> Iterator[None]:
                 if embedded:
                     embedded.wait_until_ready()
 
+        from prefect import tags
+
         from drydock.tasks.steps import CALLER, Caller
 
+        stack.enter_context(tags(TAG))
         caller = Caller(watcher)
         stack.callback(CALLER.reset, CALLER.set(caller))
         try:
             yield
         finally:
             _send_queued()
-            if embedded and not _wait_until_recorded(caller.task_runs):
+            if embedded and not _all_recorded(caller.task_runs):
                 watcher.say(f"Some task runs are missing from the history. See {embedded.log}.")
 
 
@@ -118,26 +120,10 @@ def _send_queued() -> None:
     APILogWorker.drain_all()
 
 
-def _wait_until_recorded(task_runs: Mapping[UUID, int]) -> bool:
-    """The server stores task runs some time after it hears of them, and drops the rest on exit."""
-    import httpx
+def _all_recorded(task_runs: Mapping[UUID, int]) -> bool:
     from prefect import get_client
 
-    expected = sum(task_runs.values())
-    finished = {
-        "flow_runs": {"id": {"any_": [str(flow_run) for flow_run in task_runs]}},
-        "task_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}},
-    }
-    recorded, last_change = 0, time.monotonic()
+    from drydock.tasks.recording import wait_until_recorded
+
     with get_client(sync_client=True) as client:
-        while recorded < expected:
-            if time.monotonic() - last_change > RECORDING_PATIENCE_SECONDS:
-                return False
-            time.sleep(0.1)
-            try:
-                count = client.request("POST", "/task_runs/count", json=finished).json()
-            except httpx.HTTPError:
-                return False
-            if count > recorded:
-                recorded, last_change = count, time.monotonic()
-    return True
+        return wait_until_recorded(client, list(task_runs), sum(task_runs.values()))

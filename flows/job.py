@@ -20,7 +20,6 @@ are stored and shown by Prefect, so they are plain JSON values: instants and dur
 '''
 
 import inspect
-import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import wraps
@@ -31,7 +30,7 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Completed
 
-from drydock.catalog.errors import DrydockError, LockedError
+from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.report import Report
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.secrets import scrub
@@ -41,8 +40,6 @@ from drydock.tasks.steps import TaskSteps
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Report)
-
-SECONDS_BETWEEN_LOCK_ATTEMPTS = 5.0
 
 
 class JobFlow(Flow[P, R]):
@@ -83,27 +80,15 @@ def job_flow(
 def _run_job(job: Callable[[Steps], Report]) -> State[Any]:
     with closing(TaskSteps()) as steps:
         try:
-            report = _outwaiting_locks(job, steps) if steps.flow_run.deployment_id else job(steps)
+            report = job(steps)
         except Exception as error:
             if isinstance(error, DrydockError) and error.report is not None:
                 publish_report(error.report)
-            # Alerts go by the state's name, and meeting another run's lock should page nobody.
-            return failed_state(error, "Locked" if isinstance(error, LockedError) else "Failed")
+            # Alerts go by the state's name, and a refused command has already told its user.
+            seen = isinstance(error, RefusedError) and not steps.flow_run.deployment_id
+            return failed_state(error, "Refused" if seen else "Failed")
         publish_report(report)
         return Completed(message=_headline(report), data=report)
-
-
-def _outwaiting_locks(job: Callable[[Steps], Report], steps: Steps) -> Report:
-    """Nobody is at a terminal to try a deployment's run again, so it waits its turn."""
-    announced = False
-    while True:
-        try:
-            return job(steps)
-        except LockedError as error:
-            if not announced:
-                steps.say(f"Waiting for the catalog's lock. {error}")
-                announced = True
-            time.sleep(SECONDS_BETWEEN_LOCK_ATTEMPTS)
 
 
 def _headline(report: Report) -> str:

@@ -1,16 +1,18 @@
 """A job's steps as Prefect task runs. A new job needs nothing here: it only names its steps."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 from uuid import UUID
 
 from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.context import FlowRunContext
 
@@ -19,10 +21,13 @@ from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.secrets import scrub
 from drydock.tasks.failures import failed_state
 from drydock.tasks.progress import ProgressArtifact
+from drydock.tasks.recording import wait_until_recorded
 
 T = TypeVar("T")
 
 RETRY_DELAYS_SECONDS = [1.0, 5.0, 20.0]
+# How far a job may run ahead of what the server has stored, and how often it looks.
+MAX_UNRECORDED, PACE_EVERY = 2000, 500
 
 # A log line for each task run that went well would be one more row for the server to store.
 logging.getLogger("prefect.task_runs").addFilter(
@@ -50,15 +55,22 @@ class TaskSteps(Steps):
         if context is None or context.flow_run is None:
             raise RuntimeError("TaskSteps needs a running flow.")
         self.flow_run = context.flow_run
+        self.client = cast(SyncPrefectClient, context.client)
+        if self.flow_run.deployment_id:
+            self.lock_wait = math.inf  # Nobody is at a terminal to try again.
         self._caller = CALLER.get(Caller())
         self._logger = get_run_logger()
-        self._progress = ProgressArtifact(context.client, self.flow_run.id)  # type: ignore[arg-type]
+        self._progress = ProgressArtifact(self.client, self.flow_run.id)
         self._lock = threading.Lock()
         self._task_runs = 0
+        self._pacing = True
 
     def run(self, step: str, subject: str, work: Callable[[], T]) -> T:
         with self._lock:
             self._task_runs += 1
+            if self._pacing and self._task_runs % PACE_EVERY == 0:
+                due = self._task_runs - MAX_UNRECORDED
+                self._pacing = wait_until_recorded(self.client, [self.flow_run.id], due)
         job = _Work(scrub(subject), work)
         _task(step)(job, return_state=True)
         return job.take_outcome()
