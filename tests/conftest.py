@@ -7,8 +7,6 @@ from hypothesis import settings
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     DO_NOT_TRACK="1",
-    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
-    GCSFS_NO_TELEMETRY="1",
     NO_GCE_CHECK="true",
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
@@ -16,6 +14,8 @@ os.environ.update(
     PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
 )
 os.environ.pop("PREFECT_API_URL", None)
+
+pytest_plugins = ["support.servers"]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("long", deadline=None, max_examples=2000)

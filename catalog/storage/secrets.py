@@ -20,15 +20,12 @@ _SECRET_NAME = (
 )
 _SECRET_OPTION = re.compile(rf"(?:^key|{_SECRET_NAME})$", re.IGNORECASE)
 _CREDENTIAL_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_")
-_CLIENT_LOGGERS = (
-    *("adlfs", "aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google"),
-    *("httpcore", "httpx", "s3fs", "urllib3"),
-)
+_CLIENT_LOGGERS = ("azure", "botocore", "google", "msal", "requests", "urllib3")
 # Group 1 is kept and the rest of the match is masked.
 _SHAPES = [
     re.compile(shape, re.IGNORECASE)
     for shape in (
-        r"(://)[^\s/:@]*:[^\s/]*(?=@)",
+        r"(://)[^\s/:@\[]*:(?!\d+/)\S*(?=@)",
         r"(https?://)[^\s/@]+(?=@)",
         r"(\b(?:sig|signature|credential)(?:=|%3D))[^\s&,;'\"]+",
         rf"({_SECRET_NAME}=)[^\s&,;'\"]+",
