@@ -29,6 +29,7 @@ from prefect import Flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Completed
+from pydantic_core import to_jsonable_python
 
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.report import Report
@@ -45,7 +46,8 @@ R = TypeVar("R", bound=Report)
 class JobFlow(Flow[P, R]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """What the server stores. A location may carry a password or a signature."""
-        stored = super().serialize_parameters(parameters)
+        # Prefect's own way imports FastAPI, which is a tenth of a short command's time.
+        stored = to_jsonable_python(parameters)
         return {key: scrub(it) if isinstance(it, str) else it for key, it in stored.items()}
 
 

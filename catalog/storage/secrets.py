@@ -60,10 +60,14 @@ def remember(secret: str) -> None:
     _known.update((secret, unquote(secret), quote(secret, safe=""), repr(secret)[1:-1]))
 
 
+def is_secret_option(key: str) -> bool:
+    return bool(_SECRET_OPTION.search(key))
+
+
 def remember_options(options: Mapping[str, object]) -> None:
     """Have `scrub` mask the values of the storage options that are credentials."""
     for key, value in options.items():
-        if _SECRET_OPTION.search(key):
+        if is_secret_option(key):
             remember(str(value))
 
 
