@@ -43,7 +43,9 @@ from drydock.cli.options import JSON_WANTED
 from drydock.cli.output import show, tell
 
 # The modules of this package that hold commands, one a line, in the order of `--help`.
-AREAS: list[str] = []
+AREAS: list[str] = [
+    "operate",
+]
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 

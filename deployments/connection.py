@@ -14,7 +14,6 @@ from uuid import UUID
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.deployments.local_server import (
-    EMBEDDED,
     NO_TELEMETRY,
     LocalServer,
     client_environment,
@@ -42,7 +41,7 @@ def connected(watcher: Steps = DIRECT) -> Iterator[None]:
         else:
             with start_lock():
                 if (api_url := serving_url()) is None:
-                    embedded = stack.enter_context(closing(LocalServer(0, EMBEDDED)))
+                    embedded = stack.enter_context(closing(LocalServer(0, with_dashboard=False)))
                     api_url = embedded.api_url
                 environment = _COMMAND_ENVIRONMENT | client_environment(api_url)
                 stack.enter_context(prefect_environment(environment))
@@ -59,9 +58,25 @@ def connected(watcher: Steps = DIRECT) -> Iterator[None]:
         try:
             yield
         finally:
-            _send_queued()
+            send_queued()
             if embedded and not _all_recorded(caller.task_runs):
                 watcher.say(f"Some task runs are missing from the history. See {embedded.log}.")
+
+
+@contextmanager
+def existing_server() -> Iterator[None]:
+    """Use `PREFECT_API_URL`, else a running `drydock serve`, for what must outlast the command."""
+    environment = dict(RUN_ENVIRONMENT)
+    if not os.environ.get("PREFECT_API_URL"):
+        with start_lock():
+            if (api_url := serving_url()) is None:
+                raise RefusedError(
+                    "There is no Prefect server to use. Set PREFECT_API_URL, or run drydock serve."
+                )
+            environment |= client_environment(api_url)
+    with prefect_environment(environment):
+        require_server()
+        yield
 
 
 @contextmanager
@@ -112,7 +127,7 @@ def require_server() -> None:
         ) from error
 
 
-def _send_queued() -> None:
+def send_queued() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 

@@ -7,7 +7,7 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,7 +40,7 @@ _BATCHED_WRITES = {
 }
 
 # One command's server keeps history and nothing else. Schedules and alerts belong to `serve`.
-EMBEDDED = {
+_EMBEDDED = {
     "PREFECT__SERVER_EPHEMERAL": "1",
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
@@ -90,8 +90,10 @@ def _login() -> str:
 class LocalServer:
     """A server in a child process. Start it, and wait for it, under the start lock."""
 
-    def __init__(self, port: int, environment: Mapping[str, str]) -> None:
+    def __init__(self, port: int, *, with_dashboard: bool) -> None:
         home = server_home()
+        # Prefect would unpack the dashboard inside its own package, which may be read-only.
+        dashboard = {"PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"), "PREFECT_UI_API_URL": "/api"}
         self.log = home / "server.log"
         inherited = {**_BATCHED_WRITES, **os.environ}
         inherited.pop("PREFECT_API_URL", None)
@@ -105,7 +107,7 @@ class LocalServer:
                 env={
                     **inherited,
                     **NO_TELEMETRY,
-                    **environment,
+                    **(dashboard if with_dashboard else _EMBEDDED),
                     "PREFECT_HOME": str(home),
                     "PREFECT_SERVER_API_AUTH_STRING": _login(),
                 },

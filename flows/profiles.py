@@ -18,4 +18,8 @@ def storage_options(profile: str | None) -> Mapping[str, str] | None:
     """The options that a flow's profile parameter names."""
     if not profile:
         return None
-    return _FROM_COMMAND_LINE[profile]
+    if profile in _FROM_COMMAND_LINE:
+        return _FROM_COMMAND_LINE[profile]
+    from drydock.flows.settings import load_settings
+
+    return load_settings().storage_options(profile)
