@@ -29,7 +29,6 @@ from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
-    SettingsError,
 )
 
 from drydock.catalog.errors import DrydockError, RefusedError
@@ -130,11 +129,11 @@ class _Table(BaseModel):
 
 class CatalogSettings(_Table):
     path: Location
-    profile: str | None = None
+    profile: Name | None = None
     staging: Annotated[
         list[Location], BeforeValidator(lambda roots: [roots] if isinstance(roots, str) else roots)
     ] = []
-    staging_profile: str | None = None
+    staging_profile: Name | None = None
     period: Annotated[str, AfterValidator(_period)] = "1d"
     max_gap: Duration | None = None
     retention: Duration = "7d"
@@ -158,6 +157,7 @@ class Settings(BaseSettings):
         env_prefix=PREFIX,
         env_nested_delimiter="__",
         env_ignore_empty=True,
+        enable_decoding=False,
         env_file_encoding="utf-8-sig",
         dotenv_filtering="only_existing",
         coerce_numbers_to_str=True,
@@ -228,8 +228,6 @@ def load_settings(given: Path | None = None) -> Settings:
         mistakes += _missing_profiles(settings)
     except ValidationError as error:
         mistakes += map(_explain, error.errors())
-    except SettingsError as error:
-        mistakes.append(f"{error}. Set one key at a time, as {PREFIX}SECTION__KEY.")
     if mistakes:
         raise RefusedError("\n  ".join([f"Mistakes in the settings ({path}):", *mistakes]))
 
