@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import (
@@ -18,6 +18,8 @@ from drydock.catalog.formats.instants import (
     format_instant,
     parse_instant,
 )
+
+T = TypeVar("T")
 
 STAMP = r"(\d{4}-\d\d-\d\dT(?:[01]\d|2[0-3])-[0-5]\d-[0-5]\d)-(\d{9})Z"
 FILE_NAME = re.compile(rf"{STAMP}_{STAMP}(?:_.*)?\.parquet", re.ASCII)
@@ -68,6 +70,21 @@ def union(intervals: Iterable[Interval]) -> list[Interval]:
         else:
             joined.append(interval)
     return joined
+
+
+def overlapping(items: Iterable[T], extent: Callable[[T], Interval]) -> Iterator[list[T]]:
+    """Groups of items that overlap, directly or through others. Give them in order of start."""
+    group: list[T] = []
+    reach = -1
+    for item in items:
+        start, end = extent(item)
+        if group and start > reach:
+            yield group
+            group = []
+        group.append(item)
+        reach = max(reach, end)
+    if group:
+        yield group
 
 
 def missing(wanted: Interval, covered: Iterable[Interval]) -> list[Interval]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +50,11 @@ class Workspace:
 
 class _Part:
     def __init__(self, table: pa.Table, workspace: Workspace) -> None:
+        times = ts_init(table)
+        self.in_order = not (times[1:] < times[:-1]).any()
+        least, greatest = (times[0], times[-1]) if self.in_order else (times.min(), times.max())
+        self.span = Interval(int(least), int(greatest))
+        self.rows: int = table.num_rows
         self.size: int = table.nbytes
         self._table = table
         if not workspace.reserve(self, self.size):
@@ -81,20 +86,43 @@ class Spool:
         for table in tables:
             self.append(table)
 
+    @classmethod
+    def joined(cls, spools: Sequence[Spool]) -> Spool:
+        """One after another, without copying. If only one has rows, it is that one."""
+        filled = [spool for spool in spools if spool.rows] or spools[:1]
+        if len(filled) == 1:
+            return filled[0]
+        joined = cls(filled[0].workspace)
+        for spool in filled:
+            for part in spool._parts:
+                joined._add(part)
+        return joined
+
     def append(self, table: pa.Table) -> None:
-        if not table.num_rows:
-            return
-        times = ts_init(table)
-        if (times[1:] < times[:-1]).any():
-            span, self.in_order = Interval(int(times.min()), int(times.max())), False
-        else:
-            span = Interval(int(times[0]), int(times[-1]))
-        if self.span is not None:
-            self.in_order &= self.span.end <= span.start
-            span = hull([self.span, span])
-        self._parts.append(_Part(table, self.workspace))
-        self.span = span
-        self.rows += table.num_rows
+        if table.num_rows:
+            self._add(_Part(table, self.workspace))
+
+    def _add(self, part: _Part) -> None:
+        self.in_order &= part.in_order and (self.span is None or self.span.end <= part.span.start)
+        self.span = hull([self.span, part.span]) if self.span else part.span
+        self.rows += part.rows
+        self._parts.append(part)
+
+    def between(self, bounds: Interval) -> Spool:
+        """The rows of a sorted spool that lie within `bounds`. If that is all, it is this one."""
+        if self.span is None or bounds.covers(self.span):
+            return self
+        inside = Spool(self.workspace)
+        for part in self._parts:
+            if bounds.covers(part.span):
+                inside._add(part)
+            elif bounds.intersects(part.span):
+                table = part.load()
+                times = ts_init(table)
+                first = int(times.searchsorted(max(bounds.start, part.span.start)))
+                stop = int(times.searchsorted(min(bounds.end, part.span.end), "right"))
+                inside.append(table.slice(first, stop - first))
+        return inside
 
     def __iter__(self) -> Iterator[pa.Table]:
         return (part.load() for part in self._parts)

@@ -1,0 +1,1 @@
+"""Consolidating, deleting, renaming and repairing the files of a catalog."""

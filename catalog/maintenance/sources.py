@@ -1,0 +1,159 @@
+"""Reading a catalog's own files, to be written again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from drydock.catalog.errors import DataError
+from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of, ts_init
+from drydock.catalog.formats.families import Kind, family_at
+from drydock.catalog.formats.intervals import Interval, coverage_of, hull
+from drydock.catalog.formats.reader import (
+    Footer,
+    decode,
+    read_footer,
+    read_tables,
+    require_unchanged,
+)
+from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.formats.writer import Draft
+from drydock.catalog.storage.store import Entry, Store
+
+NO_SCHEMA = pa.schema([])
+"""That of a zero-byte coverage file."""
+
+
+class FileError(DataError):
+    """A fault in one file, which the message names first."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.path = path
+
+
+@dataclass(frozen=True)
+class Source:
+    entry: Entry
+
+    draft: Draft
+    """Its rows, stably sorted, with the coverage in its name or else that of its rows."""
+
+    checksums: Checksums
+    """Of the rows as they were decoded."""
+
+    ordered: bool
+    """Whether the file is sorted and says so."""
+
+
+class Contents(NamedTuple):
+    rows: int
+    span: Interval | None
+    ordered: bool
+
+
+def read_source(
+    store: Store,
+    entry: Entry,
+    workspace: Workspace,
+    coverage: Interval | None = None,
+    *,
+    skim: bool = False,
+) -> Source:
+    """Raises `ConflictError` if the file is not as listed, and `FileError` if it is unfit.
+
+    `coverage` stands in for the interval in its name. To `skim` is to read only the columns that
+    decide which file a row goes to, for a dry run.
+    """
+    require_unchanged(store, entry)
+    rows, checksums, schema, declared = Spool(workspace), Checksums(), NO_SCHEMA, True
+    with _blaming(entry):
+        if entry.size:
+            with store.open(entry) as file:
+                footer, tables = decode(file)
+                schema, declared = _current_schema(entry, footer), footer.declares_order
+                wanted = schema.remove_metadata()
+                if skim and labels_of(schema).get("price_precision") != "0":
+                    wanted = pa.schema([f for f in wanted if f.name in ("ts_init", "data_type")])
+                    tables = read_tables(store, entry, wanted.names)
+                for table in tables:
+                    _require_times(table)
+                    checksums.add(table)
+                    rows.append(_conformed(table, wanted))
+        coverage = coverage or coverage_of(entry.path) or rows.span
+        if coverage is None:
+            raise DataError("it has no rows, and no interval in its name. Remove it.")
+        if rows.span and not coverage.covers(rows.span):
+            raise DataError(
+                f"its rows run from {rows.span}, outside the interval in its name. "
+                "Mend the name with drydock repair."
+            )
+    draft = Draft(entry.directory, schema, rows.sorted(), coverage)
+    return Source(entry, draft, checksums, declared and rows.in_order)
+
+
+def read_contents(store: Store, entry: Entry, *, scan: bool = False) -> Contents:
+    """From the footer where it says enough. With `scan`, its claim of order is tested too."""
+    if not entry.size:
+        return Contents(0, None, True)
+    require_unchanged(store, entry)
+    with _blaming(entry):
+        footer = read_footer(store, entry)
+        _current_schema(entry, footer)
+        span, ordered = footer.span, footer.declares_order
+        if scan or (footer.rows and span is None):
+            span = None
+            for table in read_tables(store, entry, ["ts_init"]):
+                _require_times(table)
+                times = ts_init(table)
+                found = Interval(int(times.min()), int(times.max()))
+                ordered &= bool((times[1:] >= times[:-1]).all())
+                ordered &= span is None or span.end <= found.start
+                span = hull([span or found, found])
+    return Contents(footer.rows, span, ordered)
+
+
+@contextmanager
+def _blaming(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise FileError(entry.path, str(error)) from error
+
+
+def _current_schema(entry: Entry, footer: Footer) -> pa.Schema:
+    """The schema to write a file's rows with: Nautilus's own, if only the layout differs."""
+    schema = footer.schema
+    if "ts_init" not in schema.names or schema.field("ts_init").type != TIMESTAMP:
+        raise DataError(
+            "it has no ts_init column of UTC nanoseconds, so Nautilus 2.x cannot read it. "
+            "If it is a 1.x file, convert its catalog with drydock migrate."
+        )
+    family = family_at(entry.directory)
+    if family is None or family.kind is Kind.CUSTOM or schema.names != family.columns.names:
+        return schema
+    pairs = zip(schema.types, family.columns.types, strict=True)
+    if all(ours == theirs or (is_text(ours) and is_text(theirs)) for ours, theirs in pairs):
+        return family.columns.with_metadata(dict(sorted((schema.metadata or {}).items())))
+    return schema
+
+
+def _require_times(table: pa.Table) -> None:
+    if table["ts_init"].null_count or ts_init(table).min() < 0:
+        raise DataError("a ts_init is missing or before 1970. Correct that row in a copy.")
+
+
+def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    if table.schema.equals(schema):
+        return pa.Table.from_arrays(table.columns, schema=schema)
+    try:
+        return table.cast(schema)
+    except (pa.ArrowException, ValueError) as error:
+        raise DataError(
+            f"its columns do not fit Nautilus's schema ({error}). Correct them in a copy."
+        ) from error
