@@ -21,6 +21,7 @@ from drydock.catalog.changes.journal import (
     new_run_id,
     require_migrated,
 )
+from drydock.catalog.changes.permits import permits
 from drydock.catalog.changes.recovery import settle
 from drydock.catalog.errors import DrydockError, LockedError, LockLostError
 from drydock.catalog.formats.spool import Workspace
@@ -111,6 +112,9 @@ def changing(
     try:
         if not migrating:
             require_migrated(store)
+        for permit in permits(store):  # Shards can outlive their run.
+            steps.say(f"Stopping shard {permit.name}, which an interrupted run left")
+            permit.close()
         shutil.rmtree(store.scratch(), ignore_errors=True)
         run = Run(store, lock, job, new_run_id())
         try:

@@ -34,8 +34,9 @@ LEFTOVER_SECONDS = 3600
 class Lease(Lock):
     """Renewed in the background every quarter of its term, and trusted for half of it."""
 
-    def __init__(self, store: Store, term: float) -> None:
+    def __init__(self, store: Store, term: float, directory: str = LEASES) -> None:
         self._store = store
+        self._directory = directory
         self._term = term
         holder = {"id": secrets.token_hex(16), "host": socket.gethostname(), "pid": os.getpid()}
         self._body = json.dumps({"version": FORMAT_VERSION, "seconds": term, **holder}).encode()
@@ -83,7 +84,7 @@ class Lease(Lock):
                     return
 
     def _succeed_own(self, body: bytes) -> bool:
-        latest = _latest(self._store.files(LEASES))
+        latest = _latest(self._store.files(self._directory))
         with suppress(MissingError):
             if latest and self._store.read(latest.path) == self._body:
                 return self._append(latest, body)
@@ -91,13 +92,13 @@ class Lease(Lock):
 
     def _append(self, latest: Entry | None, body: bytes) -> bool:
         started = (time.monotonic(), time.time())
-        path = f"{LEASES}/{int(latest.name) + 1 if latest else 1:012}"
+        path = f"{self._directory}/{int(latest.name) + 1 if latest else 1:012}"
         try:
             self._store.create(path, body)
         except AlreadyExistsError:
             return False
         # Old numbers are deleted, so a run that has stalled can create one of them again.
-        files = self._store.files(LEASES)
+        files = self._store.files(self._directory)
         newest = _latest(files)
         if newest is None or newest.path != path:
             return False
@@ -110,10 +111,10 @@ class Lease(Lock):
         return True
 
 
-def try_lease(store: Store) -> Lease | None:
-    lease = Lease(store, _term())
+def try_lease(store: Store, directory: str = LEASES) -> Lease | None:
+    lease = Lease(store, _term(), directory)
     now = _probe(store)
-    latest = _latest(store.files(LEASES))
+    latest = _latest(store.files(directory))
     if latest and latest.size:
         try:
             term = _term_of(store, latest)

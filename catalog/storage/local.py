@@ -169,8 +169,8 @@ class LocalStore(Store):
             with suppress(OSError):
                 Path(parent).rmdir()
 
-    def try_lock(self) -> Lock | None:
-        path = self.root / STATE / "lock"
+    def try_lock(self, directory: str = STATE) -> Lock | None:
+        path = self.root / directory / "lock"
         _flush_directories(self._make_parents([path]))
         with explaining_storage(path), suppress(filelock.Timeout):
             return FileLock(path)

@@ -15,7 +15,7 @@ from drydock.catalog.storage.address import Address
 from drydock.catalog.storage.lease import try_lease
 from drydock.catalog.storage.retries import BeyondEndError, Failure, retrying
 from drydock.catalog.storage.secrets import scrub_client_logs
-from drydock.catalog.storage.store import Entry, Lock, Store
+from drydock.catalog.storage.store import STATE, Entry, Lock, Store
 
 T = TypeVar("T")
 
@@ -50,8 +50,8 @@ class RemoteStore(Store):
             return pa.BufferReader(self.read(entry.path))
         return pa.PythonFile(ranges.RangedFile(self, entry), mode="r")
 
-    def try_lock(self) -> Lock | None:
-        return try_lease(self)
+    def try_lock(self, directory: str = STATE) -> Lock | None:
+        return try_lease(self, f"{directory}/lease")
 
     def scratch(self) -> Path:
         name = hashlib.sha256("/".join(self.location).encode()).hexdigest()[:24]

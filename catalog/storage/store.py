@@ -115,10 +115,11 @@ class Store(ABC):
         """Remove the empty directories at and below `directory`."""
 
     @abstractmethod
-    def try_lock(self) -> Lock | None:
+    def try_lock(self, directory: str = STATE) -> Lock | None:
         """Take the catalog's lock, or return None at once if a live run holds it.
 
-        Refuses a store that cannot enforce create-only writes.
+        Another `directory` holds a separate lock, such as a shard's. Refuses a store that cannot
+        enforce create-only writes.
         """
 
     @abstractmethod
