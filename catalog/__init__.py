@@ -2,8 +2,12 @@
 
 from drydock.catalog.api import Catalog
 from drydock.catalog.errors import DrydockError
+from drydock.catalog.migration.comparison import verify
+from drydock.catalog.migration.job import migrate
 
 __all__ = [
     "Catalog",
     "DrydockError",
+    "migrate",
+    "verify",
 ]

@@ -38,6 +38,9 @@ class DataError(DrydockError):
 class VerificationError(DrydockError):
     """What was written differs from what it was made from."""
 
+    cause = ""
+    """The difference alone, without the next step."""
+
 
 class ConflictError(DrydockError):
     """Another writer changed the files that a plan rests on."""

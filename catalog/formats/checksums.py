@@ -63,10 +63,12 @@ class Checksums:
 
 
 def mismatch(cause: str) -> VerificationError:
-    return VerificationError(
+    error = VerificationError(
         f"verification failed: {cause}. Keep the source and run again; "
         "if it fails again, report it as a fault in Drydock."
     )
+    error.cause = cause
+    return error
 
 
 def _weighted(column: pa.Array, weights: Hashes) -> int:
@@ -101,7 +103,8 @@ def _present(array: pa.Array) -> Hashes:
     kind = array.type
     if _is_wide(kind):
         halves = words(array, 2)
-        return np.add(halves[::2], halves[1::2] * ODD)
+        combined: Hashes = halves[::2] + halves[1::2] * ODD
+        return combined
     if pa.types.is_dictionary(kind):
         indices = array.indices.fill_null(0) if array.null_count else array.indices
         return row_hashes(array.dictionary).take(indices.to_numpy())

@@ -1,0 +1,160 @@
+"""Converting one legacy file's rows, from Parquet or a stream, into current ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.formats.checksums import Checksums, mismatch
+from drydock.catalog.formats.columns import is_text, whole
+from drydock.catalog.formats.families import Family, Precision
+from drydock.catalog.formats.fixed_point import Rows, where
+from drydock.catalog.formats.identifiers import BarType
+from drydock.catalog.formats.rules import RowError, check_rows, reject
+from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.casts import as_text
+from drydock.catalog.legacy.context import Context
+from drydock.catalog.legacy.origin import Origin
+from drydock.catalog.legacy.precision import PrecisionFit, snapped
+from drydock.catalog.legacy.raws import NARROW, NARROW_UNIT
+from drydock.catalog.legacy.shape import Batch
+
+BOOKS = ("OrderBookDelta", "OrderBookDepth")
+
+
+@dataclass
+class Series:
+    """One identifier's rows, converted and still in their stored order."""
+
+    family: Family
+    identifier: str | None
+    schema: pa.Schema
+    rows: Spool
+    expected: Checksums
+    """Taken from the source before conversion, and allowing for the reported changes."""
+
+
+def convert(
+    origin: Origin,
+    tables: Iterable[pa.Table],
+    context: Context,
+    workspace: Workspace,
+    alterations: Alterations,
+) -> list[Series]:
+    """A series for each identifier that has rows. Whatever changes is counted in `alterations`."""
+    converter = origin.converter
+    builders: dict[str | None, _Builder] = {}
+    done = 0
+    for table in (converter.shape.regroup or iter)(tables):
+        if not table.num_rows:
+            continue
+        try:
+            batch = converter.adjust(Batch(table, context, alterations))
+            converted = converter.convert(batch)
+            check_rows(origin.family, converted)
+            for identifier, rows in by_identifier(origin, table):
+                if identifier not in builders:
+                    builders[identifier] = _Builder(origin, identifier, workspace)
+                if rows is None:
+                    builders[identifier].add(batch, converted)
+                else:
+                    part = batch._replace(table=batch.table.take(rows))
+                    builders[identifier].add(part, converted.take(rows))
+        except RowError as error:
+            raise error.at(done + error.row) from None
+        done += table.num_rows
+    if (counted := sum(builder.expected.rows for builder in builders.values())) != done:
+        raise mismatch(f"{done:,} rows were read, and {counted:,} given an identifier")
+    return [builder.finish(context, alterations) for builder in builders.values()]
+
+
+def by_identifier(origin: Origin, table: pa.Table) -> Iterator[tuple[str | None, Rows | None]]:
+    """Each identifier in a source table with its rows, or with None if it has them all."""
+    if origin.identifier_column is None:
+        yield origin.identifier, None
+        return
+    column = as_text(origin.identifier_column, whole(table[origin.identifier_column]))
+    reject(origin.identifier_column, column, where(column.is_null()), "a value is required")
+    encoded = column.dictionary_encode()
+    identifiers = encoded.dictionary.to_pylist()
+    if len(identifiers) == 1:
+        yield identifiers[0], None
+        return
+    codes = encoded.indices.to_numpy()
+    order = codes.argsort(kind="stable")
+    starts = codes[order].searchsorted(range(len(identifiers) + 1))
+    for code, identifier in enumerate(identifiers):
+        yield identifier, order[starts[code] : starts[code + 1]]
+
+
+class _Builder:
+    def __init__(self, origin: Origin, identifier: str | None, workspace: Workspace) -> None:
+        self.origin = origin
+        self.identifier = identifier
+        self.rows = Spool(workspace)
+        self.expected = Checksums()
+        self.fit = PrecisionFit(origin.precision, _raw_unit(origin))
+        self.text_places: set[int] = set()
+
+    def add(self, source: Batch, converted: pa.Table) -> None:
+        self.expected.add(self.origin.converter.witness(source))
+        if self.origin.family.labelled:
+            if self.origin.family.name == "InstrumentClose":
+                self._read_places(source.column("close_price"))
+            self.fit.observe(converted)
+        self.rows.append(converted)
+
+    def _read_places(self, prices: pa.Array) -> None:
+        """A price kept as text states its precision by its digits."""
+        if is_text(prices.type):
+            fractions = pc.replace_substring_regex(prices.cast(pa.string()), r"^[^.]*\.?", "")
+            self.text_places.update(pc.unique(pc.binary_length(fractions)).drop_null().to_pylist())
+            self.fit.needed["price"] = max([self.fit.needed["price"], *self.text_places])
+
+    def finish(self, context: Context, alterations: Alterations) -> Series:
+        family, rows = self.origin.family, self.rows
+        identifier = self.origin.current_identifier(self.identifier)
+        if identifier != self.identifier:
+            alterations.note(Altered.RENAMED, f"{self.identifier} to {identifier}", rows.rows)
+        precision = self._label(context, alterations) if family.labelled else Precision()
+        if not self.fit.exact:
+            on_step = snapped(iter(rows), precision, self.fit.unit, self.expected, alterations)
+            rows = Spool(rows.workspace, on_step)
+        columns = self.origin.converter.shape.columns
+        schema = family.schema(identifier, precision) if columns is None else columns
+        return Series(family, identifier, schema, rows, self.expected)
+
+    def _label(self, context: Context, alterations: Alterations) -> Precision:
+        family, stated, needed = self.origin.family, self.origin.precision, self.fit.needed
+        instrument_id = self.identifier
+        if family.identity_key == "bar_type" and instrument_id:
+            instrument_id = BarType.parse(instrument_id).instrument_id
+        instrument = context.precision_of(instrument_id)
+        # Book writers labelled a file 0/0 when its first rows held no order.
+        unlabelled = family.name in BOOKS and stated == (0, 0) and any(needed.values())
+        chosen = {}
+        for kind in family.labelled:
+            label, defined = getattr(stated, kind), getattr(instrument, kind)
+            wrong = unlabelled or (label != needed[kind] and not self.text_places)
+            chosen[kind] = max(needed[kind], defined or 0) if wrong else needed[kind]
+            if len(self.text_places) > 1 or label not in (None, chosen[kind]):
+                before = min(self.text_places) if self.text_places else label
+                detail = f"{kind} precision {before} to {chosen[kind]}"
+                alterations.note(Altered.RELABELLED, detail, self.rows.rows)
+            if defined not in (None, chosen[kind]):
+                detail = f"{kind} precision is {chosen[kind]}, and the instrument's is {defined}"
+                alterations.note(Altered.MISLABELLED, detail, self.rows.rows)
+        return Precision(**chosen)
+
+
+def _raw_unit(origin: Origin) -> int:
+    """One unit of the file's raws at scale 16, if they are 64-bit. Prices and sizes agree."""
+    for name in ("bid_size", "size", "volume", "value", "close_price", "bid_size_0"):
+        if (index := origin.schema.get_field_index(name)) >= 0:
+            kind = origin.schema.field(index).type
+            return NARROW_UNIT if getattr(kind, "value_type", kind) in NARROW else 0
+    return 0

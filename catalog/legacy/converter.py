@@ -1,0 +1,123 @@
+"""A shape fitted to one source schema: the column-by-column conversion of its batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.formats.checksums import row_hashes
+from drydock.catalog.formats.columns import DECIMAL, whole
+from drydock.catalog.formats.rules import ENUM_NAMES
+from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.legacy.casts import Cast, cast_for
+from drydock.catalog.legacy.shape import Batch, Derived, Shape
+from drydock.catalog.legacy.witness import witness
+
+
+class _Carried(NamedTuple):
+    source: str
+    cast: Cast
+    witness: Cast
+
+
+class Converter:
+    def __init__(self, shape: Shape, source: pa.Schema) -> None:
+        self.shape = shape
+        self.misfits = [
+            f"{name} is {source.field(name).type}" if name in source.names else f"{name} is missing"
+            for name, accepts in shape.requires.items()
+            if name not in source.names or not accepts(source.field(name).type)
+        ]
+        """Why the source does not have this shape. Empty if it does."""
+
+        self._target = shape.target
+        self._adjusted = {name: how for name, how in shape.adjusted.items() if name in source.names}
+        self._carried: dict[str, _Carried] = {}
+        self._computed: dict[str, Callable[[Batch], pa.Array]] = {}
+        self._used = {"instrument_id"} if shape.family.identity_key == "instrument_id" else set()
+        adjusted = source if self.misfits else self._adjusted_schema(source)
+        for target in self._target:
+            self._fit(target, adjusted)
+        self._unused = [name for name in source.names if name not in self._used]
+
+    def _adjusted_schema(self, source: pa.Schema) -> pa.Schema:
+        for name, adjustments in self._adjusted.items():
+            column = pa.nulls(0, source.field(name).type)
+            try:
+                for adjustment in adjustments:
+                    column = adjustment.apply(column)
+            except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+                self.misfits.append(f"{name} is {column.type}")
+            source = source.set(source.get_field_index(name), pa.field(name, column.type))
+        return source
+
+    def _fit(self, target: pa.Field, source: pa.Schema) -> None:
+        shape = self.shape
+        name = target.name if target.name in source.names else shape.renamed.get(target.name)
+        if derived := shape.derived.get(target.name):
+            self._computed[target.name] = derived.compute
+            self._used.update(derived.uses)
+        elif name is not None and name in source.names:
+            codes = ENUM_NAMES.get((shape.family.name, target.name), ())
+            if cast := cast_for(source.field(name).type, target, codes):
+                opinion = partial(witness, target=target, codes=codes)
+                self._carried[target.name] = _Carried(name, cast, opinion)
+                self._used.add(name)
+            else:
+                self.misfits.append(f"{name} is {source.field(name).type}")
+        elif target.name in shape.defaults or (target.nullable and target.type != DECIMAL):
+            self._computed[target.name] = partial(_filled, target, shape.defaults.get(target.name))
+        else:
+            self.misfits.append(f"{target.name} is missing")
+
+    def adjust(self, batch: Batch) -> Batch:
+        """Make the shape's deliberate changes, and count them and whatever has no place."""
+        table = batch.table
+        for name in self._unused:
+            column = table.column(name)
+            detail = f"{name}, which the current format has no column for"
+            batch.alterations.note(Altered.DROPPED, detail, len(column) - column.null_count)
+        for name, adjustments in self._adjusted.items():
+            column = whole(table.column(name))
+            for adjustment in adjustments:
+                before, column = column, adjustment.apply(column)
+                if adjustment.what and column is not before:
+                    count = np.count_nonzero(row_hashes(before) != row_hashes(column))
+                    batch.alterations.note(
+                        adjustment.what, f"{name} {adjustment.detail}", int(count)
+                    )
+            table = table.set_column(table.schema.get_field_index(name), name, column)
+        return batch._replace(table=table)
+
+    def witness(self, batch: Batch) -> dict[str, pa.Array]:
+        """The source's columns under their current names, for checksums."""
+        seen = {name: how.witness(batch.column(how.source)) for name, how in self._carried.items()}
+        for name, derived in self.shape.derived.items():
+            if derived.witness:
+                seen[name] = derived.witness(batch)
+        return seen
+
+    def convert(self, batch: Batch) -> pa.Table:
+        columns = [
+            how.cast(batch.column(how.source))
+            if (how := self._carried.get(name))
+            else self._computed[name](batch)
+            for name in self._target.names
+        ]
+        return pa.Table.from_arrays(columns, schema=self._target)
+
+
+def _filled(target: pa.Field, default: object, batch: Batch) -> pa.Array:
+    rows = batch.table.num_rows
+    if default is None:
+        return pa.nulls(rows, target.type)
+    derived = isinstance(default, Derived)
+    how = "from other columns" if derived else f"as {default}"
+    batch.alterations.note(Altered.FILLED, f"{target.name}, which the writer left out, {how}", rows)
+    if isinstance(default, Derived):
+        return default.compute(batch)
+    return pa.repeat(pa.scalar(default, target.type), rows)

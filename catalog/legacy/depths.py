@@ -1,0 +1,120 @@
+"""Ten-level depths, whose slots become lists of the levels that are occupied."""
+
+from functools import partial
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.formats.checksums import slot_hashes
+from drydock.catalog.formats.columns import DECIMAL, LEVEL, LEVELS, words
+from drydock.catalog.formats.families import FAMILIES
+from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.legacy.casts import cast_for
+from drydock.catalog.legacy.raws import is_raw
+from drydock.catalog.legacy.shape import Batch, Derived, Shape
+from drydock.catalog.legacy.witness import witness_decimals
+
+SLOTS = range(10)
+SIDES = ("bid", "ask")
+PARTS = tuple(field.name for field in LEVEL)
+
+
+def _slot(batch: Batch, side: str, part: str, index: int) -> pa.Array:
+    """One slot's column, whether the file keeps it flat or in a list of ten."""
+    schema = batch.table.schema
+    if schema.get_field_index(flat := f"{side}_{part}_{index}") >= 0:
+        return batch.column(flat)
+    if schema.get_field_index(listed := f"{side}_{part}") >= 0:
+        return pc.list_element(batch.column(listed), index)
+    return pa.array(np.zeros(batch.table.num_rows, LEVEL.field(part).type.to_pandas_dtype()))
+
+
+def _interleaved(batch: Batch, side: str, field: pa.Field) -> pa.Array:
+    """One part of every slot, row by row. Undefined and absent values are null."""
+    slots = [_slot(batch, side, field.name, index) for index in SLOTS]
+    slots = [(cast_for(slot.type, field) or pa.Array.cast)(slot) for slot in slots]
+    rows, width = len(slots[0]), field.type.byte_width
+    # Sixteen bytes move fastest as a complex number. Nothing computes with them.
+    layout = np.dtype(np.complex128 if width == 16 else f"u{width}")
+    values = np.empty((rows, len(slots)), layout)
+    for index, slot in enumerate(slots):
+        values[:, index] = np.frombuffer(slot.buffers()[1], layout, rows, slot.offset * width)
+    validity = None
+    if any(slot.null_count for slot in slots):
+        valid = np.column_stack([_mask(slot.is_valid()) for slot in slots])
+        validity = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(
+        field.type, values.size, [validity, pa.py_buffer(values.view("u1"))]
+    )
+
+
+def _levels(side: str, batch: Batch) -> pa.Array:
+    price, size, count, order_id = (_interleaved(batch, side, field) for field in LEVEL)
+    occupied = _is_set(size)
+    if price.null_count:
+        occupied &= _mask(price.is_valid())
+    parts = [price, size, count.fill_null(0), order_id.fill_null(0)]
+    offsets = np.arange(0, len(price) + 1, len(SLOTS), dtype=np.int32)
+    if not occupied.all():
+        lost = np.count_nonzero((_is_set(price) | _is_set(size)) & ~occupied)
+        detail = f"{side} levels that lack a price or a size, which Nautilus 2.x leaves out"
+        batch.alterations.note(Altered.DROPPED, detail, int(lost))
+        parts = [part.filter(occupied) for part in parts]
+        np.cumsum(occupied.reshape(-1, len(SLOTS)).sum(axis=1), out=offsets[1:])
+    levels = pa.StructArray.from_arrays(parts, fields=list(LEVEL))
+    return pa.ListArray.from_arrays(pa.array(offsets), levels, type=LEVELS)
+
+
+def _is_set(values: pa.Array) -> npt.NDArray[np.bool_]:
+    halves = words(values, 2)
+    is_set: npt.NDArray[np.bool_] = (halves[::2] | halves[1::2]) != 0
+    return is_set & _mask(values.is_valid()) if values.null_count else is_set
+
+
+def _mask(booleans: pa.Array) -> npt.NDArray[np.bool_]:
+    mask: npt.NDArray[np.bool_] = booleans.to_numpy(zero_copy_only=False)
+    return mask
+
+
+def _witness(side: str, batch: Batch) -> pa.Array:
+    def slot(index: int) -> tuple[pa.Array, npt.NDArray[np.bool_]]:
+        price, size, count, order_id = (_slot(batch, side, part, index) for part in PARTS)
+        price, size = witness_decimals(price, "price"), witness_decimals(size, "size")
+        sized = pc.not_equal(size.view(pa.binary(16)), pa.scalar(bytes(16), pa.binary(16)))
+        occupied = pc.and_(sized, price.is_valid()).fill_null(False)
+        parts = [price, size, count.fill_null(0), order_id.fill_null(0)]
+        return pa.StructArray.from_arrays(parts, PARTS), _mask(occupied)
+
+    return pa.array(slot_hashes(map(slot, SLOTS), batch.table.num_rows))
+
+
+def _is_measure(arrow_type: pa.DataType) -> bool:
+    return is_raw(arrow_type) or arrow_type == DECIMAL
+
+
+def _is_ten_measures(arrow_type: pa.DataType) -> bool:
+    is_ten = pa.types.is_fixed_size_list(arrow_type) and arrow_type.list_size == len(SLOTS)
+    return bool(is_ten and _is_measure(arrow_type.value_type))
+
+
+def _side(side: str) -> Derived:
+    listed = [f"{side}_{part}" for part in PARTS]
+    flat = [f"{name}_{index}" for name in listed for index in SLOTS]
+    return Derived(listed + flat, partial(_levels, side), partial(_witness, side))
+
+
+DEPTH = FAMILIES["OrderBookDepth"]
+MEASURES = [f"{side}_{part}" for side in SIDES for part in ("price", "size")]
+LISTS = {f"{side}s": _side(side) for side in SIDES}
+
+SHAPES = [
+    Shape(DEPTH),
+    Shape(
+        DEPTH,
+        requires={f"{name}_{index}": _is_measure for name in MEASURES for index in SLOTS},
+        derived=LISTS,
+    ),
+    Shape(DEPTH, requires=dict.fromkeys(MEASURES, _is_ten_measures), derived=LISTS),
+]

@@ -1,0 +1,72 @@
+"""The legacy shapes of the 18 instrument classes.
+
+Where a writer left a field out, the default is what its own reader supplied.
+"""
+
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.formats.columns import TIMESTAMP
+from drydock.catalog.formats.families import INSTRUMENT_FAMILIES
+from drydock.catalog.formats.instants import LAST_INSTANT
+from drydock.catalog.legacy.adjustments import JSON_NULL, UPPER_CASE, on_text
+from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.legacy.casts import as_text, exactly
+from drydock.catalog.legacy.shape import Adjustment, Batch, Derived, Shape
+
+
+def _within_range(expiries: pa.Array) -> pa.Array:
+    if expiries.type != pa.uint64():
+        return expiries
+    return pc.min_element_wise(expiries, pa.scalar(LAST_INSTANT, pa.uint64()), skip_nulls=False)
+
+
+def _symbol(batch: Batch) -> pa.Array:
+    return pc.replace_substring_regex(as_text("id", batch.column("id")), r"\.[^.]*$", "")
+
+
+def _least_step(batch: Batch) -> pa.Array:
+    precisions = batch.column("price_precision").to_pylist()
+    return pa.array([format(Decimal(1).scaleb(-(digits or 0)), "f") for digits in precisions])
+
+
+ISO_DATE = Adjustment(on_text(lambda text: exactly("a date", TIMESTAMP, text)))
+ADJUSTED = {
+    "info": [JSON_NULL],
+    "asset_class": [UPPER_CASE],
+    "option_kind": [UPPER_CASE],
+    "expiration_ns": [Adjustment(_within_range, Altered.CLAMPED, "to the greatest timestamp")],
+    "event_open_date": [ISO_DATE],
+    "market_start_time": [ISO_DATE],
+}
+EVERY_CLASS: dict[str, object] = {
+    "margin_init": "0",
+    "margin_maint": "0",
+    "multiplier": "1",
+    "raw_symbol": Derived(["id"], _symbol),
+}
+BY_CLASS: dict[str, dict[str, object]] = {
+    "BettingInstrument": {
+        "price_increment": Derived(["price_precision"], _least_step),
+        "size_increment": "0.01",
+        "margin_init": "1",
+        "margin_maint": "1",
+    },
+    **{
+        name: {"min_quantity": "1"}
+        for name in ("FuturesContract", "FuturesSpread", "OptionContract", "OptionSpread")
+    },
+    **{name: {"lot_size": "1"} for name in ("CryptoPerpetual", "CryptoFuture", "CryptoOption")},
+}
+
+SHAPES = [
+    Shape(
+        family,
+        renamed={"raw_symbol": "native_symbol", "tick_scheme": "tick_scheme_name"},
+        adjusted=ADJUSTED,
+        defaults=EVERY_CLASS | BY_CLASS.get(family.name, {}),
+    )
+    for family in INSTRUMENT_FAMILIES
+]

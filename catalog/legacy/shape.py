@@ -1,0 +1,78 @@
+"""Declaring a legacy shape: how files with certain columns become a current family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from drydock.catalog.formats.columns import whole
+from drydock.catalog.formats.families import Family
+from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.context import Context
+
+
+class Batch(NamedTuple):
+    """Source rows, with what a function that derives a column from them may use."""
+
+    table: pa.Table
+    context: Context
+    alterations: Alterations
+
+    def column(self, name: str) -> pa.Array:
+        return whole(self.table.column(name))
+
+
+class Derived(NamedTuple):
+    """A column that is computed, not carried over."""
+
+    uses: Collection[str]
+    """The source columns that it accounts for. Any other with no place is reported as dropped."""
+
+    compute: Callable[[Batch], pa.Array]
+    witness: Callable[[Batch], pa.Array] | None = None
+    """An independent reading of the source that has the result's checksum."""
+
+
+class Adjustment(NamedTuple):
+    """A deliberate change to a source column, made before its checksum and counted."""
+
+    apply: Callable[[pa.Array], pa.Array]
+    what: Altered | None = None
+    """None where only the representation changes."""
+
+    detail: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """Columns not mentioned here are matched by name, and must have a type that casts exactly.
+
+    Order, nullability and the release that wrote a file play no part.
+    """
+
+    family: Family
+    requires: Mapping[str, Callable[[pa.DataType], bool]] = field(default_factory=dict)
+    """Source columns, with a test of their type, that mark a file as having this shape."""
+
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The source column to use for a current one that the file lacks."""
+
+    derived: Mapping[str, Derived] = field(default_factory=dict)
+    adjusted: Mapping[str, Sequence[Adjustment]] = field(default_factory=dict)
+    """By source column."""
+
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    """The value, or a `Derived`, for a column that the file lacks. Otherwise null, if allowed."""
+
+    regroup: Callable[[Iterable[pa.Table]], Iterator[pa.Table]] | None = None
+    """For shapes whose rows are not one to one with current rows. Runs first."""
+
+    columns: pa.Schema | None = None
+    """The current columns and metadata of a custom type."""
+
+    @property
+    def target(self) -> pa.Schema:
+        return self.family.columns if self.columns is None else self.columns

@@ -1,0 +1,56 @@
+"""What a source's columns hold, read for checksums before anything converts them.
+
+This shares no code with the casts on purpose: it is the second opinion on them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.formats.columns import DECIMAL, ENUM, is_text, words
+from drydock.catalog.formats.families import measure
+
+
+def witness(column: pa.Array, target: pa.Field, codes: Sequence[str | None] = ()) -> pa.Array:
+    """An array with the checksum that `column` must have once it is of the target's type."""
+    kind = column.type
+    if kind == target.type or pa.types.is_null(kind):
+        return column
+    if target.type == DECIMAL:
+        return witness_decimals(column, measure(target.name), target.nullable)
+    if target.type == ENUM and pa.types.is_integer(kind):
+        names = pa.array([name or "" for name in codes])
+        # Unknown codes are for the cast to report.
+        indices = pc.min_element_wise(column.cast(pa.uint8(), safe=False), np.uint8(len(codes) - 1))
+        return pa.DictionaryArray.from_arrays(indices, names, safe=False)
+    return column.cast(pa.float64()) if pa.types.is_floating(kind) else column
+
+
+def witness_decimals(column: pa.Array, kind: str, maybe_undefined: bool = True) -> pa.Array:
+    if is_text(column.type) or pa.types.is_decimal(column.type):
+        return (
+            column.cast(pa.string()).cast(DECIMAL) if is_text(column.type) else column.cast(DECIMAL)
+        )
+    width = column.type.byte_width
+    signed = kind == "price" if pa.types.is_fixed_size_binary(column.type) else None
+    scaled = column if width == 16 else _scaled(column, signed or column.type == pa.int64())
+    if not maybe_undefined:
+        return scaled
+    greatest = b"\xff" * (width - 1) + (b"\x7f" if kind == "price" else b"\xff")
+    undefined = pc.equal(column.view(pa.binary(width)), pa.scalar(greatest, pa.binary(width)))
+    if not undefined.true_count and not column.null_count:
+        return scaled
+    return pc.if_else(undefined, pa.scalar(None, scaled.type), scaled)
+
+
+def _scaled(column: pa.Array, signed: bool) -> pa.Array:
+    """64-bit raws times 10^7, by long multiplication on their 32-bit halves."""
+    raws = words(column)
+    upper = (raws.view(np.int64) >> 32) if signed else (raws >> np.uint64(32)).view(np.int64)
+    lower = (raws & np.uint64(2**32 - 1)).view(np.int64)
+    halves = np.empty((len(raws), 2), np.uint64)
+    halves[:, 0] = raws * np.uint64(10**7)
+    halves[:, 1] = ((upper * 10**7 + (lower * 10**7 >> 32)) >> 32).view(np.uint64)
+    return pa.Array.from_buffers(pa.binary(16), len(raws), [None, pa.py_buffer(halves)])

@@ -1,0 +1,210 @@
+"""`verify`: a source catalog held against its migration, at any time afterwards.
+
+The source is converted again. A file that is still as migrated is compared value by value, in
+order. Rows that have since been cut into other files are compared by checksum. Either way the
+destination must also match checksums taken before conversion.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from drydock.catalog.changes.journal import commits
+from drydock.catalog.changes.view import visible_files
+from drydock.catalog.errors import DrydockError, RefusedError, VerificationError
+from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.columns import labels_of
+from drydock.catalog.formats.families import DATA
+from drydock.catalog.formats.intervals import Interval, coverage_of, missing, union
+from drydock.catalog.formats.reader import read_footer, read_tables
+from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.formats.verification import verify as verify_file
+from drydock.catalog.legacy.context import Context
+from drydock.catalog.migration import stages
+from drydock.catalog.migration.destination import recorded_choices
+from drydock.catalog.migration.plan import Target, Unit, plan_files, task_groups, units
+from drydock.catalog.migration.report import MigrationReport, Tally, VerificationReport
+from drydock.catalog.migration.survey import survey
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.report import Failure
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.store import Entry, Store
+
+NEXT_STEP = "Keep the source, and migrate it again into a new directory."
+
+Labels = tuple[tuple[str, str], ...]
+
+
+def verify(
+    source: Location,
+    destination: Location,
+    *,
+    exclude: Sequence[str] = (),
+    workers: int = 1,
+    source_options: StorageOptions = None,
+    target_options: StorageOptions = None,
+    steps: Steps = DIRECT,
+) -> VerificationReport:
+    """Compare values, identities, timestamps and coverage. Neither catalog is changed."""
+    old, new = open_store(source, source_options), open_store(destination, target_options)
+    if old.overlaps(new):
+        raise RefusedError(f"{new.uri} overlaps {old.uri}. Give a catalog and its migration.")
+    if not (files := visible_files(new, DATA)):
+        raise RefusedError(f"{new.uri} holds no catalog. Check the destination's path.")
+    choices = recorded_choices(new)
+    choices = replace(choices, exclude=[*choices.exclude, *exclude])
+    found = steps.run("preflight", old.uri, partial(survey, old, choices))
+    work = units(plan_files(found, choices))
+    report = VerificationReport(catalog=new.uri, source=old.uri, failures=found.problems)
+    report.skipped, report.unmigrated = found.skipped, found.unmigrated
+    steps.expect(stages.rows_in(work), "rows")
+
+    with tempfile.TemporaryDirectory(prefix="drydock-") as scratch:
+        comparison = _Comparison(old, new, found.context, Workspace(Path(scratch)), files)
+
+        def compare(group: list[Unit]) -> list[_Outcome]:
+            outcomes = steps.run(
+                "verify",
+                stages.name_of(group),
+                lambda: list(
+                    ordered_map(comparison.compare, group, min(len(group), new.concurrency))
+                ),
+            )
+            steps.advance(stages.rows_in(group))
+            return outcomes
+
+        groups = ordered_map(compare, task_groups(work, None), workers)
+        comparison.conclude((outcome for group in groups for outcome in group), report)
+    maintained = any(commit.job != MigrationReport.job for commit in commits(new))
+    report.failures += _coverage_failures(work, files, maintained)
+    return report.checked()
+
+
+@dataclass
+class _Outcome:
+    tally: Tally = field(default_factory=Tally)
+    failures: list[Failure] = field(default_factory=list)
+    matched: list[Entry] = field(default_factory=list)
+    elsewhere: list[tuple[str, Labels, Checksums]] = field(default_factory=list)
+    """Rows, by directory, that no one file holds as they were migrated."""
+
+
+class _Comparison:
+    def __init__(
+        self, old: Store, new: Store, context: Context, workspace: Workspace, files: list[Entry]
+    ) -> None:
+        self.old, self.new, self.context, self.workspace = old, new, context, workspace
+        self.files = files
+        self.named: dict[Target, list[Entry]] = defaultdict(list)
+        for entry in files:
+            if coverage := coverage_of(entry.path):
+                self.named[Target(entry.directory, coverage)].append(entry)
+
+    def compare(self, unit: Unit) -> _Outcome:
+        try:
+            converted = stages.convert(unit, self.old, self.context, self.workspace)
+        except DrydockError as error:
+            return _Outcome(failures=[Failure.of(stages.name_of([unit]), error)])
+        outcome = _Outcome(converted.tally)
+        for output in converted.outputs:
+            draft = output.draft
+            candidates = self.named.get(Target(draft.directory, draft.coverage), [])
+            entry = next((e for e in candidates if self._resembles(e, output)), None)
+            if entry is None:
+                outcome.elsewhere.append((draft.directory, _labels(draft.schema), output.expected))
+                continue
+            outcome.matched.append(entry)
+            try:
+                with self.new.open(entry) as file:
+                    output.expected.require_in(verify_file(draft, file))
+            except DrydockError as error:
+                outcome.failures.append(_difference(entry.path, error))
+        return outcome
+
+    def _resembles(self, entry: Entry, output: stages.Output) -> bool:
+        if not entry.size or not output.draft.rows.rows:
+            return not entry.size and not output.draft.rows.rows
+        try:
+            footer = read_footer(self.new, entry)
+        except DrydockError:
+            return True  # So that the comparison reports it.
+        same_labels = _labels(footer.schema) == _labels(output.draft.schema)
+        return same_labels and footer.rows == output.draft.rows.rows
+
+    def conclude(self, outcomes: Iterable[_Outcome], report: VerificationReport) -> None:
+        tally, matched = Tally(), set()
+        expected: dict[tuple[str, Labels], Checksums] = defaultdict(Checksums)
+        for outcome in outcomes:
+            tally.include(outcome.tally)
+            report.failures += outcome.failures
+            matched.update(outcome.matched)
+            for directory, labels, checksums in outcome.elsewhere:
+                expected[directory, labels].include(checksums)
+        report.source_files = tally.counts["migrated_files"]
+        report.source_rows = tally.counts["migrated_rows"]
+        report.alterations = tally.listed()
+
+        held: dict[tuple[str, Labels], Checksums] = defaultdict(Checksums)
+        names: dict[tuple[str, Labels], list[str]] = defaultdict(list)
+        for entry in self.files:
+            if entry.size and entry not in matched:
+                try:
+                    key = entry.directory, _labels(read_footer(self.new, entry).schema)
+                    names[key].append(entry.path)
+                    for table in read_tables(self.new, entry):
+                        held[key].add(table)
+                except (DrydockError, KeyError) as error:
+                    report.failures.append(_difference(entry.path, error))
+        for key in sorted({*expected, *held}):
+            report.checksummed_rows += expected[key].rows
+            try:
+                expected[key].require_in(held[key])
+            except VerificationError as error:
+                path = names[key][0] if len(names[key]) == 1 else key[0]
+                labelled = ", ".join(f"{name} {value}" for name, value in key[1])
+                report.failures.append(Failure(path, f"{error.cause} ({labelled}). {NEXT_STEP}"))
+
+
+def _labels(schema: pa.Schema) -> Labels:
+    return tuple(sorted(labels_of(schema).items()))
+
+
+def _difference(path: str, error: Exception) -> Failure:
+    if isinstance(error, VerificationError):
+        return Failure(path, f"{error.cause}. {NEXT_STEP}")
+    return (
+        Failure.of(path, error)
+        if isinstance(error, DrydockError)
+        else Failure(path, "it has no ts_init.")
+    )
+
+
+def _coverage_failures(work: list[Unit], files: list[Entry], maintained: bool) -> list[Failure]:
+    """Consolidation closes short gaps, so a `maintained` catalog may cover more than its source."""
+    before: dict[str, list[Interval]] = defaultdict(list)
+    after: dict[str, list[Interval]] = defaultdict(list)
+    for target in (target for unit in work for file in unit for target in file.targets.values()):
+        before[target.directory].append(target.coverage)
+    for entry in files:
+        after[entry.directory] += filter(None, [coverage_of(entry.path)])
+    failures = []
+    for directory in sorted({*before, *after}):
+        old, new = union(before[directory]), union(after[directory])
+        if old == new:
+            continue
+        lost = [gap for span in old for gap in missing(span, new)]
+        invented = [] if maintained else [gap for span in new for gap in missing(span, old)]
+        for gaps, side in ((lost, "source"), (invented, "destination")):
+            if gaps:
+                failures.append(
+                    Failure(directory, f"only the {side} covers {gaps[0]}. {NEXT_STEP}")
+                )
+    return failures

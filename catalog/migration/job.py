@@ -1,0 +1,129 @@
+"""Migrating a catalog: preflight, then every file through the pipeline."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from drydock.catalog.changes.journal import UNFINISHED_MIGRATION
+from drydock.catalog.changes.run import changing
+from drydock.catalog.errors import RefusedError
+from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.context import Context
+from drydock.catalog.migration.choices import Choices
+from drydock.catalog.migration.destination import Progress, begin, require_usable
+from drydock.catalog.migration.pipeline import Pipeline
+from drydock.catalog.migration.plan import Planned, overlapping_directories, plan_files, units
+from drydock.catalog.migration.report import MigrationReport, Move, Tally
+from drydock.catalog.migration.stages import planned_tally
+from drydock.catalog.migration.survey import survey
+from drydock.catalog.report import Failure
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.store import Store
+
+
+@dataclass
+class Plan:
+    files: list[Planned]
+    context: Context
+
+
+def migrate(
+    source: Location,
+    destination: Location,
+    *,
+    dry_run: bool = False,
+    resume: bool = False,
+    workers: int = 1,
+    files_per_task: int | None = None,
+    exclude: Sequence[str] = (),
+    widen_coverage: bool = False,
+    source_options: StorageOptions = None,
+    target_options: StorageOptions = None,
+    steps: Steps = DIRECT,
+) -> MigrationReport:
+    """Rewrite a catalog in the current format, checking every value. The source is only read."""
+    if workers < 1 or (files_per_task is not None and files_per_task < 1):
+        raise RefusedError("--workers and --files-per-task must be at least 1.")
+    old, new = open_store(source, source_options), open_store(destination, target_options)
+    choices = Choices([exclude] if isinstance(exclude, str) else list(exclude), widen_coverage)
+    report = MigrationReport(catalog=new.uri, source=old.uri, dry_run=dry_run)
+    plan = steps.run("preflight", old.uri, partial(preflight, old, new, choices, resume, report))
+    if dry_run:
+        report.count(_forecast(plan.files))
+        return report
+
+    with changing(new, report.job, steps, migrating=True) as run:
+        require_usable(old, new, resume)  # Another run may have begun while this one waited.
+        done = _progress(old, new, report)
+        begin(old, new, choices)
+        taken = {entry.path for entry in new.files("data")} if resume else set()
+        pipeline = Pipeline(old, run, plan.context, steps, taken, done.tally)
+        waiting = [file for file in plan.files if file.source.entry.path not in done.sources]
+        pipeline.migrate(units(waiting), workers, files_per_task)
+        if not pipeline.failures:
+            run.lock.confirm()
+            new.delete(UNFINISHED_MIGRATION)
+    report.run_id, report.resumed_files = run.id, len(done.sources)
+    report.count(pipeline.tally)
+    report.notices += run.notices
+    report.failures = sorted(pipeline.failures, key=str)
+    if report.failures:
+        report.notices.append(
+            f"{new.uri} is incomplete. Deal with the failures, then run again with --resume."
+        )
+    return report.checked()
+
+
+def preflight(
+    old: Store, new: Store, choices: Choices, resume: bool, report: MigrationReport
+) -> Plan:
+    """Plan from listings and footers, or refuse with every problem listed. Writes nothing."""
+    require_usable(old, new, resume)
+    found = survey(old, choices)
+    files = plan_files(found, choices)
+    report.skipped, report.unmigrated = found.skipped, found.unmigrated
+    report.failures = sorted(found.problems, key=str)
+    if not files and not report.failures:
+        reason = "it holds nothing that can be migrated. The report gives the reason for each file."
+        report.failures = [Failure(old.uri, reason)]
+    if report.failures:
+        raise report.refusal()
+    if resume:
+        _progress(old, new, report)
+    moves = Counter(
+        (file.source.entry.directory, target.directory)
+        for file in files
+        for target in file.targets.values()
+    )
+    report.directories = [Move(*directories, count) for directories, count in moves.items()]
+    report.notices = [
+        f"Files overlap in {directory}, as in the source, so Nautilus cannot add to it. "
+        f"To merge them, run: drydock repair {new.uri}"
+        for directory in overlapping_directories(files)
+    ]
+    return Plan(files, found.context)
+
+
+def _progress(old: Store, new: Store, report: MigrationReport) -> Progress:
+    done = Progress.read(new)
+    report.failures = done.objections(old, new)
+    if report.failures:
+        raise report.refusal()
+    return done
+
+
+def _forecast(files: Sequence[Planned]) -> Tally:
+    tally = Tally()
+    for file in files:
+        planned_tally(file, tally)
+        source = file.source
+        if source.origin and len(source.spans) == 1 and source.spans.keys() != file.targets.keys():
+            detail = "{} to {}".format(*source.spans, *file.targets)
+            tally.note(
+                source.entry.directory, Alterations({(Altered.RENAMED, detail): source.rows})
+            )
+    return tally

@@ -1,0 +1,132 @@
+"""Taking groups of files through the stages, and committing them in plan order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NoReturn, TypeVar
+
+from drydock.catalog.changes.change import Change
+from drydock.catalog.changes.run import Run
+from drydock.catalog.errors import DrydockError, LockLostError, TransientError
+from drydock.catalog.formats.spool import MEMORY_BUDGET
+from drydock.catalog.legacy.context import Context
+from drydock.catalog.migration import stages
+from drydock.catalog.migration.destination import source_details
+from drydock.catalog.migration.plan import Unit, task_groups
+from drydock.catalog.migration.report import Tally
+from drydock.catalog.migration.survey import failure
+from drydock.catalog.parallel import ordered_map, read_ahead
+from drydock.catalog.report import Failure
+from drydock.catalog.steps import Steps
+from drydock.catalog.storage.store import Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass
+class Pipeline:
+    source: Store
+    run: Run
+    context: Context
+    steps: Steps
+    taken: Collection[str] = ()
+    """Paths that the destination holds already."""
+
+    tally: Tally = field(default_factory=Tally)
+    failures: list[Failure] = field(default_factory=list)
+
+    def migrate(self, work: Sequence[Unit], workers: int, files_per_task: int | None) -> None:
+        self.run.workspace.budget = MEMORY_BUDGET * workers
+        self.steps.expect(stages.rows_in(work), "rows")
+        prepared = ordered_map(self._prepare, task_groups(work, files_per_task), workers)
+        # Publishing mostly waits on the disk or the network, so the next group starts meanwhile.
+        for verified in read_ahead(prepared):
+            self._publish(verified)
+
+    def _prepare(self, group: list[Unit]) -> list[tuple[Unit, stages.Verified]]:
+        convert = partial(
+            stages.convert, store=self.source, context=self.context, workspace=self.run.workspace
+        )
+        units = [(unit, unit) for unit in group]
+        converted = self._step("convert", convert, units, self.source.concurrency)
+        encoded = self._step("re-encode", stages.reencode, converted)
+        return self._step("verify", partial(stages.check, taken=self.taken), encoded)
+
+    def _step(
+        self, step: str, stage: Callable[[T], R], items: list[tuple[Unit, T]], at_once: int = 1
+    ) -> list[tuple[Unit, R]]:
+        """One task run for all the items, then one of its own for each that failed."""
+
+        def attempt(item: tuple[Unit, T]) -> R | DrydockError:
+            try:
+                return stage(item[1])
+            except DrydockError as error:
+                return error
+
+        shared: Sequence[R | DrydockError | None] = [None] * len(items)
+        if len(items) > 1:
+            name = stages.name_of(unit for unit, _ in items)
+            shared = self.steps.run(step, name, lambda: list(ordered_map(attempt, items, at_once)))
+        results = []
+        for (unit, item), outcome in zip(items, shared, strict=True):
+            if outcome is None or isinstance(outcome, DrydockError):
+                alone = outcome is None or isinstance(outcome, TransientError)
+                work = partial(stage, item) if alone else partial(_raise, outcome)
+                try:
+                    outcome = self.steps.run(
+                        step, stages.name_of([unit]), partial(_naming, unit, work)
+                    )
+                except DrydockError as error:
+                    self._fail([unit], error)
+                    continue
+            results.append((unit, outcome))
+        return results
+
+    def _publish(self, group: list[tuple[Unit, stages.Verified]]) -> None:
+        if not group:
+            return
+        work, tally = [unit for unit, _ in group], Tally()
+        for _, verified in group:
+            tally.include(verified.tally)
+        sources = source_details(file.source.entry for unit in work for file in unit)
+        change = Change(
+            added=[file for _, verified in group for file in verified.files],
+            details={"sources": sources, "tally": tally.to_dict()},
+        )
+        try:
+            self.run.commit(change)
+        except LockLostError:
+            raise
+        except DrydockError as error:
+            if len(group) > 1:  # So that a file that cannot be published fails alone.
+                for one in group:
+                    self._publish([one])
+                return
+            with suppress(DrydockError):
+                self.steps.run("publish", stages.name_of(work), partial(_raise, error))
+            self._fail(work, error)
+        else:
+            self.tally.include(tally)
+            self.steps.advance(stages.rows_in(work))
+
+    def _fail(self, work: Sequence[Unit], error: DrydockError) -> None:
+        self.failures += [Failure.of(f.source.entry.path, error) for unit in work for f in unit]
+        self.steps.advance(stages.rows_in(work))
+
+
+def _naming(unit: Unit, work: Callable[[], R]) -> R:
+    """Do `work`, so that an error names the file and keeps its type, which decides retries."""
+    try:
+        return work()
+    except DrydockError as error:
+        error.args = (str(failure(stages.name_of([unit]), error)),)
+        raise
+
+
+def _raise(error: DrydockError | None) -> NoReturn:
+    assert error is not None
+    raise error

@@ -1,0 +1,76 @@
+"""The migration and its later verification, as flows."""
+
+from drydock.catalog.migration.comparison import verify
+from drydock.catalog.migration.job import migrate
+from drydock.catalog.migration.report import MigrationReport, VerificationReport
+from drydock.catalog.steps import Steps
+from drydock.flows.job import job_flow
+from drydock.flows.profiles import storage_options
+
+
+@job_flow("migrate", run_name="{source} to {destination}")
+def migrate_flow(
+    steps: Steps,
+    source: str,
+    destination: str,
+    dry_run: bool = False,
+    resume: bool = False,
+    workers: int = 1,
+    files_per_task: int | None = None,
+    exclude: list[str] | None = None,
+    widen_coverage: bool = False,
+    source_profile: str | None = None,
+    target_profile: str | None = None,
+) -> MigrationReport:
+    """Rewrite a NautilusTrader 1.x catalog in the current format, checking every value.
+
+    Args:
+        source: The 1.x catalog, as a path or URI. It is only read.
+        destination: A new or empty directory or prefix, outside the source.
+        dry_run: Report the plan and write nothing.
+        resume: Continue a migration to this destination that failed or was stopped.
+        workers: How many files to work on at a time. Each may take up to 1 GB.
+        files_per_task: The most files that share a task run. Empty groups only small files.
+        exclude: Globs for source files to leave out, such as data/bar/*-7-MINUTE-*.
+        widen_coverage: Widen a name that is narrower than its file's rows, instead of refusing.
+        source_profile: The storage profile, from the settings, for a remote source.
+        target_profile: The storage profile, from the settings, for a remote destination.
+    """
+    return migrate(
+        source,
+        destination,
+        dry_run=dry_run,
+        resume=resume,
+        workers=workers,
+        files_per_task=files_per_task,
+        exclude=exclude or (),
+        widen_coverage=widen_coverage,
+        source_options=storage_options(source_profile),
+        target_options=storage_options(target_profile),
+        steps=steps,
+    )
+
+
+@job_flow("verify", run_name="{destination}")
+def verify_flow(
+    steps: Steps,
+    source: str,
+    destination: str,
+    source_profile: str | None = None,
+    target_profile: str | None = None,
+) -> VerificationReport:
+    """Compare a migrated catalog's values, identities, timestamps and coverage with its source.
+
+    Args:
+        source: The 1.x catalog, as a path or URI.
+        destination: The catalog that it was migrated to.
+        source_profile: The storage profile, from the settings, for a remote source.
+        target_profile: The storage profile, from the settings, for a remote destination.
+    """
+    return verify(
+        source,
+        destination,
+        source_options=storage_options(source_profile),
+        target_options=storage_options(target_profile),
+        steps=steps,
+    )
