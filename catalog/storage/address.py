@@ -40,9 +40,12 @@ def parse_address(uri: str) -> Address:
     if password := login.partition(":")[2]:
         remember(password)
 
-    shown = scrub(re.sub(r"\?.+=.*", f"?{MASK}", uri))
+    # Generously masked: in a URI that does not parse, there is no telling where a secret ends.
+    shown = re.sub(r"://[^/]*:.*@", f"://{MASK}@", uri)
+    shown = scrub(re.sub(r"\?.+=.*", f"?{MASK}", shown))
     takes_login = address.is_web or (address.scheme in ("abfs", "abfss") and not password)
-    if not _HOST.fullmatch(host) or (login and not takes_login):
+    stray_port = ":" in host and not address.is_web
+    if not _HOST.fullmatch(host) or stray_port or (login and not takes_login):
         raise RefusedError(
             f"{shown} names no valid bucket, container or host. Write it as "
             f"{address.scheme}://NAME/PATH, and pass credentials as storage options."

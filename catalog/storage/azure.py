@@ -12,6 +12,7 @@ from azure.core.credentials import AccessToken
 from azure.core.pipeline.transport import RequestsTransport
 from azure.storage.blob import BlobPrefix, ContainerClient
 
+from drydock.catalog.errors import TransientError
 from drydock.catalog.storage import ranges
 from drydock.catalog.storage.address import Address, server_name
 from drydock.catalog.storage.buckets import STAMP, BucketStore, Page
@@ -152,21 +153,19 @@ class AzureStore(BucketStore):
         self._request(path, commit)
 
     def _copy(self, source: str, target: str, stamp: str) -> None:
-        copy = self._blob(target)
-        try:
-            status = copy.start_copy_from_url(
-                self._blob(source).url, metadata={STAMP: stamp}, **_CREATE_ONLY
-            )["copy_status"]
-        except (exceptions.ResourceExistsError, exceptions.ResourceModifiedError):
-            if self._head(target)[1] != stamp:
-                raise
-            status = "pending"  # An earlier attempt began it, and it may not have finished.
-        while status == "pending":
-            if (status := copy.get_blob_properties().copy.status) == "pending":
-                time.sleep(COPY_POLL_SECONDS)
+        self._blob(target).start_copy_from_url(
+            self._blob(source).url, metadata={STAMP: stamp}, **_CREATE_ONLY
+        )
+
+    def _await_copy(self, path: str) -> None:
+        def copy_status(key: str) -> str:
+            return str(self._blob(key).get_blob_properties().copy.status)
+
+        while (status := self._request(path, copy_status)) == "pending":
+            time.sleep(COPY_POLL_SECONDS)
         if status != "success":
-            copy.delete_blob()  # What a failed copy leaves would pass for an empty file.
-            raise exceptions.ServiceResponseError(f"The server's copy ended as {status}")
+            self.delete(path)  # What a failed copy leaves would pass for an empty file.
+            raise TransientError(f"{self.uri}/{path}: the server's copy {status}. Run again.")
 
     def _delete(self, key: str) -> None:
         self._blob(key).delete_blob()
@@ -178,10 +177,8 @@ class AzureStore(BucketStore):
         if getattr(error, "error_code", None) == "BlobAlreadyExists":
             status = 412
         cause = str(error.message).partition("\nRequestId")[0]
-        cut_short = error.inner_exception is not None and (
-            isinstance(error.inner_exception, Exception)
-            and diagnose_connection(error.inner_exception).transient
-        )
+        inner = error.inner_exception
+        cut_short = isinstance(inner, Exception) and diagnose_connection(inner).transient
         return Failure(cause, status, transient=cut_short or isinstance(error, _BROKEN))
 
 

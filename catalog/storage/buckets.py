@@ -160,6 +160,10 @@ class BucketStore(RemoteStore):
     def _copy_on_server(self, source: str, target: str) -> None:
         with self._stamping(target) as stamp:
             self._request(target, lambda key: self._copy(self._key(source), key, stamp))
+        self._await_copy(target)
+
+    def _await_copy(self, path: str) -> None:
+        """Return once the copy at `path` is whole. On most stores it is as soon as it exists."""
 
     def _server_copies_safely(self) -> bool:
         """Many servers that enforce create-only on uploads ignore or reject it on copies."""

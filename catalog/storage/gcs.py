@@ -65,12 +65,15 @@ class GcsStore(BucketStore):
             credentials = service_account.Credentials.from_service_account_info(
                 {"token_uri": "https://oauth2.googleapis.com/token", **account}, scopes=_SCOPES
             )
-        return Client(
+        client = Client(
             project=None,
             credentials=credentials,
             client_options={"api_endpoint": self._endpoint},
             _http=configured(AuthorizedSession(credentials), self._options),
-        ).bucket(self._bucket)
+        )
+        # Only for tracing, the client would fetch the bucket's details on a thread of its own.
+        client._bucket_metadata_cache = None
+        return client.bucket(self._bucket)
 
     def _blob(self, key: str, stamp: str | None = None) -> Any:
         blob = self._client.blob(key)

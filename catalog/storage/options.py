@@ -62,6 +62,7 @@ class Options:
             if value is not None and self._values.setdefault(name, str(value)) != str(value):
                 raise self.refusal(f"{key!r} sets {name} again, to another value. Keep one.")
         self.inherit("allow_http")
+        self._allow_http = self.flag("allow_http")
         self.timeout = self._seconds("timeout", default=30)
         self.connect_timeout = self._seconds("connect_timeout", default=5)
         self.verify_certificates = not self.flag("allow_invalid_certificates")
@@ -92,7 +93,7 @@ class Options:
 
     def check_endpoint(self, url: str) -> None:
         if url.lower().startswith("http://"):
-            if not self.flag("allow_http"):
+            if not self._allow_http:
                 raise self.refusal(
                     f"{url} is plain HTTP, which sends data and credentials unencrypted. "
                     "Use https, or set the storage option allow_http=true."

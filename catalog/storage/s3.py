@@ -51,14 +51,14 @@ class S3Store(BucketStore):
             raise options.refusal("give access_key_id and secret_access_key together, or neither.")
         self._options = options
         self._endpoint = options.get("endpoint_url_s3") or options.get("endpoint_url")
-        self._url = self._endpoint or "https://s3.amazonaws.com"
-        options.check_endpoint(self._url)
-        super().__init__(address, ("s3", server_name(self._url, "amazonaws.com"), address.host))
-
         self._virtual_hosted = options.flag("virtual_hosted_style_request")
         if self._endpoint and self._virtual_hosted:
             # Nautilus wants the bucket in such an endpoint, where botocore adds it.
             self._endpoint = self._endpoint.replace(f"://{address.host}.", "://", 1)
+        self._url = self._endpoint or "https://s3.amazonaws.com"
+        options.check_endpoint(self._url)
+        super().__init__(address, ("s3", server_name(self._url, "amazonaws.com"), address.host))
+
         payer = "requester" if options.flag("request_payer") else None
         self._bucket = _given(Bucket=address.host, RequestPayer=payer)
         encryption = options.get("server_side_encryption") or ""

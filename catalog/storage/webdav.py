@@ -181,14 +181,18 @@ class WebDavStore(RemoteStore):
                 raise
 
     def _make_parents(self, paths: Iterable[str]) -> None:
-        for folder in {path.rpartition("/")[0] for path in paths}:
-            self._request(folder, lambda key: self._make_folder(key.rstrip("/")))
+        for folder in {self._key(path).rpartition("/")[0] for path in paths}:
+            self._make_folder(folder)
 
     def _make_folder(self, key: str) -> None:
+        def make(*tolerated: int) -> int:
+            reply = self._request("", lambda _: self._send("MKCOL", f"{key}/", tolerated))
+            return reply.status_code
+
         exists, orphan = HTTPStatus.METHOD_NOT_ALLOWED, (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
-        if key and self._send("MKCOL", f"{key}/", (exists, *orphan)).status_code in orphan:
+        if key and make(exists, *orphan) in orphan:
             self._make_folder(key.rpartition("/")[0])
-            self._send("MKCOL", f"{key}/", (exists,))
+            make(exists)
 
     def _url(self, key: str) -> str:
         return f"{self._server}/{quote(key)}"

@@ -89,19 +89,26 @@ def gcs():
         if response.status == HTTPStatus.OK:
             storage.objects[BUCKET][request.params["dest_object_id"]]["metadata"] = metadata
 
+    def upload_part(request, response, storage):
+        objects.upload_partial(request, response, storage)
+        if response.status == HTTPStatus.BAD_REQUEST and "start" in response._content:
+            # GCS ignores a part that it already has, and says how far the upload has come.
+            objects._resumable_incomplete(response, storage, request.query["upload_id"][0])
+
     def paged(request, response, storage):
         def page(listing):
             start = int(request.query.get("pageToken", [0])[0])
-            if len(listing["items"]) > start + GCS_PAGE:
-                listing["nextPageToken"] = str(start + GCS_PAGE)
-            reply({**listing, "items": listing["items"][start : start + GCS_PAGE]})
+            stop = start + int(request.query.get("maxResults", [GCS_PAGE])[0])
+            lists = {name: listing[name] for name in ("items", "prefixes")}
+            more = {"nextPageToken": str(stop)} if max(map(len, lists.values())) > stop else {}
+            reply({name: values[start:stop] for name, values in lists.items()} | more)
 
         reply, response.json = response.json, page
         objects.ls(request, response, storage)
 
     layers = {
         objects.insert: create_only(objects.insert),
-        objects.upload_partial: create_only(objects.upload_partial),
+        objects.upload_partial: create_only(upload_part),
         objects.rewrite: create_only(rewrite),
         objects.ls: paged,
     }
