@@ -12,12 +12,16 @@ from __future__ import annotations
 import json
 import secrets
 import time
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from drydock.catalog.errors import MissingError, RefusedError
+from drydock.catalog.formats.instants import SECOND
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, union
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
@@ -26,6 +30,8 @@ PENDING = f"{STATE}/pending"
 JOURNAL = f"{STATE}/journal"
 TRASH = f"{STATE}/trash"
 UNFINISHED_MIGRATION = f"{STATE}/migration.json"
+RECOVERED = "recovered.json"
+"""In a commit's trash: when a later run finished it, which is when its retention began."""
 
 
 class Added(NamedTuple):
@@ -46,9 +52,12 @@ class Commit:
     retired: tuple[Entry, ...]
     details: Mapping[str, Any]
 
+    beside: tuple[str, ...] = ()
+    """Files that stayed, and overlapped retired ones even then. They do not stand in undo's way."""
+
     @property
     def time(self) -> int:
-        return int(self.id.partition("-")[0])
+        return commit_time(self.id)
 
     def record(self, state: str) -> str:
         """Its path below `PENDING` or `JOURNAL`."""
@@ -69,23 +78,56 @@ class Commit:
                     for entry in self.retired
                 ],
                 "details": self.details,
+                "beside": self.beside,
             }
         )
 
     @classmethod
     def read(cls, store: Store, path: str) -> Commit:
         record = read_state(store, path)
-        added = tuple(Added(**file) for file in record["added"])
-        retired = tuple(Entry(**file) for file in record["retired"])
-        return cls(record["run"], record["id"], record["job"], added, retired, record["details"])
+        try:
+            added = tuple(Added(**file) for file in record["added"])
+            retired = tuple(Entry(**file) for file in record["retired"])
+            names = record["run"], record["id"], record["job"]
+            return cls(*names, added, retired, record["details"], tuple(record.get("beside", ())))
+        except (KeyError, TypeError) as error:
+            raise _damaged(store, path) from error
 
 
 def new_run_id() -> str:
-    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
+    """Sorts by time: the suffix begins with the microsecond."""
+    second, fraction = divmod(time.time_ns(), SECOND)
+    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
+    return f"{stamp}-{fraction // 1000:05x}{secrets.randbits(12):03x}"
 
 
-def new_commit_id() -> str:
-    return f"{time.time_ns():019}-{secrets.token_hex(4)}"
+def new_commit_id(after: int = 0) -> str:
+    """Its time is later than `after`, even if the clock has stood still or been set back."""
+    return f"{max(time.time_ns(), after + 1):019}-{secrets.token_hex(4)}"
+
+
+def commit_time(commit_id: str) -> int:
+    return int(commit_id.partition("-")[0])
+
+
+def clashing(paths: Iterable[str], others: Iterable[str]) -> set[str]:
+    """The paths that are among `others`, or may hold rows of the same directory and time."""
+    names = set(others)
+    spans: dict[str, list[Interval]] = defaultdict(list)
+    for path in names:
+        if path.endswith(".parquet"):
+            spans[path.rpartition("/")[0]].append(coverage_of(path) or ALL_TIME)
+    covered = {directory: union(found) for directory, found in spans.items()}
+
+    def clashes(path: str) -> bool:
+        there = covered.get(path.rpartition("/")[0])
+        if not there or not path.endswith(".parquet"):
+            return path in names
+        span = coverage_of(path) or ALL_TIME
+        index = bisect_left(there, span.start, key=lambda other: other.end)
+        return index < len(there) and there[index].intersects(span)
+
+    return set(filter(clashes, paths))
 
 
 def write_state(fields: Mapping[str, Any]) -> bytes:
@@ -98,7 +140,7 @@ def read_state(store: Store, path: str) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(store.read(path))
         newer = record["format"] > FORMAT
     except (ValueError, KeyError, TypeError) as error:
-        raise RefusedError(f"{store.uri}/{path} is damaged. Restore it from a backup.") from error
+        raise _damaged(store, path) from error
     if newer:
         raise RefusedError(f"{store.uri}/{path} is from a newer Drydock. Upgrade this one.")
     return record
@@ -125,3 +167,7 @@ def require_migrated(store: Store) -> None:
             f"{store.uri} is only partly migrated. "
             f"Finish it with: drydock migrate SOURCE {store.uri} --resume"
         )
+
+
+def _damaged(store: Store, path: str) -> RefusedError:
+    return RefusedError(f"{store.uri}/{path} is damaged. Restore it from a backup.")

@@ -7,7 +7,7 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from drydock.catalog.changes import commit as protocol
@@ -16,13 +16,14 @@ from drydock.catalog.changes.journal import (
     JOURNAL,
     PENDING,
     Commit,
+    clashing,
     commits,
     new_commit_id,
     new_run_id,
     require_migrated,
 )
 from drydock.catalog.changes.permits import permits
-from drydock.catalog.changes.recovery import settle
+from drydock.catalog.changes.recovery import settle, sweep
 from drydock.catalog.errors import DrydockError, LockedError, LockLostError
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.steps import DIRECT, Steps
@@ -44,18 +45,25 @@ class Run:
         self.id = run_id
         self.workspace = Workspace(store.scratch() / secrets.token_hex(4))
         self.notices: list[str] = []
+        self.committed: list[Commit] = []
+        """Its commits that took effect, including any that did so only after raising."""
+        self.recovered: list[Commit] = []
+        """Those of earlier runs that it finished."""
+        self._latest = 0
         self._shard: Mapping[str, Any] = {"shard": shard} if shard else {}
-        self._unsettled: list[Commit] = []
+        self._open: list[Commit] = []
         self._settling = threading.Lock()
 
     def commit(self, change: Change) -> Commit:
-        """Raises `ConflictError`, with nothing changed, if the plan is stale: plan again."""
-        self._settle_failed()
+        """Raises `ConflictError`, with nothing changed, if the plan is stale: plan again.
+
+        If the store fails too often for the outcome to be known, the commit is left open.
+        Call `settle` before planning again.
+        """
+        self.settle()
         self.lock.confirm()
         protocol.require_current(self.store, change)
-        added = tuple(file.added for file in change.added)
-        details = {**change.details, **self._shard}
-        commit = Commit(self.id, new_commit_id(), self.job, added, tuple(change.retired), details)
+        commit = self._describe(change)
         try:
             self.store.create(commit.record(PENDING), commit.to_bytes())
             protocol.publish(self.store, self.lock, change.added)
@@ -65,40 +73,62 @@ class Run:
             protocol.close(self.store, commit)
         except LockLostError:
             raise
-        except DrydockError:
-            if not self._settle(commit):
-                raise
+        except (DrydockError, KeyboardInterrupt) as error:
+            # Even on Ctrl-C: until it is settled, Nautilus may read its rows twice.
+            with self._settling, suppress(DrydockError):
+                self._open.append(commit)
+                if self._settle_last() and isinstance(error, DrydockError):
+                    return commit
+            raise
+        self.committed.append(commit)
         return commit
+
+    def settle(self) -> None:
+        """Finish or take back this run's open commits. Nothing may build on one."""
+        with self._settling:
+            while self._open:
+                job = self._open[-1].job
+                if self._settle_last():
+                    self.notices.append(f"A {job} commit that had failed was finished after all.")
 
     def recover(self) -> None:
         """Settle what dead runs left; in a shard, only what its own earlier attempts left."""
-        for commit in commits(self.store, PENDING):
+        listed = self.store.files(PENDING)
+        for commit in commits(self.store, PENDING) if listed else ():
             if not self._shard or commit.details.get("shard") == self._shard["shard"]:
-                self.notices.append(settle(self.store, self.lock, commit)[1])
+                finished, notice = settle(self.store, self.lock, commit)
+                self.notices.append(notice)
+                self.recovered += [commit] if finished else []
+        if not self._shard:
+            sweep(self.store, [entry.path for entry in listed])
 
     def close(self) -> None:
         shutil.rmtree(self.workspace.directory, ignore_errors=True)
 
-    def _settle(self, commit: Commit) -> bool:
-        with self._settling:
-            try:
-                if not self.store.stat(commit.record(PENDING)):
-                    return bool(self.store.stat(commit.record(JOURNAL)))
-                return settle(self.store, self.lock, commit, interrupted=False)[0]
-            except DrydockError:
-                self._unsettled.append(commit)
-                raise
+    def _describe(self, change: Change) -> Commit:
+        retired = {entry.path for entry in change.retired}
+        staying = (entry.path for entry in change.seen or () if entry.path not in retired)
+        commit = Commit(
+            self.id,
+            new_commit_id(self._latest),
+            self.job,
+            tuple(file.added for file in change.added),
+            tuple(change.retired),
+            {**change.details, **self._shard},
+            tuple(sorted(clashing(staying, retired))) if retired else (),
+        )
+        self._latest = commit.time
+        return commit
 
-    def _settle_failed(self) -> None:
-        """No commit may build on one whose outcome is open."""
-        with self._settling:
-            waiting, self._unsettled = self._unsettled, []
-        while waiting:
-            try:
-                self._settle(waiting.pop())
-            except DrydockError:
-                self._unsettled += waiting
-                raise
+    def _settle_last(self) -> bool:
+        commit = self._open[-1]
+        if self.store.stat(commit.record(PENDING)):
+            finished = settle(self.store, self.lock, commit, interrupted=False)[0]
+        else:
+            finished = self.store.stat(commit.record(JOURNAL)) is not None
+        self._open.pop()
+        self.committed += [commit] if finished else []
+        return finished
 
 
 @contextmanager
@@ -120,6 +150,8 @@ def changing(
         try:
             run.recover()
             yield run
+            with suppress(DrydockError):  # Its failure is reported, and the next run settles it.
+                run.settle()
             store.prune(PENDING)
         finally:
             run.close()

@@ -1,0 +1,123 @@
+"""Freeing the trash. It goes by what is there, since a commit taken back leaves no record."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from drydock.catalog.changes.journal import (
+    PENDING,
+    RECOVERED,
+    TRASH,
+    commit_time,
+    commits,
+    read_state,
+)
+from drydock.catalog.changes.run import Run, changing
+from drydock.catalog.errors import DrydockError
+from drydock.catalog.formats.instants import parse_duration
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.selection import require_catalog
+from drydock.catalog.report import Failure, Report, Section
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.store import Entry, Store
+
+RETENTION = "7d"
+IN_TRASH = re.compile(rf"{TRASH}/([^/]+)/(\d+-[0-9a-f]+)/(.+)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Freed:
+    run: str
+    files: int
+    bytes: int
+
+
+@dataclass(kw_only=True)
+class VacuumReport(Report):
+    job = "vacuum"
+    freed: list[Freed] = field(default_factory=list)
+    files_kept: int = 0
+    bytes_kept: int = 0
+
+    @property
+    def files_freed(self) -> int:
+        return sum(freed.files for freed in self.freed)
+
+    def figures(self) -> dict[str, str | int]:
+        return {
+            "Files freed": self.files_freed,
+            "Bytes freed": sum(freed.bytes for freed in self.freed),
+            "Files kept": self.files_kept,
+            "Bytes kept": self.bytes_kept,
+        }
+
+    def sections(self) -> list[Section]:
+        rows = [(freed.run, freed.files, freed.bytes) for freed in self.freed]
+        return [Section("Runs whose files are freed", ["Run", "Files", "Bytes"], rows)]
+
+
+def vacuum(
+    catalog: Location,
+    options: StorageOptions = None,
+    *,
+    retention: int | str = RETENTION,
+    dry_run: bool = False,
+    steps: Steps = DIRECT,
+) -> VacuumReport:
+    """Delete for good what has been in the trash for longer than `retention`."""
+    kept_for = parse_duration(retention)
+    store = open_store(catalog, options)
+    require_catalog(store)
+    report = VacuumReport(catalog=store.uri, dry_run=dry_run)
+    if dry_run:
+        report.freed = [_freed(*expired) for expired in _expired(store, kept_for, report)]
+        return report
+    with changing(store, report.job, steps) as run:
+        report.notices += run.notices
+        for owner, files in list(_expired(store, kept_for, report)):
+            try:
+                steps.run("vacuum", owner, partial(_delete, run, files))
+            except DrydockError as error:
+                report.failures.append(Failure.of(f"{TRASH}/{owner}", error))
+            else:
+                report.freed.append(_freed(owner, files))
+        store.prune(TRASH)
+    return report.checked()
+
+
+def _expired(
+    store: Store, kept_for: int, report: VacuumReport
+) -> Iterator[tuple[str, list[Entry]]]:
+    """Each run's expired files. A run expires whole, as half of one cannot be undone."""
+    unfinished = {commit.run for commit in commits(store, PENDING)}
+    files: dict[str, list[Entry]] = defaultdict(list)
+    latest: dict[str, int] = defaultdict(int)
+    for entry in store.files(TRASH):
+        if match := IN_TRASH.fullmatch(entry.path):
+            run, commit_id, path = match.groups()
+            recovered = read_state(store, entry.path)["time"] if path == RECOVERED else 0
+            latest[run] = max(latest[run], commit_time(commit_id), recovered)
+            files[run].append(entry)
+    for run, entries in files.items():
+        if run not in unfinished and (not kept_for or latest[run] + kept_for <= time.time_ns()):
+            yield run, entries
+        else:
+            kept = _freed(run, entries)
+            report.files_kept += kept.files
+            report.bytes_kept += kept.bytes
+
+
+def _freed(run: str, entries: Sequence[Entry]) -> Freed:
+    retired = [entry for entry in entries if entry.name != RECOVERED]
+    return Freed(run, len(retired), sum(entry.size for entry in retired))
+
+
+def _delete(run: Run, files: Sequence[Entry]) -> None:
+    run.lock.confirm()
+    list(ordered_map(run.store.delete, (entry.path for entry in files), run.store.concurrency))
