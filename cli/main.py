@@ -44,6 +44,7 @@ from drydock.cli.output import show, tell
 
 # The modules of this package that hold commands, one a line, in the order of `--help`.
 AREAS: list[str] = [
+    "demo",
     "migrate",
     "operate",
 ]

@@ -1,0 +1,1 @@
+"""A small 1.x catalog to try Drydock on."""
