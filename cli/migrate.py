@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from drydock.cli.options import AsJson, DryRun, parse_options
+from drydock.cli.options import AsJson, DryRun, Shards, parse_options
 from drydock.cli.output import show
 from drydock.cli.running import flow_server, progress
 
@@ -20,7 +20,7 @@ Exclude = Annotated[
 ]
 SideOptions = Annotated[
     list[str] | None,
-    typer.Option(metavar="KEY=VALUE", help="A storage option for that side. Repeatable."),
+    typer.Option(metavar="KEY=VALUE", help="A storage option (repeatable), or @PROFILE."),
 ]
 
 
@@ -34,6 +34,7 @@ def migrate(
         bool, typer.Option("--resume", help="Continue a migration that failed or was stopped.")
     ] = False,
     workers: Workers = 1,
+    shards: Shards = 1,
     files_per_task: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The most files to share a task run.")
     ] = None,
@@ -65,12 +66,12 @@ def migrate(
             source, destination, dry_run=True, source_options=old, target_options=new, **choices
         )
     else:
-        with flow_server():
+        with flow_server(shards):
             from drydock.flows.migrate import migrate_flow
             from drydock.flows.profiles import profile_of
 
             choices |= {"source_profile": profile_of(old), "target_profile": profile_of(new)}
-            report = migrate_flow(source, destination, **choices)
+            report = migrate_flow(source, destination, shards=shards, **choices)
     show(report, as_json)
 
 

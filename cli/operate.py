@@ -46,7 +46,7 @@ def deploy(
     from drydock.deployments.plan import as_prefect_yaml, plan_deployments
     from drydock.flows.settings import load_settings
 
-    planned = plan_deployments(load_settings(config), on_pool=True, shards=shards)
+    planned = plan_deployments(load_settings(config), shards=shards)
     if dry_run:
         print(as_prefect_yaml(planned, pool), end="")
         return

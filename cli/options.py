@@ -1,5 +1,6 @@
 """Options that mean the same in every command."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -33,7 +34,12 @@ End = Annotated[
 ]
 Options = Annotated[
     list[str] | None,
-    typer.Option("--option", metavar="KEY=VALUE", help="A storage option. Repeatable."),
+    typer.Option(
+        "--option", metavar="KEY=VALUE", help="A storage option (repeatable), or @PROFILE."
+    ),
+]
+Shards = Annotated[
+    int, typer.Option("--shards", min=1, metavar="N", help="Split the work among N child runs.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan and write nothing.")]
 AsJson = Annotated[
@@ -43,13 +49,19 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmat
 
 
 def parse_options(pairs: list[str] | None) -> dict[str, str] | None:
-    """Storage options from repeated `KEY=VALUE` arguments."""
+    """Storage options from repeated `KEY=VALUE` arguments, or from one `@PROFILE`."""
+    if pairs and len(pairs) == 1 and re.fullmatch(r"@[\w-]+", pairs[0]):
+        from drydock.flows.profiles import Profile
+
+        return Profile(pairs[0][1:])
     options: dict[str, str] = {}
     for position, pair in enumerate(pairs or [], start=1):
         key, equals, value = pair.partition("=")
         if not key or not equals:
             # The text is not repeated, as it may be a secret.
-            raise typer.BadParameter(f"storage option {position} is not of the form KEY=VALUE.")
+            raise typer.BadParameter(
+                f"storage option {position} is not of the form KEY=VALUE, or a lone @PROFILE."
+            )
         if options.setdefault(key, value) != value:
             raise typer.BadParameter(f"the storage option {key!r} is given two values.")
     return options or None

@@ -20,9 +20,9 @@ def progress() -> Iterator[Steps]:
 
 
 @contextmanager
-def flow_server() -> Iterator[None]:
+def flow_server(shards: int = 1) -> Iterator[None]:
     """Import and call a flow inside this, and it runs on the chosen Prefect server."""
     from drydock.deployments.connection import connected
 
-    with progress() as bar, connected(bar):
+    with progress() as bar, connected(bar, may_embed=shards == 1):
         yield

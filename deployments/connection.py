@@ -29,9 +29,11 @@ RUN_ENVIRONMENT = {**NO_TELEMETRY, "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 # A command prints its own report and errors. Prefect's log lines still reach the dashboard.
 _COMMAND_ENVIRONMENT = {**RUN_ENVIRONMENT, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
 
+_NO_SERVER = "This needs a running Prefect server. Set PREFECT_API_URL, or start drydock serve."
+
 
 @contextmanager
-def connected(watcher: Steps = DIRECT) -> Iterator[None]:
+def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[None]:
     """Flows called inside run on the chosen server, and tell `watcher` of their progress."""
     with ExitStack() as stack:
         embedded = None
@@ -41,6 +43,8 @@ def connected(watcher: Steps = DIRECT) -> Iterator[None]:
         else:
             with start_lock():
                 if (api_url := serving_url()) is None:
+                    if not may_embed:
+                        raise RefusedError(_NO_SERVER)
                     embedded = stack.enter_context(closing(LocalServer(0, with_dashboard=False)))
                     api_url = embedded.api_url
                 environment = _COMMAND_ENVIRONMENT | client_environment(api_url)
@@ -70,9 +74,7 @@ def existing_server() -> Iterator[None]:
     if not os.environ.get("PREFECT_API_URL"):
         with start_lock():
             if (api_url := serving_url()) is None:
-                raise RefusedError(
-                    "There is no Prefect server to use. Set PREFECT_API_URL, or run drydock serve."
-                )
+                raise RefusedError(_NO_SERVER)
             environment |= client_environment(api_url)
     with prefect_environment(environment):
         require_server()

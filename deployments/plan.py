@@ -33,16 +33,15 @@ class Deployment:
         return {"limit": 1, "collision_strategy": "CANCEL_NEW"} if self.schedules else None
 
 
-def plan_deployments(settings: Settings, *, on_pool: bool, shards: int = 1) -> list[Deployment]:
+def plan_deployments(settings: Settings, shards: int = 1) -> list[Deployment]:
     split = {"shards": shards} if shards > 1 else {}
     planned = [
         Deployment("drydock.flows.migrate.migrate_flow", MANUAL, split),
         Deployment("drydock.flows.migrate.verify_flow", MANUAL),
+        Deployment("drydock.flows.shards.shard_flow", "pool"),
     ]
     for name, catalog in settings.catalogs.items():
         planned += _for_catalog(name, catalog, split)
-    if on_pool:
-        planned.append(Deployment("drydock.flows.shards.shard_flow", "pool"))
     return planned
 
 

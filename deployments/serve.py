@@ -102,7 +102,7 @@ def _runner(settings: Settings, own_server: bool) -> Runner:
     )
     served = {
         cast(UUID, runner.add_deployment(for_prefect(deployment)))
-        for deployment in plan_deployments(settings, on_pool=False)
+        for deployment in plan_deployments(settings)
     }
     if own_server:  # On a shared server, the others may be somebody else's.
         with get_client(sync_client=True) as client:

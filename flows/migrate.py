@@ -5,6 +5,7 @@ from drydock.catalog.migration.job import migrate
 from drydock.catalog.migration.report import MigrationReport, VerificationReport
 from drydock.catalog.steps import Steps
 from drydock.flows.job import job_flow
+from drydock.flows.pool import pool_for
 from drydock.flows.profiles import storage_options
 
 
@@ -21,6 +22,7 @@ def migrate_flow(
     widen_coverage: bool = False,
     source_profile: str | None = None,
     target_profile: str | None = None,
+    shards: int = 1,
 ) -> MigrationReport:
     """Rewrite a NautilusTrader 1.x catalog in the current format, checking every value.
 
@@ -35,6 +37,7 @@ def migrate_flow(
         widen_coverage: Widen a name that is narrower than its file's rows, instead of refusing.
         source_profile: The storage profile, from the settings, for a remote source.
         target_profile: The storage profile, from the settings, for a remote destination.
+        shards: How many child runs to split the work among, by directory.
     """
     return migrate(
         source,
@@ -47,6 +50,7 @@ def migrate_flow(
         widen_coverage=widen_coverage,
         source_options=storage_options(source_profile),
         target_options=storage_options(target_profile),
+        pool=pool_for(shards, steps, profile=target_profile, source_profile=source_profile),
         steps=steps,
     )
 

@@ -186,9 +186,7 @@ class Settings(BaseSettings):
         }
         return {**self.model_dump(mode="json"), "profiles": profiles}
 
-    def storage_options(self, profile: str | None) -> Mapping[str, str] | None:
-        if profile is None:
-            return None
+    def storage_options(self, profile: str) -> Mapping[str, str]:
         if profile not in self.profiles:
             raise RefusedError(
                 f"There is no storage profile {profile!r} on this machine. Add "
@@ -287,7 +285,8 @@ def _missing_profiles(settings: Settings) -> Iterator[str]:
     for name, catalog in settings.catalogs.items():
         for key in ("profile", "staging_profile"):
             try:
-                settings.storage_options(getattr(catalog, key))
+                if profile := getattr(catalog, key):
+                    settings.storage_options(profile)
             except RefusedError as error:
                 yield f"catalogs.{name}.{key}: {error}"
 

@@ -84,7 +84,7 @@ def run_shards(
         run.lock.confirm()
         order = {"job": run.job, "run": run.id, "shard": str(index + 1)}
         permit.issue({**order, "work": assignments[index].work})
-        pool.start(permit, f"{run.job} {run.store.uri}, {title(index)}")
+        pool.start(permit, f"{index + 1} of {len(assignments)}: {run.job} {run.store.uri}")
 
     try:
         for index in range(len(assignments)):

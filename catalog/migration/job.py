@@ -9,6 +9,7 @@ from functools import partial
 
 from drydock.catalog.changes.journal import UNFINISHED_MIGRATION
 from drydock.catalog.changes.run import changing
+from drydock.catalog.changes.shards import Pool
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.context import Context
@@ -17,6 +18,7 @@ from drydock.catalog.migration.destination import Progress, begin, require_usabl
 from drydock.catalog.migration.pipeline import Pipeline
 from drydock.catalog.migration.plan import Planned, overlapping_directories, plan_files, units
 from drydock.catalog.migration.report import MigrationReport, Move, Tally
+from drydock.catalog.migration.shards import migrate_in_shards
 from drydock.catalog.migration.stages import planned_tally
 from drydock.catalog.migration.survey import survey
 from drydock.catalog.report import Failure
@@ -43,6 +45,7 @@ def migrate(
     widen_coverage: bool = False,
     source_options: StorageOptions = None,
     target_options: StorageOptions = None,
+    pool: Pool | None = None,
     steps: Steps = DIRECT,
 ) -> MigrationReport:
     """Rewrite a catalog in the current format, checking every value. The source is only read."""
@@ -63,7 +66,10 @@ def migrate(
         taken = {entry.path for entry in new.files("data")} if resume else set()
         pipeline = Pipeline(old, run, plan.context, steps, taken, done.tally)
         waiting = [file for file in plan.files if file.source.entry.path not in done.sources]
-        pipeline.migrate(units(waiting), workers, files_per_task)
+        if pool:
+            migrate_in_shards(pipeline, pool, waiting, workers, files_per_task)
+        else:
+            pipeline.migrate(units(waiting), workers, files_per_task)
         if not pipeline.failures:
             run.lock.confirm()
             new.delete(UNFINISHED_MIGRATION)
