@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from drydock.cli.options import Port
 from drydock.cli.output import printable, tell
 
 commands = typer.Typer()
@@ -15,10 +16,6 @@ commands = typer.Typer()
 Config = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="The settings file. [default: drydock.toml]"),
-]
-Port = Annotated[
-    int | None,
-    typer.Option(min=0, max=65535, metavar="N", help="The dashboard's port. [default: 4200]"),
 ]
 
 
@@ -42,7 +39,7 @@ def deploy(
     ] = False,
 ) -> None:
     """Register the deployments on a work pool of the server at PREFECT_API_URL."""
-    from drydock.deployments.connection import existing_server
+    from drydock.deployments.connection import given_server
     from drydock.deployments.plan import as_prefect_yaml, plan_deployments
     from drydock.flows.settings import load_settings
 
@@ -50,7 +47,7 @@ def deploy(
     if dry_run:
         print(as_prefect_yaml(planned, pool), end="")
         return
-    with existing_server():
+    with given_server():
         from drydock.deployments.register import deploy
 
         registered, paused = deploy(planned, pool)
@@ -64,11 +61,11 @@ def deploy(
 @commands.command()
 def watch(config: Config = None) -> None:
     """Raise the alerts for a work pool's runs until stopped. `serve` does this itself."""
-    from drydock.deployments.connection import existing_server
+    from drydock.deployments.connection import given_server
     from drydock.flows.settings import load_settings
 
     settings = load_settings(config)
-    with existing_server(), suppress(KeyboardInterrupt):
+    with given_server(), suppress(KeyboardInterrupt):
         from drydock.deployments.watchdog import keep_watch
 
         alerts = "on" if settings.alerts.webhook_url else "off (set DRYDOCK_ALERTS__WEBHOOK_URL)"

@@ -41,6 +41,10 @@ Options = Annotated[
 Shards = Annotated[
     int, typer.Option("--shards", min=1, metavar="N", help="Split the work among N child runs.")
 ]
+Port = Annotated[
+    int | None,
+    typer.Option(min=0, max=65535, metavar="N", help="The dashboard's port. [default: 4200]"),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan and write nothing.")]
 AsJson = Annotated[
     bool, typer.Option("--json", callback=_remember_json, help="Print the result as JSON.")

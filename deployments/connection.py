@@ -13,6 +13,7 @@ from uuid import UUID
 
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.secrets import scrub
 from drydock.deployments.local_server import (
     NO_TELEMETRY,
     LocalServer,
@@ -29,7 +30,7 @@ RUN_ENVIRONMENT = {**NO_TELEMETRY, "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 # A command prints its own report and errors. Prefect's log lines still reach the dashboard.
 _COMMAND_ENVIRONMENT = {**RUN_ENVIRONMENT, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
 
-_NO_SERVER = "This needs a running Prefect server. Set PREFECT_API_URL, or start drydock serve."
+_NO_SERVER = "Shards need a running Prefect server. Set PREFECT_API_URL, or start drydock serve."
 
 
 @contextmanager
@@ -38,8 +39,7 @@ def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[No
     with ExitStack() as stack:
         embedded = None
         if os.environ.get("PREFECT_API_URL"):
-            stack.enter_context(prefect_environment(_COMMAND_ENVIRONMENT))
-            require_server()
+            stack.enter_context(given_server(_COMMAND_ENVIRONMENT))
         else:
             with start_lock():
                 if (api_url := serving_url()) is None:
@@ -68,16 +68,23 @@ def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[No
 
 
 @contextmanager
-def existing_server() -> Iterator[None]:
-    """Use `PREFECT_API_URL`, else a running `drydock serve`, for what must outlast the command."""
-    environment = dict(RUN_ENVIRONMENT)
-    if not os.environ.get("PREFECT_API_URL"):
-        with start_lock():
-            if (api_url := serving_url()) is None:
-                raise RefusedError(_NO_SERVER)
-            environment |= client_environment(api_url)
+def given_server(environment: Mapping[str, str] = RUN_ENVIRONMENT) -> Iterator[None]:
+    """Use the server at `PREFECT_API_URL`, or refuse at once and clearly."""
+    if not (api_url := os.environ.get("PREFECT_API_URL")):
+        raise RefusedError("Set PREFECT_API_URL to your Prefect server, as http://HOST:4200/api.")
     with prefect_environment(environment):
-        require_server()
+        import httpx
+        from prefect import get_client
+
+        try:
+            with get_client(sync_client=True) as client:
+                client.read_flows(limit=1)
+        except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise RefusedError(
+                scrub(f"Cannot use the Prefect server at {api_url}: {cause}. ")
+                + "Check that it is running, then PREFECT_API_URL and PREFECT_API_AUTH_STRING."
+            ) from error
         yield
 
 
@@ -109,24 +116,6 @@ def _load_prefect_settings() -> None:
 
     gc.freeze()
     gc.enable()
-
-
-def require_server() -> None:
-    """Refuse at once, and clearly, when `PREFECT_API_URL` leads nowhere."""
-    import httpx
-    from prefect import get_client
-
-    from drydock.catalog.storage.secrets import scrub
-
-    try:
-        with get_client(sync_client=True) as client:
-            client.read_flows(limit=1)
-    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        raise RefusedError(
-            scrub(f"Cannot use the Prefect server at {os.environ['PREFECT_API_URL']}: {cause}. ")
-            + "Check PREFECT_API_URL and PREFECT_API_AUTH_STRING, or unset them to run without it."
-        ) from error
 
 
 def send_queued() -> None:

@@ -18,8 +18,8 @@ from drydock.catalog.home import drydock_home
 from drydock.catalog.storage.secrets import scrub
 from drydock.deployments.connection import (
     RUN_ENVIRONMENT,
+    given_server,
     prefect_environment,
-    require_server,
     send_queued,
 )
 from drydock.deployments.local_server import (
@@ -48,8 +48,7 @@ def serve(config: Path | None, port: int | None, say: Callable[[str], None]) -> 
     with ExitStack() as stack:
         server = None
         if os.environ.get("PREFECT_API_URL"):
-            stack.enter_context(prefect_environment(environment))
-            require_server()
+            stack.enter_context(given_server(environment))
         else:
             port = settings.server.port if port is None else port
             server = stack.enter_context(_own_server(port, environment))
