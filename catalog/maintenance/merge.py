@@ -78,20 +78,19 @@ def identity(draft: Draft) -> str:
     return labels.get("bar_type") or labels.get("instrument_id", "")
 
 
-def shared_schema(first: Draft, second: Draft) -> pa.Schema | None:
-    """The schema of one file that holds the rows of both, if there can be such a file."""
+def host(first: Draft, second: Draft) -> Draft | None:
+    """The one whose schema suits a file of the rows of both, if there can be such a file."""
     if not (first.rows.rows and second.rows.rows):
-        return second.schema if second.rows.rows or not first.schema.names else first.schema
+        return second if second.rows.rows or not first.schema.names else first
     if not first.schema.equals(second.schema) or identity(first) != identity(second):
         return None
     ours, theirs = first.schema.metadata or {}, second.schema.metadata or {}
-    if ours == theirs:
-        return first.schema
-    if {key for key, _ in ours.items() ^ theirs.items()} <= PRECISION_KEYS:
-        if _priceless(second):
-            return first.schema
-        if _priceless(first):
-            return second.schema
+    differing = {key for key, _ in ours.items() ^ theirs.items()}
+    if differing <= PRECISION_KEYS:
+        if priceless(first):
+            return second
+        if not differing or priceless(second):
+            return first
     return None
 
 
@@ -104,7 +103,7 @@ def _coverage(draft: Draft) -> Interval:
     return draft.coverage
 
 
-def _priceless(draft: Draft) -> bool:
+def priceless(draft: Draft) -> bool:
     """Nautilus labels a file of CLEARs or of empty books 0/0. It belongs with its neighbours."""
     if Precision.of(draft.schema) != (0, 0):
         return False
@@ -141,9 +140,9 @@ def _by_label(drafts: Sequence[Draft], combine: Combine) -> list[Draft]:
     if len(drafts) == 1:
         return list(drafts)
     groups: list[list[int]] = []
-    for index in sorted(range(len(drafts)), key=lambda index: _priceless(drafts[index])):
+    for index in sorted(range(len(drafts)), key=lambda index: priceless(drafts[index])):
         draft = drafts[index]
-        homes = [group for group in groups if shared_schema(drafts[group[0]], draft) is not None]
+        homes = [group for group in groups if host(drafts[group[0]], draft)]
         touching = [
             g for g in homes if any(span_of(drafts[i]).intersects(span_of(draft)) for i in g)
         ]

@@ -1,0 +1,92 @@
+"""Deleting the rows of a range of time. Files that cross a bound are split there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.families import Kind, families_named
+from drydock.catalog.formats.instants import Instant
+from drydock.catalog.formats.intervals import Interval, coverage_of, missing
+from drydock.catalog.formats.writer import Draft
+from drydock.catalog.maintenance.job import Scope, maintaining
+from drydock.catalog.maintenance.report import FileChange, MaintenanceReport
+from drydock.catalog.maintenance.rewrite import Rewrite
+from drydock.catalog.maintenance.site import Site, Work
+from drydock.catalog.maintenance.sources import read_contents
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.selection import Names, listed
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.store import Entry
+
+DELETABLE = (Kind.MARKET_DATA, Kind.CUSTOM)
+
+
+@dataclass(kw_only=True)
+class DeletionReport(MaintenanceReport):
+    job = "delete"
+
+
+def delete_range(
+    catalog: Location,
+    options: StorageOptions = None,
+    *,
+    types: Names = None,
+    identifiers: Names = None,
+    start: Instant | None = None,
+    end: Instant | None = None,
+    dry_run: bool = False,
+    steps: Steps = DIRECT,
+) -> DeletionReport:
+    """Delete market and custom data from `start` to `end`, inclusive. That span becomes missing."""
+    scope = Scope(listed(types), listed(identifiers), Interval.between(start, end))
+    if not (scope.types or scope.identifiers) and start is None and end is None:
+        raise RefusedError("Say what to delete: give a type, an identifier, a start or an end.")
+    for name in scope.types:
+        if any(family.kind not in DELETABLE for family in families_named(name)):
+            raise RefusedError(
+                f"Ranges of {name} cannot be deleted: other data rests on instruments and "
+                "records. Give a type of market data or custom data."
+            )
+    store = open_store(catalog, options)
+    report = DeletionReport(catalog=store.uri, dry_run=dry_run)
+    with maintaining(store, scope, report, steps) as job:
+        directories = steps.run("plan", store.uri, job.select)
+        due = [d for d in directories if d.selected and d.family.kind in DELETABLE]
+        job.each(due, partial(_delete, scope.bounds))
+    return report.checked()
+
+
+def _delete(bounds: Interval, site: Site) -> None:
+    def cut(entry: Entry) -> Work | None:
+        return site.attempt(partial(_cut, site, entry, bounds))
+
+    for work in ordered_map(cut, site.directory.selected, site.store.concurrency):
+        site.submit(work)
+    site.flush()
+    if not site.dry_run:
+        site.store.prune(site.directory.path)
+
+
+def _cut(site: Site, entry: Entry, bounds: Interval) -> Work | None:
+    named = coverage_of(entry.path)
+    if named and not named.intersects(bounds):
+        return None
+    rows, span, _ = read_contents(site.store, entry)
+    coverage = named or span
+    if coverage is None or not coverage.intersects(bounds):
+        return None
+    if bounds.covers(coverage) and bounds.covers(span or coverage):
+        return Work([], [entry], rows, [FileChange(entry.path, "delete", rows)])
+    rewrite = Rewrite(site)
+    (draft,) = rewrite.read({entry: coverage})
+    rewrite.drop(draft.rows.between(bounds))
+    work = rewrite.finish(
+        Draft(draft.directory, draft.schema, draft.rows.between(remnant), remnant)
+        for remnant in missing(coverage, [bounds])
+    )
+    action = f"split, keeping {rows - work.rows_removed:,} rows"
+    work.files.append(FileChange(entry.path, action, work.rows_removed))
+    return work

@@ -1,0 +1,168 @@
+"""What the maintenance jobs share: choosing directories, and running a task for each."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from drydock.catalog.changes.change import Change
+from drydock.catalog.changes.journal import PENDING
+from drydock.catalog.changes.run import Run, changing
+from drydock.catalog.changes.view import visible_files
+from drydock.catalog.errors import (
+    ConflictError,
+    DataError,
+    DrydockError,
+    MissingError,
+    RefusedError,
+)
+from drydock.catalog.formats.families import family_at
+from drydock.catalog.formats.intervals import ALL_TIME, Interval
+from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.maintenance.report import MaintenanceReport
+from drydock.catalog.maintenance.site import Site
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.selection import Directory, require_catalog, select, select_current
+from drydock.catalog.report import Failure
+from drydock.catalog.steps import Steps
+from drydock.catalog.storage.store import Store
+
+PLANS_PER_DIRECTORY = 4
+
+
+@dataclass(frozen=True)
+class Scope:
+    types: Sequence[str] = ()
+    identifiers: Sequence[str] = ()
+    bounds: Interval = ALL_TIME
+
+    def directory(self, store: Store, path: str) -> Directory:
+        """One directory, as it is now. Without identifiers, all of its files count as selected."""
+        family = family_at(path)
+        if family is None:
+            raise RefusedError(f"{path} is not a directory of a Nautilus 2.x catalog.")
+        if self.identifiers:
+            found = select_current(
+                store, family.directory, self.identifiers, self.bounds, missing_ok=True
+            )
+            return next((d for d in found if d.path == path), Directory(family, path, (), ()))
+        files = tuple(entry for entry in visible_files(store, path) if entry.directory == path)
+        return Directory(family, path, files, files)
+
+
+class Job:
+    """Works through directories under `run`, or without one as a dry run."""
+
+    def __init__(
+        self,
+        store: Store,
+        workspace: Workspace,
+        run: Run | None,
+        scope: Scope,
+        report: MaintenanceReport,
+        steps: Steps,
+    ) -> None:
+        self.store = store
+        self.workspace = workspace
+        self.run = run
+        self.scope = scope
+        self.report = report
+        self.steps = steps
+
+    def select(self) -> list[Directory]:
+        # The interrupted run may have been this very job, and have removed what it names.
+        forgiving = bool(self.run and self.run.recovered)
+        scope = self.scope
+        return select(
+            self.store, scope.types, scope.identifiers, scope.bounds, missing_ok=forgiving
+        )
+
+    def each(
+        self, directories: Sequence[Directory], work: Callable[[Site], None], workers: int = 1
+    ) -> None:
+        """A task for each directory. One that fails is reported, and the rest are done."""
+        self.steps.expect(len(directories), "directories")
+        earlier = len(self.run.committed) if self.run else 0
+        tasks = (_Task(self, directory, work) for directory in directories)
+        for task in ordered_map(_Task.perform, tasks, workers):
+            self.report.failures += task.failures
+            self.report.notices += task.notices
+            for change in task.planned:
+                added = [file.added for file in change.added]
+                self.report.count(added, len(change.retired), change.details)
+        if self.run:
+            try:
+                self.run.settle()
+            except DrydockError as error:
+                self.report.failures.append(Failure.of(PENDING, error))
+            for commit in self.run.committed[earlier:]:
+                self.report.count(commit.added, len(commit.retired), commit.details)
+                self.report.run_id = self.run.id
+
+
+class _Task:
+    def __init__(self, job: Job, directory: Directory, work: Callable[[Site], None]) -> None:
+        self.failures: list[Failure] = []
+        self.notices: list[str] = []
+        self.planned: list[Change] = []
+        self._job, self._path, self._work = job, directory.path, work
+        self._listed: Directory | None = directory
+
+    def perform(self) -> _Task:
+        try:
+            self._job.steps.run(self._job.report.job, self._path, self._until_current)
+        except _ReportedError:
+            pass
+        except DrydockError as error:
+            self.failures.append(Failure.of(self._path, error))
+        self._job.steps.advance(1)
+        return self
+
+    def _until_current(self) -> None:
+        """Plan again from a new listing if another writer gets in the way."""
+        for left in reversed(range(PLANS_PER_DIRECTORY)):
+            try:
+                self._once()
+                break
+            except (ConflictError, MissingError):
+                if not left:
+                    raise
+        if self.failures:
+            raise _ReportedError("\n".join(map(str, self.failures)))
+
+    def _once(self) -> None:
+        job = self._job
+        if job.run:
+            job.run.settle()
+        directory, self._listed = self._listed or job.scope.directory(job.store, self._path), None
+        self.planned = []
+        commit = job.run.commit if job.run else self.planned.append
+        site = Site(job.store, job.workspace, directory, commit, job.run is None)
+        self.failures, self.notices = site.failures, site.notices
+        self._work(site)
+        site.flush()
+
+
+class _ReportedError(DataError):
+    """Fails a directory's task run over failures that the report already has."""
+
+
+@contextmanager
+def maintaining(
+    store: Store, scope: Scope, report: MaintenanceReport, steps: Steps
+) -> Iterator[Job]:
+    """Under the catalog's lock, unless the report is that of a dry run."""
+    require_catalog(store)
+    if report.dry_run:
+        with tempfile.TemporaryDirectory(prefix="drydock-") as spill:
+            yield Job(store, Workspace(Path(spill)), None, scope, report, steps)
+        return
+    if (scope.types or scope.identifiers) and not store.files(PENDING):
+        # Refuse a mistyped name before waiting for the lock, or creating it.
+        select(store, scope.types, scope.identifiers, Interval(0, 0))
+    with changing(store, report.job, steps) as run:
+        yield Job(store, run.workspace, run, scope, report, steps)
+    report.notices[:0] = run.notices

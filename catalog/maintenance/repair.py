@@ -1,0 +1,146 @@
+"""Mending overlaps, copies, wrong names, disorder and what interrupted writers left behind."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from drydock.catalog.formats.families import DATA, families_named, family_at
+from drydock.catalog.formats.intervals import Interval, coverage_of, hull, overlapping
+from drydock.catalog.formats.spool import Spool
+from drydock.catalog.formats.writer import Draft
+from drydock.catalog.maintenance.duplicates import sift
+from drydock.catalog.maintenance.job import Job, Scope, maintaining
+from drydock.catalog.maintenance.merge import merge, span_of
+from drydock.catalog.maintenance.report import FileChange, MaintenanceReport
+from drydock.catalog.maintenance.rewrite import Rewrite
+from drydock.catalog.maintenance.site import Site, Work
+from drydock.catalog.maintenance.sources import Contents, read_contents
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.selection import Directory, Names, listed
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.local import TEMPORARY_SUFFIX
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.store import Entry
+
+TEMPORARY = re.compile(rf"(\.parquet(#\d+|\.tmp)|{re.escape(TEMPORARY_SUFFIX)})\Z")
+STALE_SECONDS = 3600
+
+
+@dataclass(kw_only=True)
+class RepairReport(MaintenanceReport):
+    job = "repair"
+
+
+def repair(
+    catalog: Location,
+    options: StorageOptions = None,
+    *,
+    types: Names = None,
+    identifiers: Names = None,
+    dry_run: bool = False,
+    steps: Steps = DIRECT,
+) -> RepairReport:
+    """Leave each directory with sorted files whose names are disjoint and hold their rows.
+
+    Rows that one file repeats from another are dropped. Repeats within a file are kept.
+    """
+    store = open_store(catalog, options)
+    report = RepairReport(catalog=store.uri, dry_run=dry_run)
+    with maintaining(store, Scope(listed(types), listed(identifiers)), report, steps) as job:
+        job.each(steps.run("plan", store.uri, partial(_directories, job)), _repair)
+    return report.checked()
+
+
+def _directories(job: Job) -> list[Directory]:
+    """Those selected, and those where a first write left nothing but a temporary file."""
+    found = {directory.path: directory for directory in job.select()}
+    families = {family for name in job.scope.types for family in families_named(name)}
+    for entry in job.store.files(DATA):
+        family = family_at(entry.directory) if TEMPORARY.search(entry.name) else None
+        if family and (not families or family in families):
+            homes = [family.path(identifier) for identifier in job.scope.identifiers]
+            if not homes or entry.directory in homes:
+                found.setdefault(entry.directory, Directory(family, entry.directory, (), ()))
+    return [found[path] for path in sorted(found)]
+
+
+def _repair(site: Site) -> None:
+    def scan(entry: Entry) -> Contents | None:
+        return site.attempt(partial(read_contents, site.store, entry, scan=True))
+
+    selected = site.directory.selected
+    scanned = zip(selected, ordered_map(scan, selected, site.store.concurrency), strict=True)
+    contents = {entry: found for entry, found in scanned if found}
+    spans = {e: span for e, found in contents.items() if (span := _right_coverage(e, found))}
+    for cluster in overlapping(sorted(spans, key=spans.__getitem__), spans.__getitem__):
+        faults = {e: list(_faults(e, contents[e], len(cluster) > 1)) for e in cluster}
+        if any(faults.values()):
+            work = site.attempt(partial(_mend, site, {entry: spans[entry] for entry in cluster}))
+            if work:
+                work.files = [
+                    FileChange(
+                        entry.path, f"mend: {', '.join(faults[entry])}", contents[entry].rows
+                    )
+                    for entry in work.retired
+                ]
+                site.submit(work)
+    for entry in contents.keys() - spans.keys():
+        site.submit(_removal(entry, "no rows, and no interval in its name"))
+    _clear_temporary(site)
+
+
+def _right_coverage(entry: Entry, contents: Contents) -> Interval | None:
+    """A name is widened to hold its rows, unless it has nothing to do with them."""
+    named, span = coverage_of(entry.path), contents.span
+    if named and span:
+        return hull([named, span]) if named.intersects(span) else span
+    return named or span
+
+
+def _faults(entry: Entry, contents: Contents, overlaps: bool) -> Iterator[str]:
+    named = coverage_of(entry.path)
+    if overlaps:
+        yield "overlaps another file"
+    if named is None or not named.covers(contents.span or named):
+        yield "its name does not cover its rows"
+    if not contents.ordered:
+        yield "its rows are unsorted or their order is undeclared"
+
+
+def _mend(site: Site, files: Mapping[Entry, Interval]) -> Work:
+    rewrite = Rewrite(site)
+
+    def combine(drafts: Sequence[Draft]) -> Spool:
+        sifted = sift(drafts)
+        rewrite.drop(sifted.copies)
+        rewrite.work.notices += sifted.notices()
+        return sifted.kept
+
+    drafts = merge(sorted(rewrite.read(files, compared=len(files) > 1), key=span_of), combine)
+    if len(list(overlapping(drafts, lambda draft: draft.coverage))) < len(drafts):
+        site.notices.append(
+            f"{site.directory.path}: files of different identifiers still overlap, since their "
+            "rows are never mixed. Keep one of the identifiers in another catalog."
+        )
+    return rewrite.finish(drafts)
+
+
+def _clear_temporary(site: Site) -> None:
+    """Nautilus takes no lock, so only age shows that a write of its own is dead."""
+    for entry in site.store.files(site.directory.path):
+        if entry.directory != site.directory.path or not TEMPORARY.search(entry.name):
+            continue
+        if entry.name.endswith(TEMPORARY_SUFFIX) or time.time() - entry.modified > STALE_SECONDS:
+            site.submit(_removal(entry, "a stale temporary file"))
+        else:
+            site.notices.append(
+                f"{entry.path}: left alone, as it is less than an hour old and may be in use."
+            )
+
+
+def _removal(entry: Entry, reason: str) -> Work:
+    return Work(retired=[entry], files=[FileChange(entry.path, f"remove: {reason}", 0)])
