@@ -4,9 +4,11 @@ from drydock.catalog.api import Catalog
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.migration.comparison import verify
 from drydock.catalog.migration.job import migrate
+from drydock.catalog.query.reading import DataSelection
 
 __all__ = [
     "Catalog",
+    "DataSelection",
     "DrydockError",
     "migrate",
     "verify",

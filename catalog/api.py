@@ -2,16 +2,189 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partialmethod
+from typing import Unpack
+
+import pyarrow as pa
+
+from drydock.catalog.formats.instants import Instant
+from drydock.catalog.formats.intervals import Interval, missing
+from drydock.catalog.query import coverage, reading
+from drydock.catalog.query.check import CheckReport, check
+from drydock.catalog.query.inventory import Inventory, inspect
+from drydock.catalog.query.scan import Query
+from drydock.catalog.query.selection import Names
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.writing.extension import extend_coverage
+from drydock.catalog.writing.intake import Tabular
+from drydock.catalog.writing.settings import encoding_for, row_count
+from drydock.catalog.writing.write import WriteOptions, WriteReport, write
 
 
 class Catalog:
     """A NautilusTrader Parquet catalog at a path or URI. Opening it creates nothing."""
 
-    def __init__(self, location: Location, storage_options: StorageOptions = None) -> None:
+    def __init__(
+        self,
+        location: Location,
+        storage_options: StorageOptions = None,
+        *,
+        batch_size: int | None = None,
+        compression: str | int | None = None,
+        max_row_group_size: int | None = None,
+        params: Mapping[str, object] | None = None,
+    ) -> None:
+        self.batch_size = row_count("batch_size", batch_size, reading.DEFAULT_BATCH_SIZE)
+        self.encoding = encoding_for(compression, max_row_group_size, params)
         self.store = open_store(location, storage_options)
 
     def __repr__(self) -> str:
         return f"Catalog({self.store.uri!r})"
+
+    # Writing
+
+    def write(
+        self,
+        data_type: str,
+        data: Tabular,
+        identifier: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> WriteReport:
+        """Add one identifier's rows, in `ts_init` order, as one verified file."""
+        return write(self.store, data_type, data, identifier, encoding=self.encoding, **options)
+
+    write_quote_ticks = partialmethod(write, "quotes")
+    write_trade_ticks = partialmethod(write, "trades")
+    write_bars = partialmethod(write, "bars")
+    write_order_book_deltas = partialmethod(write, "order_book_deltas")
+    write_order_book_depths = partialmethod(write, "order_book_depths")
+    write_mark_price_updates = partialmethod(write, "mark_prices")
+    write_index_price_updates = partialmethod(write, "index_prices")
+    write_funding_rate_updates = partialmethod(write, "funding_rates")
+    write_instrument_statuses = partialmethod(write, "instrument_status")
+    write_instrument_closes = partialmethod(write, "instrument_closes")
+    write_option_greeks = partialmethod(write, "option_greeks")
+    write_instruments = partialmethod(write, "instruments")
+
+    def write_custom_data(
+        self,
+        type_name: str,
+        data: Tabular,
+        identifier: str | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> WriteReport:
+        return self.write(f"custom/{type_name}", data, identifier, **options)
+
+    def extend_coverage(
+        self, data_type: str, identifier: str | None, start: Instant, end: Instant
+    ) -> WriteReport:
+        """Record a span as known to be empty, in the name of the file that it touches."""
+        return extend_coverage(self.store, data_type, identifier, Interval.between(start, end))
+
+    # Reading
+
+    def query(
+        self,
+        data_type: str,
+        identifiers: Names = None,
+        start: Instant | None = None,
+        end: Instant | None = None,
+        where: str | None = None,
+        *,
+        files: Names = None,
+        floats: bool = False,
+    ) -> pa.Table:
+        """Rows in `ts_init` order, with their `identifier`. The bounds are inclusive."""
+        query = Query.of(data_type, identifiers, start, end, where, files)
+        return reading.read_table(self.store, query, floats)
+
+    query_quote_ticks = partialmethod(query, "quotes")
+    query_trade_ticks = partialmethod(query, "trades")
+    query_bars = partialmethod(query, "bars")
+    query_order_book_deltas = partialmethod(query, "order_book_deltas")
+    query_order_book_depths = partialmethod(query, "order_book_depths")
+    query_mark_price_updates = partialmethod(query, "mark_prices")
+    query_index_price_updates = partialmethod(query, "index_prices")
+    query_funding_rate_updates = partialmethod(query, "funding_rates")
+    query_instrument_statuses = partialmethod(query, "instrument_status")
+    query_instrument_closes = partialmethod(query, "instrument_closes")
+    query_option_greeks = partialmethod(query, "option_greeks")
+    query_instruments = partialmethod(query, "instruments")
+
+    def query_custom_data(
+        self,
+        type_name: str,
+        identifiers: Names = None,
+        start: Instant | None = None,
+        end: Instant | None = None,
+        where: str | None = None,
+        *,
+        files: Names = None,
+        floats: bool = False,
+    ) -> pa.Table:
+        data_type = f"custom/{type_name}"
+        return self.query(data_type, identifiers, start, end, where, files=files, floats=floats)
+
+    def stream(
+        self,
+        data_type: str,
+        identifiers: Names = None,
+        start: Instant | None = None,
+        end: Instant | None = None,
+        where: str | None = None,
+        *,
+        files: Names = None,
+        floats: bool = False,
+    ) -> pa.RecordBatchReader:
+        """`query`, in batches of at most `batch_size` rows."""
+        query = Query.of(data_type, identifiers, start, end, where, files)
+        return reading.read_stream(self.store, [query], floats, self.batch_size)
+
+    def replay(
+        self, *selections: reading.DataSelection, floats: bool = False
+    ) -> pa.RecordBatchReader:
+        """The rows that a backtest would load, as one stream merged by `ts_init`."""
+        queries = list(map(reading.query_for, selections))
+        return reading.read_stream(self.store, queries, floats, self.batch_size)
+
+    def intervals(self, data_type: str, identifier: str | None = None) -> list[Interval]:
+        """The coverage in each file's name."""
+        return coverage.intervals(self.store, data_type, identifier)
+
+    def missing_intervals(
+        self, data_type: str, identifier: str | None, start: Instant, end: Instant
+    ) -> list[Interval]:
+        """The parts of a span that no file's name covers."""
+        wanted = Interval.between(start, end)
+        return missing(wanted, coverage.intervals(self.store, data_type, identifier, wanted))
+
+    def first_timestamp(self, data_type: str, identifier: str | None = None) -> int | None:
+        return coverage.end_row(self.store, data_type, identifier, last=False)
+
+    def last_timestamp(self, data_type: str, identifier: str | None = None) -> int | None:
+        return coverage.end_row(self.store, data_type, identifier, last=True)
+
+    def inspect(
+        self,
+        types: Names = None,
+        identifiers: Names = None,
+        start: Instant | None = None,
+        end: Instant | None = None,
+    ) -> Inventory:
+        """Files, rows, coverage, gaps and overlaps for each type and identifier."""
+        return inspect(self.store, types, identifiers, start, end)
+
+    def check(
+        self,
+        types: Names = None,
+        identifiers: Names = None,
+        start: Instant | None = None,
+        end: Instant | None = None,
+        *,
+        quick: bool = False,
+    ) -> CheckReport:
+        """Raises a `DrydockError` whose report lists every problem, if there is any."""
+        return check(self.store, types, identifiers, start, end, quick=quick)
 
     # Maintenance

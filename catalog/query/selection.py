@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -24,24 +25,16 @@ from drydock.catalog.formats.families import (
 )
 from drydock.catalog.formats.identifiers import directory_name
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
-from drydock.catalog.formats.reader import read_footer, read_tables
+from drydock.catalog.formats.reader import Footer, read_footer, read_tables
+from drydock.catalog.legacy.layouts import ANY_INSTRUMENT, OLD_NAMES
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 Names = str | Iterable[str] | None
 
 # What only 1.x put below data/, with the type that it holds. So is every `custom_*`.
-LEGACY_DIRECTORIES = {
-    "quote_tick": "quotes",
-    "trade_tick": "trades",
-    "bar": "bars",
-    "order_book_delta": "order_book_deltas",
-    "order_book_depth10": "order_book_depths",
-    "mark_price_update": "mark_prices",
-    "index_price_update": "index_prices",
-    "funding_rate_update": "funding_rates",
-    "instrument_close": "instrument_closes",
-    "instruments": "instruments",
+LEGACY_DIRECTORIES = OLD_NAMES | {
+    ANY_INSTRUMENT: "instruments",
     "binance_bar": "custom/BinanceBar",
     "bsp_order_book_delta": "custom/BSPOrderBookDelta",
 }
@@ -77,8 +70,7 @@ def select(
     or identifier that the catalog does not hold. Bounds that match nothing are no error.
     """
     require_catalog(store)
-    if legacy := legacy_directories(store, types):
-        raise RefusedError(f"{store.uri}/{legacy[0]}: {needs_migration(store, 'directory')}")
+    refuse_legacy(store, types)
     return select_current(store, types, identifiers, bounds, missing_ok=missing_ok)
 
 
@@ -128,6 +120,11 @@ def require_catalog(store: Store) -> None:
     require_migrated(store)
 
 
+def refuse_legacy(store: Store, types: Names) -> None:
+    if legacy := legacy_directories(store, types):
+        raise RefusedError(f"{store.uri}/{legacy[0]}: {needs_migration(store, 'directory')}")
+
+
 def families_in(store: Store) -> list[Family]:
     """The current families that have a directory."""
     names = store.directories(DATA)
@@ -152,25 +149,43 @@ def legacy_directories(store: Store, types: Names = None) -> list[str]:
     return [p for p in paths if any(entry.path.endswith(".parquet") for entry in store.files(p))]
 
 
+def unknown_directories(store: Store) -> list[str]:
+    """Those below `data/` that belong to no type, old or current."""
+    paths = (f"{DATA}/{name}" for name in store.directories(DATA) if name != CUSTOM)
+    legacy = legacy_directories(store)
+    return [path for path in paths if not family_at(path) and path not in legacy]
+
+
 def needs_migration(store: Store, what: str) -> str:
     return (
         f"it is a Nautilus 1.x {what}, which 2.x does not read. "
-        f"Convert the catalog with: drydock migrate {store.uri} NEW_CATALOG"
+        f"Convert the catalog with: drydock migrate {shlex.quote(store.uri)} NEW_CATALOG"
     )
 
 
-def identifier_of(store: Store, family: Family, entry: Entry) -> str | None:
+def identifier_of(
+    store: Store, family: Family, entry: Entry, footer: Footer | None = None
+) -> str | None:
     """The identifier that a file states, if it does. Raises `DataError` if it is unreadable."""
     if not entry.size:
         return None
+    footer = footer or read_footer(store, entry)
     if family.kind is not Kind.CUSTOM:
-        return family.identifier_in(read_footer(store, entry).schema)
-    if "data_type" in (footer := read_footer(store, entry)).schema.names and footer.rows:
+        return family.identifier_in(footer.schema)
+    if "data_type" in footer.schema.names and footer.rows:
         first = next(read_tables(store, entry, ["data_type"]))["data_type"][0].as_py()
         with suppress(ValueError, TypeError, KeyError):
             stated = json.loads(first)["identifier"]
             return stated if isinstance(stated, str) else None
     return None
+
+
+def directory_of(family: Family, identifier: str | None) -> str:
+    """`Family.path`, for an identifier that a user gave."""
+    try:
+        return family.path(identifier)
+    except DataError as error:
+        raise RefusedError(str(error)) from None
 
 
 def listed(names: Names) -> list[str]:
@@ -181,19 +196,12 @@ def listed(names: Names) -> list[str]:
 def _listing(store: Store, family: Family, identifiers: Sequence[str]) -> dict[str, list[Entry]]:
     roots = [family.path()]
     if identifiers:
-        roots = sorted({family.path() + _below(identifier) for identifier in identifiers})
+        roots = sorted({directory_of(family, identifier) for identifier in identifiers})
     by_directory = defaultdict(list)
     for files in ordered_map(partial(visible_files, store), roots, store.concurrency):
         for entry in files:
             by_directory[entry.directory].append(entry)
     return by_directory
-
-
-def _below(identifier: str) -> str:
-    try:
-        return f"/{directory_name(identifier)}"
-    except DataError as error:
-        raise RefusedError(str(error)) from None
 
 
 def _meets(entry: Entry, bounds: Interval) -> bool:
@@ -244,7 +252,7 @@ def _no_identifier(
     store: Store, families: Sequence[Family], identifier: str, types: Sequence[str]
 ) -> RefusedError:
     homes = {name: family for family in families for name in store.directories(family.path())}
-    sought = directory_name(identifier).upper()
+    sought = identifier.replace("/", "").upper()
     names = {name.upper(): name for name in homes}
     close = [key for key in names if key.startswith(sought)][:3]
     hints = []

@@ -1,0 +1,201 @@
+"""The rows of one or more queries, as one stream in `ts_init` order.
+
+Tied rows keep the order of their queries, then of their files' paths, then within their file.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.errors import ConflictError, DataError, MissingError
+from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.formats.reader import BATCH_ROWS
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.scan import Piece, Query, Scan, Source
+from drydock.catalog.query.shapes import LABEL, columns_of, common_schema, widened
+from drydock.catalog.storage.store import Store
+
+T = TypeVar("T")
+
+ATTEMPTS = 8
+MAX_DECODERS = 8
+FILES_MOVED = (ConflictError, MissingError)
+
+
+class _Read(NamedTuple):
+    rank: int
+    scan: Scan
+    source: Source
+    piece: Piece
+
+
+class _Held(NamedTuple):
+    read: _Read
+    rows: pa.Table
+
+
+class Merged:
+    """Holds about one row group for each identifier whose rows overlap in time.
+
+    If another run replaces files meanwhile, it lists them again and goes on from where it was.
+    """
+
+    def __init__(self, store: Store, queries: Sequence[Query]) -> None:
+        self._store = store
+        self._queries = queries
+        self._resume_at = 0
+        self._scans = persistently(self._plan)
+        schemas = [scan.schema for scan in self._scans]
+        self.schema: pa.Schema = schemas[0]
+        if len(schemas) > 1:
+            labels = pa.schema({"type_name": LABEL, "identifier": LABEL})
+            self.schema = common_schema([*schemas, labels])
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        setbacks = 0
+        while True:
+            started_at = self._resume_at
+            try:
+                yield from self._tables()
+                return
+            except FILES_MOVED:
+                setbacks = setbacks + 1 if started_at == self._resume_at else 1
+                if setbacks == ATTEMPTS:
+                    raise
+                self._scans = persistently(self._plan)
+
+    def _plan(self) -> list[Scan]:
+        scans = []
+        for query in self._queries:
+            bounds = Interval(max(query.bounds.start, self._resume_at), query.bounds.end)
+            scans.append(Scan(self._store, replace(query, bounds=bounds)))
+        self._queries = [replace(query, missing_ok=True) for query in self._queries]
+        return scans
+
+    def _tables(self) -> Iterator[pa.Table]:
+        ranked = (
+            (scan, source, piece)
+            for scan in self._scans
+            for source in scan.sources
+            for piece in source.pieces
+        )
+        reads = [_Read(rank, *read) for rank, read in enumerate(ranked)]
+        reads.sort(key=lambda read: read.piece.span.start)
+        labels = _Labels([read.source for read in reads])
+
+        def load(read: _Read) -> _Held:
+            table = read.scan.read(read.source, read.piece)
+            columns = labels.of(read.source, table.num_rows) | columns_of(table)
+            return _Held(read, widened(columns, table.num_rows, read.scan.schema))
+
+        workers = max(self._store.concurrency, min(os.cpu_count() or 1, MAX_DECODERS))
+        carried: list[_Held] = []
+        fresh: list[_Held] = []
+        due = BATCH_ROWS
+        for position, held in enumerate(ordered_map(load, reads, workers), start=1):
+            fresh.append(held)
+            due -= held.rows.num_rows
+            # No row that is still unread comes before this instant.
+            frontier = reads[position].piece.span.start if position < len(reads) else None
+            if frontier is None or (due <= 0 and frontier > held.read.piece.span.start):
+                carried += (self._shaped(each, labels) for each in _filtered(fresh))
+                ready, carried = _cut(carried, frontier)
+                # Waiting for enough new rows keeps many identifiers from making this quadratic.
+                fresh, due = [], max(BATCH_ROWS, sum(each.rows.num_rows for each in carried) // 2)
+                if ready:
+                    yield _in_order(ready, self._resume_at)
+                self._resume_at = max(self._resume_at, frontier or 0)
+
+    def _shaped(self, held: _Held, labels: _Labels) -> _Held:
+        read, rows = held
+        if read.scan.schema is self.schema:
+            return held
+        columns = labels.of(read.source, rows.num_rows) | columns_of(rows)
+        return _Held(read, widened(columns, rows.num_rows, self.schema))
+
+
+class _Labels:
+    """The columns that say whose rows these are. One dictionary for all keeps merging cheap."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._dictionaries = []
+        for names in zip(*map(self._names, sources), strict=True):
+            codes = {name: code for code, name in enumerate(sorted(filter(None, set(names))))}
+            self._dictionaries.append((codes, pa.array(codes, pa.string())))
+
+    @staticmethod
+    def _names(source: Source) -> tuple[str, str | None]:
+        return source.family.name, source.identifier
+
+    def of(self, source: Source, rows: int) -> dict[str, pa.Array]:
+        columns = (
+            pa.DictionaryArray.from_arrays(
+                pa.repeat(pa.scalar(codes.get(name or ""), pa.int32()), rows), values, safe=False
+            )
+            for name, (codes, values) in zip(self._names(source), self._dictionaries, strict=True)
+        )
+        return dict(zip(("type_name", "identifier"), columns, strict=True))
+
+
+def persistently(read: Callable[[], T]) -> T:
+    """Readers take no lock, so a file may be retired between being listed and being read."""
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return read()
+        except FILES_MOVED:
+            continue
+    return read()
+
+
+def _filtered(pieces: Sequence[_Held]) -> Iterator[_Held]:
+    """Small files share one evaluation of their query's filter, which is dear to start."""
+    by_scan = defaultdict(list)
+    for held in pieces:
+        if held.rows.num_rows:
+            by_scan[held.read.scan].append(held)
+    for scan, group in by_scan.items():
+        if scan.predicate is None:
+            yield from group
+            continue
+        mask = scan.predicate.matches(pa.concat_tables(held.rows for held in group))
+        for read, rows in group:
+            yield _Held(read, rows.filter(mask[: rows.num_rows]))
+            mask = mask[rows.num_rows :]
+
+
+def _cut(pieces: Sequence[_Held], frontier: int | None) -> tuple[list[_Held], list[_Held]]:
+    """The rows before the frontier, and the rest."""
+    before, after = [], []
+    for read, rows in pieces:
+        count = rows.num_rows
+        if frontier is not None and read.piece.span.end >= frontier:
+            count = int(ts_init(rows).searchsorted(frontier))
+        if count:
+            before.append(_Held(read, rows[:count]))
+        if count < rows.num_rows:
+            after.append(_Held(read, rows[count:]))
+    return before, after
+
+
+def _in_order(pieces: list[_Held], not_before: int) -> pa.Table:
+    pieces.sort(key=lambda held: held.read.rank)
+    times = [ts_init(held.rows) for held in pieces]
+    for held, instants in zip(pieces, times, strict=True):
+        if instants[0] < not_before:
+            raise DataError(
+                f"{held.read.source.entry.path}: its statistics misstate its ts_init. "
+                "Restore the file from a backup, or move it out of the catalog."
+            )
+    table = pa.concat_tables(held.rows for held in pieces)
+    if all(earlier[-1] <= later[0] for earlier, later in pairwise(times)):
+        return table
+    return table.take(np.argsort(np.concatenate(times), kind="stable"))

@@ -1,0 +1,259 @@
+"""The plan of one query: which row groups of which files, and the schema of their rows."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.errors import DataError, RefusedError
+from drydock.catalog.formats.columns import TIMESTAMP, ts_init
+from drydock.catalog.formats.families import FAMILIES, Family, Kind, families_named
+from drydock.catalog.formats.identifiers import BAR_TYPE
+from drydock.catalog.formats.instants import Instant
+from drydock.catalog.formats.intervals import ALL_TIME, Interval
+from drydock.catalog.formats.reader import (
+    STREAM_BUFFER_BYTES,
+    Footer,
+    decode,
+    read_footer,
+    read_tables,
+    require_unchanged,
+)
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.predicate import Predicate
+from drydock.catalog.query.selection import (
+    Names,
+    directory_of,
+    identifier_of,
+    listed,
+    needs_migration,
+    select,
+)
+from drydock.catalog.query.shapes import (
+    LABEL,
+    common_labels,
+    common_schema,
+    is_legacy,
+    unreadable_because,
+)
+from drydock.catalog.storage.store import Entry, Store
+
+
+@dataclass(frozen=True)
+class Query:
+    data_type: str
+    identifiers: Sequence[str] = ()
+    bounds: Interval = ALL_TIME
+    where: str | None = None
+    files: Sequence[str] | None = None
+    missing_ok: bool = True
+
+    @classmethod
+    def of(
+        cls,
+        data_type: str,
+        identifiers: Names,
+        start: Instant | None,
+        end: Instant | None,
+        where: str | None,
+        files: Names,
+    ) -> Query:
+        chosen = None if files is None else listed(files)
+        return cls(data_type, listed(identifiers), Interval.between(start, end), where, chosen)
+
+
+class Piece(NamedTuple):
+    """Neighbouring row groups of one file, which are read together."""
+
+    groups: list[int]
+    span: Interval
+    extent: range | None
+    """Their bytes, if the rest of the file is worth leaving unread."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    family: Family
+    entry: Entry
+    identifier: str | None
+    schema: pa.Schema
+    pieces: list[Piece]
+
+
+class Scan:
+    """Reads footers when made, so a bad file fails the query before it gives any row."""
+
+    def __init__(self, store: Store, query: Query) -> None:
+        self.store = store
+        self.families = families_named(query.data_type)
+        self.bounds = query.bounds
+        self.predicate = None
+        # Where the columns are known beforehand, the filter can spare even the footers.
+        if query.where and len(self.families) == 1 and self.families[0].columns:
+            self._filter(query.where, self._schema([]))
+        files = _files(store, query, self.bounds)
+        self.sources = list(ordered_map(self._source, files, store.concurrency))
+        self.schema = self._schema(self.sources)
+        if query.where and not self.predicate and self.sources:
+            self._filter(query.where, self.schema)
+
+    def read(self, source: Source, piece: Piece) -> pa.Table:
+        """The piece's rows within the bounds, in `ts_init` order."""
+        with naming(source.entry), self._open(source.entry, piece.extent) as file:
+            try:
+                table = pa.concat_tables(decode(file, None, piece.groups)[1])
+            finally:
+                require_unchanged(self.store, source.entry)
+            if table["ts_init"].null_count:
+                raise DataError("a row has no ts_init. Correct it in a copy of the file.")
+        times = ts_init(table)
+        if (times[1:] < times[:-1]).any():
+            order = np.argsort(times, kind="stable")
+            table, times = table.take(order), times[order]
+        first = int(times.searchsorted(self.bounds.start))
+        return table[first : int(times.searchsorted(self.bounds.end, "right"))]
+
+    def _filter(self, where: str, schema: pa.Schema) -> None:
+        self.predicate = Predicate(where, schema)
+        start, end = self.predicate.bounds
+        self.bounds = Interval(max(start, self.bounds.start), min(end, self.bounds.end))
+
+    def _source(self, file: tuple[Family, Entry]) -> Source:
+        family, entry = file
+        with naming(entry):
+            footer = read_footer(self.store, entry)
+            require_readable(self.store, family, footer.schema)
+            identifier = identifier_of(self.store, family, entry, footer)
+            pieces = list(self._pieces(entry, footer))
+        return Source(family, entry, identifier or named_by(family, entry), footer.schema, pieces)
+
+    def _pieces(self, entry: Entry, footer: Footer) -> Iterator[Piece]:
+        runs: list[list[tuple[int, Interval]]] = []
+        rows = 0
+        for index, group in enumerate(footer.groups):
+            span = group.num_rows and group_span(self.store, entry, footer, index)
+            if span and span.intersects(self.bounds):
+                rows += group.num_rows
+                if not runs or runs[-1][-1][0] != index - 1 or rows > footer.batch_rows:
+                    runs.append([])
+                    rows = group.num_rows
+                runs[-1].append((index, span))
+        for run in runs:
+            groups = [index for index, _ in run]
+            span = Interval(min(s.start for _, s in run), max(s.end for _, s in run))
+            in_part = len(groups) < len(footer.groups) and entry.size > STREAM_BUFFER_BYTES
+            yield Piece(groups, span, _extent(footer, groups) if in_part else None)
+
+    def _schema(self, sources: Sequence[Source]) -> pa.Schema:
+        stored = list({id(source.schema): source.schema for source in sources}.values())
+        if self.families[0].kind is Kind.CUSTOM:
+            schemas = stored or [pa.schema({"ts_event": TIMESTAMP, "ts_init": TIMESTAMP})]
+        else:
+            found = dict.fromkeys(source.family for source in sources) or self.families
+            schemas = [family.columns for family in found]
+        schema = common_schema(schemas)
+        if len(self.families) > 1:
+            schema = schema.append(pa.field("type_name", LABEL))
+        if "identifier" not in schema.names:
+            schema = schema.append(pa.field("identifier", LABEL))
+        return schema.with_metadata(common_labels(stored))
+
+    def _open(self, entry: Entry, extent: range | None) -> pa.NativeFile:
+        if extent is None:
+            return self.store.open(entry)
+        return pa.PythonFile(_Window(self.store, entry, extent), mode="r")
+
+
+class _Window(io.RawIOBase):
+    """A file of which one extent is fetched in a single request, and the footer on demand."""
+
+    def __init__(self, store: Store, entry: Entry, extent: range) -> None:
+        self._store, self._entry, self._extent = store, entry, extent
+        self._held = store.read(entry.path, extent.start, extent.stop)
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._entry.size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        self._position = stop = self._entry.size if size < 0 else start + size
+        if self._extent.start <= start and stop <= self._extent.stop:
+            return self._held[start - self._extent.start : stop - self._extent.start]
+        return self._store.read(self._entry.path, start, stop)
+
+
+def _extent(footer: Footer, groups: list[int]) -> range:
+    first, last = footer.groups[groups[0]].column(0), footer.groups[groups[-1]]
+    last = last.column(last.num_columns - 1)
+    start, end = (c.dictionary_page_offset or c.data_page_offset for c in (first, last))
+    return range(start, max(start, end + last.total_compressed_size))
+
+
+def require_readable(store: Store, family: Family, schema: pa.Schema) -> None:
+    if is_legacy(schema):
+        raise DataError(needs_migration(store, "file"))
+    if cause := unreadable_because(family, schema):
+        raise DataError(f"{cause}. Write its rows again, or move it out of the catalog.")
+
+
+def group_span(store: Store, entry: Entry, footer: Footer, index: int) -> Interval:
+    """The least and greatest `ts_init` of a row group, from its rows if it has no statistics."""
+    if (span := footer.group_span(index)) is None or span.end > ALL_TIME.end:
+        times = ts_init(pa.concat_tables(read_tables(store, entry, ["ts_init"], [index])))
+        if times.min() < 0:
+            raise DataError("it has a ts_init before 1970. Correct it in a copy of the file.")
+        span = Interval(int(times.min()), int(times.max()))
+    return span
+
+
+def named_by(family: Family, entry: Entry) -> str | None:
+    """The identifier that a file's directory suggests, for a file that states none."""
+    return unquote(entry.directory.removeprefix(family.path()).lstrip("/")) or None
+
+
+@contextmanager
+def naming(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{entry.path}: {error}") from error
+
+
+def _files(store: Store, query: Query, bounds: Interval) -> list[tuple[Family, Entry]]:
+    identifiers = query.identifiers
+    if families_named(query.data_type) == (FAMILIES["Bar"],):
+        identifiers = [bar_type for name in identifiers for bar_type in _bar_types(store, name)]
+    directories = select(store, query.data_type, identifiers, bounds, missing_ok=query.missing_ok)
+    files = [(d.family, entry) for d in directories for entry in d.selected if entry.size]
+    if query.files is None:
+        return files
+    root = PurePath(store.uri).as_posix()
+    wanted = {PurePath(path).as_posix().removeprefix(f"{root}/") for path in query.files}
+    known = select(store, query.data_type, missing_ok=True) if identifiers else directories
+    if unknown := wanted.difference(entry.path for d in known for entry in d.files):
+        raise RefusedError(
+            f"{min(unknown)} is not one of the {query.data_type} files of {store.uri}. "
+            "Give its path from the catalog's root, beginning with data/."
+        )
+    return [file for file in files if file[1].path in wanted]
+
+
+def _bar_types(store: Store, identifier: str) -> list[str]:
+    """As in Nautilus, an instrument ID stands for all of its bar types."""
+    if BAR_TYPE.fullmatch(identifier):
+        return [identifier]
+    bars = FAMILIES["Bar"]
+    prefix = directory_of(bars, identifier).rpartition("/")[2]
+    names = [name for name in store.directories(bars.path()) if name.startswith(f"{prefix}-")]
+    candidates = (BAR_TYPE.fullmatch(identifier + name.removeprefix(prefix)) for name in names)
+    return [match[0] for match in candidates if match and match[1] == identifier] or [identifier]

@@ -1,0 +1,133 @@
+"""Whether a file's schema is current, and one schema for the rows of many files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.errors import DataError
+from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, is_text, labels_of, whole
+from drydock.catalog.formats.families import Family, Kind, Precision, measure
+from drydock.catalog.formats.fixed_point import off_step, out_of_range
+
+LABEL = pa.dictionary(pa.int32(), pa.string())
+EXACT_STEPS = 2**48
+
+
+def is_legacy(schema: pa.Schema) -> bool:
+    """Every 1.x file stores its instants as integers."""
+    return "ts_init" in schema.names and pa.types.is_integer(schema.field("ts_init").type)
+
+
+def unreadable_because(family: Family, schema: pa.Schema) -> str | None:
+    """Why a file of this schema cannot be read as the family's rows, if it cannot."""
+    if len(set(schema.names)) < len(schema.names):
+        return "two of its columns have one name"
+    for field in family.columns or [pa.field("ts_init", TIMESTAMP, nullable=False)]:
+        if field.name not in schema.names:
+            if not field.nullable:
+                return f"it has no {field.name} column"
+        elif not _alike(found := schema.field(field.name).type, field.type):
+            return f"its {field.name} column is {found}, not {field.type}"
+    if family.kind is Kind.MARKET_DATA:
+        wanted = [str(family.identity_key), *(f"{kind}_precision" for kind in family.labelled)]
+        if absent := [key for key in wanted if key not in labels_of(schema)]:
+            return f"its metadata lacks {' and '.join(absent)}"
+    return None
+
+
+def _alike(found: pa.DataType, wanted: pa.DataType) -> bool:
+    if is_text(wanted):
+        return is_text(found)
+    if pa.types.is_list(found) and pa.types.is_list(wanted):
+        return _alike(found.value_type, wanted.value_type)
+    if pa.types.is_struct(found) and pa.types.is_struct(wanted):
+        return [(f.name, f.type) for f in found] == [(f.name, f.type) for f in wanted]
+    return bool(found == wanted)
+
+
+def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """Every column of any of them. One that is text in some becomes text in all."""
+    fields = []
+    for name in dict.fromkeys(name for schema in schemas for name in schema.names):
+        found = [schema.field(name) for schema in schemas if name in schema.names]
+        kinds = {field.type for field in found}
+        if len(kinds) > 1 and not any(map(is_text, kinds)):
+            raise DataError(
+                f"The column {name} is {' in some files and '.join(sorted(map(str, kinds)))} "
+                "in others. Query them separately, by identifier or time."
+            )
+        nullable = len(found) < len(schemas) or any(field.nullable for field in found)
+        fields.append(pa.field(name, kinds.pop() if len(kinds) == 1 else pa.string(), nullable))
+    return pa.schema(fields)
+
+
+def common_labels(schemas: Iterable[pa.Schema]) -> dict[str, str]:
+    """The metadata that they agree on, and the finest of their precisions."""
+    labels = list(map(labels_of, schemas))
+    common = {}
+    for key in labels[0] if labels else ():
+        values = {each.get(key, "") for each in labels}
+        if key.endswith("_precision") and all(map(str.isdecimal, values)):
+            common[key] = max(values, key=int)
+        elif len(values) == 1:
+            common[key] = values.pop()
+    return common
+
+
+def widened(columns: dict[str, pa.ChunkedArray], rows: int, schema: pa.Schema) -> pa.Table:
+    """The columns in the order and types of `schema`, with nulls for those that are missing."""
+    arrays = []
+    for field in schema:
+        column = columns[field.name] if field.name in columns else pa.nulls(rows, field.type)
+        if column.type != field.type:
+            column = (column.cast(pa.string()) if is_text(field.type) else column).cast(field.type)
+        arrays.append(column)
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column in one piece, free of dictionaries and of the other layouts of text."""
+    array = whole(column)
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if isinstance(array, pa.DictionaryArray):
+        return plain(array.dictionary).take(array.indices)
+    return array.cast(pa.string()) if is_text(array.type) else array
+
+
+def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def with_floats(table: pa.Table) -> pa.Table:
+    """Each decimal as the float nearest to it. For charts and statistics, not for storing."""
+    precision = Precision.of(table.schema)
+    columns = [
+        _floats(whole(column), getattr(precision, measure(name)))
+        if _float_type(column.type) != column.type
+        else column
+        for name, column in columns_of(table).items()
+    ]
+    fields = [field.with_type(_float_type(field.type)) for field in table.schema]
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))
+
+
+def _float_type(kind: pa.DataType, decimal: pa.DataType | None = None) -> pa.DataType:
+    if pa.types.is_list(kind):
+        return pa.list_(kind.value_field.with_type(_float_type(kind.value_type, decimal)))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_float_type(field.type, decimal)) for field in kind])
+    return (decimal or pa.float64()) if pa.types.is_decimal(kind) else kind
+
+
+def _floats(values: pa.Array, places: int | None) -> pa.Array:
+    """Arrow's own cast can miss the nearest float, so that 1.1 is not 1.1."""
+    if places is not None and values.type == DECIMAL and not values.null_count:
+        steps = np.rint(values.cast(pa.float64()).to_numpy() * 10.0**places)
+        small = np.abs(steps).max(initial=0) < EXACT_STEPS
+        if small and not len(out_of_range(values, "price")) and not len(off_step(values, places)):
+            return pa.array(steps / 10.0**places)
+    return values.cast(_float_type(values.type, pa.string())).cast(_float_type(values.type))

@@ -1,0 +1,1 @@
+"""Writing users' tables into a catalog."""

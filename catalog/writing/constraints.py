@@ -1,0 +1,93 @@
+"""What Nautilus's constructors demand, beyond what its decoders do."""
+
+import json
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.formats.columns import DECIMAL, SCALE, whole
+from drydock.catalog.formats.families import Family, Kind
+from drydock.catalog.formats.fixed_point import LIMITS, where
+from drydock.catalog.formats.rules import DECIMAL_TEXT, RowError, measures, reject
+
+POSITIVE = ("price_increment", "size_increment", "multiplier", "lot_size", "strike_price")
+PRICES = ("price_increment", "strike_price", "max_price", "min_price")
+SIZES = ("size_increment", "multiplier", "lot_size", "max_quantity", "min_quantity")
+ASCII_NAMES = ("underlying", "exchange", "isin", "strategy_type")
+NAMES = ("raw_symbol", "currency", "base_currency", "quote_currency", "settlement_currency")
+CHOICES = {
+    "asset_class": ("FX", "EQUITY", "COMMODITY", "DEBT", "INDEX", "CRYPTOCURRENCY", "ALTERNATIVE"),
+    "option_kind": ("CALL", "PUT"),
+}
+
+
+def check_constraints(family: Family, table: pa.Table) -> None:
+    """Raise a `RowError` for a row, already accepted by `check_rows`, that Nautilus cannot make."""
+    if family.kind is Kind.INSTRUMENT:
+        _check_instruments(table)
+    elif family.name == "Bar":
+        for name, breaks, side, others in (
+            ("high", pc.less, "below", ("open", "low", "close")),
+            ("low", pc.greater, "above", ("open", "close")),
+        ):
+            for other in others:
+                wrong = where(whole(breaks(table[name], table[other])))
+                reject(name, whole(table[name]), wrong, f"it cannot be {side} the {other}")
+    elif family.name == "TradeTick":
+        sizes = whole(table["size"])
+        reject("size", sizes, where(_is_zero(sizes)), "a trade's size must be positive")
+    elif family.name == "OrderBookDelta":
+        sizes = whole(table["size"])
+        rests = pc.is_in(whole(table["action"]), pa.array(["ADD", "UPDATE"]))
+        wrong = where(pc.and_(rests, _is_zero(sizes).fill_null(True)))
+        reject("size", sizes, wrong, "an ADD or UPDATE must have a positive size")
+    elif family.name == "OrderBookDepth":
+        for column in measures(table):
+            if column.kind == "size" and len(empty := where(_is_zero(column.values))):
+                cause = "it holds 0, and Nautilus drops a level that has no size"
+                raise RowError(column.field, column.row(int(empty[0])), cause)
+
+
+def _is_zero(sizes: pa.Array) -> pa.Array:
+    return pc.equal(sizes, pa.scalar(Decimal(0), DECIMAL))
+
+
+def _check_instruments(table: pa.Table) -> None:
+    for name in {"max_notional", "min_notional"}.intersection(table.column_names):
+        money = pc.match_substring_regex(whole(table[name]), DECIMAL_TEXT[:-1] + r" \S+$")
+        reject(name, whole(table[name]), where(pc.invert(money)), "money reads 10.00 USD")
+    untimed = [field.name for field in table.schema if not pa.types.is_timestamp(field.type)]
+    for row, values in enumerate(table.select(untimed).to_pylist()):
+        present = {name: value for name, value in values.items() if value is not None}
+        for name, cause in _instrument_faults(present):
+            raise RowError(name, row, f"it holds {present[name]!r:.80}, and {cause}")
+
+
+def _instrument_faults(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for kind, names in (("price", PRICES), ("size", SIZES)):
+        least, greatest = LIMITS[kind]
+        for name in filter(row.__contains__, names):
+            if name in POSITIVE and Decimal(row[name]) <= 0:
+                yield name, "it must be positive"
+            if not least <= Decimal(row[name]) <= greatest or _places(row[name]) > SCALE:
+                yield name, f"it must be from {least:,} to {greatest:,}, to {SCALE} places"
+        step, places = f"{kind}_increment", row.get(f"{kind}_precision")
+        if step in row and _places(row[step]) != places:
+            yield step, f"it must have {places} decimal places, as {kind}_precision says"
+    for name in filter(row.__contains__, (*NAMES, *ASCII_NAMES)):
+        if not row[name].strip():
+            yield name, "it cannot be blank"
+        if name in ASCII_NAMES and not row[name].isascii():
+            yield name, "it must be ASCII"
+    for name, choices in CHOICES.items():
+        if name in row and row[name].upper() not in choices:
+            yield name, f"it must be one of {', '.join(choices)}"
+    if "info" in row and not isinstance(json.loads(row["info"]), dict):
+        yield "info", "it must be a JSON object"
+
+
+def _places(number: str) -> int:
+    return max(0, -int(Decimal(number).as_tuple().exponent))

@@ -1,0 +1,204 @@
+"""`drydock inspect`, `check` and `query`. They only read, so none of them needs Prefect."""
+
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+import typer
+
+from drydock.cli.options import (
+    AsJson,
+    CatalogArgument,
+    End,
+    Identifiers,
+    Options,
+    Start,
+    Types,
+    parse_options,
+)
+from drydock.cli.output import show, table, tell
+from drydock.cli.running import progress
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from drydock.catalog.storage.store import Store
+
+TABLE_ROWS = 20
+
+commands = typer.Typer()
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    parquet = "parquet"
+
+
+@commands.command()
+def inspect(
+    catalog: CatalogArgument,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a page with a timeline for each identifier."),
+    ] = None,
+    types: Types = None,
+    identifiers: Identifiers = None,
+    start: Start = None,
+    end: End = None,
+    option: Options = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what a catalog holds, with its gaps and overlaps."""
+    from drydock.catalog.errors import JobFailedError
+    from drydock.catalog.query import inventory
+    from drydock.catalog.query.page import render_page
+    from drydock.catalog.storage.locations import open_store
+
+    store = open_store(catalog, parse_options(option))
+    try:
+        with progress() as steps:
+            report = inventory.inspect(store, types, identifiers, start, end, steps=steps)
+    except JobFailedError as error:  # The page shows the rest, and names what is unreadable.
+        assert isinstance(error.report, inventory.Inventory)
+        report = error.report
+    if html:
+        with _output(html, store) as file:
+            file.write(render_page(report).encode(errors="backslashreplace"))
+        tell(f"Wrote {html}")
+    show(report.checked(), as_json)
+
+
+@commands.command()
+def check(
+    catalog: CatalogArgument,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Read names and footers, and no rows.")
+    ] = False,
+    types: Types = None,
+    identifiers: Identifiers = None,
+    start: Start = None,
+    end: End = None,
+    option: Options = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find what is wrong with a catalog, and name the command that mends it."""
+    from drydock.catalog.query.check import check
+    from drydock.catalog.storage.locations import open_store
+
+    store = open_store(catalog, parse_options(option))
+    with progress() as steps:
+        report = check(store, types, identifiers, start, end, quick=quick, steps=steps)
+    show(report, as_json)
+
+
+@commands.command()
+def query(
+    catalog: CatalogArgument,
+    data_type: Annotated[
+        str, typer.Argument(metavar="TYPE", help="Such as quotes, instruments or custom/News.")
+    ],
+    identifiers: Identifiers = None,
+    start: Start = None,
+    end: End = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="SQL", help="A condition, such as 'size > 100'.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, help=f"Stop after N rows. [default: {TABLE_ROWS} in a table]"
+        ),
+    ] = None,
+    form: Annotated[
+        Format | None, typer.Option("--format", help="[default: by FILE's suffix, or table]")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
+    ] = None,
+    floats: Annotated[
+        bool, typer.Option("--floats", help="Give prices and sizes as floats, not exactly.")
+    ] = False,
+    option: Options = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print or export rows, in ts_init order."""
+    from drydock.catalog.formats.intervals import Interval
+    from drydock.catalog.formats.reader import BATCH_ROWS
+    from drydock.catalog.query import export
+    from drydock.catalog.query.reading import DEFAULT_BATCH_SIZE, read_stream
+    from drydock.catalog.query.scan import Query
+    from drydock.catalog.storage.locations import open_store
+
+    form = _format(form, output, as_json)
+    store = open_store(catalog, parse_options(option))
+    bounds = Interval.between(start, end)
+    wanted = Query(data_type, identifiers or (), bounds, where, missing_ok=False)
+    batch_size = BATCH_ROWS if form is Format.parquet else DEFAULT_BATCH_SIZE
+    rows = read_stream(store, [wanted], floats, batch_size)
+    if form is Format.table:
+        _print_table(rows, TABLE_ROWS if limit is None else limit)
+        return
+    write = {"csv": export.write_csv, "json": export.write_json, "parquet": export.write_parquet}
+    with _output(output, store) as file:
+        write[form](rows.schema, export.first_rows(rows, limit), file)
+
+
+def _format(form: Format | None, output: Path | None, as_json: bool) -> Format:
+    if as_json and form not in (None, Format.json):
+        raise typer.BadParameter(f"--json and --format {form} disagree.")
+    form = Format.json if as_json else form
+    if output is None:
+        if form is Format.parquet and sys.stdout.isatty():
+            raise typer.BadParameter("Parquet is not text. Give --output FILE.")
+        return form or Format.table
+    form = form or Format.__members__.get(output.suffix.lower().lstrip("."))
+    if form is None or form is Format.table:
+        raise typer.BadParameter("a file takes --format csv, json or parquet, or such a suffix.")
+    return form
+
+
+def _print_table(rows: "pa.RecordBatchReader", limit: int) -> None:
+    from drydock.catalog.query.export import as_text, first_rows
+
+    lines: list[list[str]] = []
+    for batch in first_rows(rows, limit + 1):
+        columns = (column.fill_null("").to_pylist() for column in as_text(batch))
+        lines += map(list, zip(*columns, strict=True))
+    print("\n".join(table(lines[:limit], rows.schema.names)))
+    if len(lines) > limit:
+        tell(f"There are more than {limit:,} rows. Raise --limit, or use --format csv for all.")
+    elif not lines:
+        tell("No rows match.")
+
+
+@contextmanager
+def _output(path: Path | None, store: "Store") -> Iterator[BinaryIO]:
+    """Standard output, or a file that appears only once it is whole."""
+    from drydock.catalog.errors import RefusedError, explaining_storage
+    from drydock.catalog.storage.local import LocalStore
+
+    if path is None:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    target = path.expanduser().resolve()
+    if isinstance(store, LocalStore) and LocalStore(store.root / "data").overlaps(
+        LocalStore(target)
+    ):
+        raise RefusedError(f"{path} would be among the catalog's data. Write it somewhere else.")
+    if target.exists() and not target.is_file():
+        raise RefusedError(f"{path} is not a regular file. Give a file's name.")
+    partial = target.with_name(f"{secrets.token_hex(8)}.partial")
+    with explaining_storage(path):
+        try:
+            with partial.open("xb") as file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)

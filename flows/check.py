@@ -1,0 +1,33 @@
+"""Checking a catalog, as a flow."""
+
+from drydock.catalog.query.check import CheckReport, check
+from drydock.catalog.steps import Steps
+from drydock.catalog.storage.locations import open_store
+from drydock.flows.job import job_flow
+from drydock.flows.profiles import storage_options
+
+
+@job_flow("check")
+def check_flow(
+    steps: Steps,
+    catalog: str,
+    types: list[str] | None = None,
+    identifiers: list[str] | None = None,
+    start: str | None = None,
+    end: str | None = None,
+    quick: bool = False,
+    profile: str | None = None,
+) -> CheckReport:
+    """Read a catalog and report what is wrong with it. The run fails if anything is.
+
+    Args:
+        catalog: The catalog, as a path or URI. It is only read.
+        types: Only these types, such as quotes. Empty checks them all.
+        identifiers: Only these identifiers, matched exactly.
+        start: Only files that reach this instant, in ISO 8601.
+        end: Only files that begin by this instant, in ISO 8601.
+        quick: Read names and footers, and no rows.
+        profile: The storage profile, from the settings, for a remote catalog.
+    """
+    store = open_store(catalog, storage_options(profile))
+    return check(store, types, identifiers, start, end, quick=quick, steps=steps)
