@@ -8,8 +8,15 @@ from typing import Unpack
 
 import pyarrow as pa
 
+from drydock.catalog.changes.history import RUNS_SHOWN, HistoryReport, history
+from drydock.catalog.changes.undo import UndoReport, undo
+from drydock.catalog.changes.vacuum import RETENTION, VacuumReport, vacuum
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval, missing
+from drydock.catalog.maintenance.consolidate import ConsolidationReport, consolidate
+from drydock.catalog.maintenance.delete import DeletionReport, delete_range
+from drydock.catalog.maintenance.names import ResetReport, reset_names
+from drydock.catalog.maintenance.repair import RepairReport, repair
 from drydock.catalog.query import coverage, reading
 from drydock.catalog.query.check import CheckReport, check
 from drydock.catalog.query.inventory import Inventory, inspect
@@ -188,3 +195,72 @@ class Catalog:
         return check(self.store, types, identifiers, start, end, quick=quick)
 
     # Maintenance
+
+    def consolidate(
+        self,
+        types: Names = None,
+        identifiers: Names = None,
+        *,
+        period: int | str = "1d",
+        start: Instant | None = None,
+        end: Instant | None = None,
+        max_gap: int | str | None = None,
+        ensure_contiguous_files: bool = False,
+        deduplicate: bool = False,
+        skip_current: bool = False,
+        workers: int = 1,
+        dry_run: bool = False,
+    ) -> ConsolidationReport:
+        """Merge and split files so that each `period` has one; with "all", each directory."""
+        return consolidate(
+            self.store,
+            period=period,
+            types=types,
+            identifiers=identifiers,
+            start=start,
+            end=end,
+            max_gap=max_gap,
+            ensure_contiguous_files=ensure_contiguous_files,
+            deduplicate=deduplicate,
+            skip_current=skip_current,
+            workers=workers,
+            dry_run=dry_run,
+        )
+
+    def delete_range(
+        self,
+        types: Names = None,
+        identifiers: Names = None,
+        start: Instant | None = None,
+        end: Instant | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> DeletionReport:
+        """Delete market and custom data from `start` to `end`, inclusive."""
+        return delete_range(
+            self.store, types=types, identifiers=identifiers, start=start, end=end, dry_run=dry_run
+        )
+
+    def reset_names(
+        self, types: Names = None, identifiers: Names = None, *, dry_run: bool = False
+    ) -> ResetReport:
+        """Rename each file to the interval from its first row to its last."""
+        return reset_names(self.store, types=types, identifiers=identifiers, dry_run=dry_run)
+
+    def repair(
+        self, types: Names = None, identifiers: Names = None, *, dry_run: bool = False
+    ) -> RepairReport:
+        """Mend overlaps, copied rows, wrong names, unsorted files and stale temporary files."""
+        return repair(self.store, types=types, identifiers=identifiers, dry_run=dry_run)
+
+    def history(self, run: str | None = None, *, limit: int = RUNS_SHOWN) -> HistoryReport:
+        """What the latest runs, or the one named, added and retired."""
+        return history(self.store, run=run, limit=limit)
+
+    def undo(self, run: str | None = None, *, dry_run: bool = False) -> UndoReport:
+        """Take back `run`, or else the latest run that still stands."""
+        return undo(self.store, run=run, dry_run=dry_run)
+
+    def vacuum(self, retention: int | str = RETENTION, *, dry_run: bool = False) -> VacuumReport:
+        """Delete for good what has been in the trash for longer than `retention`."""
+        return vacuum(self.store, retention=retention, dry_run=dry_run)

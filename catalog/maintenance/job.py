@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drydock.catalog.changes.change import Change
-from drydock.catalog.changes.journal import PENDING
+from drydock.catalog.changes.journal import PENDING, commits
 from drydock.catalog.changes.run import Run, changing
 from drydock.catalog.changes.view import visible_files
 from drydock.catalog.errors import (
@@ -157,6 +157,11 @@ def maintaining(
     """Under the catalog's lock, unless the report is that of a dry run."""
     require_catalog(store)
     if report.dry_run:
+        if pending := commits(store, PENDING):
+            report.open_commits = len(pending)
+            report.notices.append(
+                f"Run {pending[0].run} is under way or was cut short. A real run sees to it first."
+            )
         with tempfile.TemporaryDirectory(prefix="drydock-") as spill:
             yield Job(store, Workspace(Path(spill)), None, scope, report, steps)
         return

@@ -41,6 +41,9 @@ class MaintenanceReport(Report):
 
     files: list[FileChange] = field(default_factory=list)
 
+    open_commits: int = 0
+    """In a dry run: commits of other runs that a real one would first wait for or settle."""
+
     def count(self, added: Sequence[Added], retired: int, details: Mapping[str, Any]) -> None:
         """Take in one commit, so that the report says just what the journal does."""
         change = self.directories.setdefault(details["directory"], DirectoryChange())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from drydock.catalog.changes.change import Change, NewFile, free_path
 from drydock.catalog.errors import DataError, VerificationError
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, missing
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, missing
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.maintenance.report import FileChange
 from drydock.catalog.maintenance.sources import FileError
@@ -54,7 +54,7 @@ class Site:
         self.notices: list[str] = []
         self._commit = commit
         self._batch = Work()
-        self._present = {entry.path for entry in directory.files}
+        self._present = {entry.path: coverage_of(entry.path) for entry in directory.files}
         self._taken = set(self._present)
         self._naming = threading.Lock()
 
@@ -90,23 +90,21 @@ class Site:
         batch, self._batch = self._batch, Work()
         if not batch.retired:
             return
-        before = _coverage(self._present)
-        self._present -= {entry.path for entry in batch.retired}
-        self._present |= {file.added.path for file in batch.added}
-        after = _coverage(self._present)
+        gone = [self._present.pop(entry.path, None) for entry in batch.retired]
+        come = {file.added.path: coverage_of(file.added.path) for file in batch.added}
+        old, new = list(filter(None, gone)), list(filter(None, come.values()))
+        touched = hull([*old, *new] or [ALL_TIME])
+        staying = [span for span in self._present.values() if span and span.intersects(touched)]
+        self._present |= come
         details = {
             "directory": self.directory.path,
             "rows_removed": batch.rows_removed,
-            "covered": _beyond(after, before),
-            "uncovered": _beyond(before, after),
+            "covered": _beyond(new, old + staying),
+            "uncovered": _beyond(old, new + staying),
             "files": list(map(asdict, batch.files)),
             "notices": [f"{self.directory.path}: {notice}" for notice in batch.notices],
         }
         self._commit(Change(batch.added, batch.retired, self.directory.files, details))
-
-
-def _coverage(paths: Iterable[str]) -> list[Interval]:
-    return list(filter(None, map(coverage_of, paths)))
 
 
 def _beyond(spans: list[Interval], others: list[Interval]) -> list[Interval]:
