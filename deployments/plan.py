@@ -9,9 +9,6 @@ import yaml
 from drydock.deployments.connection import RUN_ENVIRONMENT, TAG
 from drydock.flows.settings import OFF, CatalogSettings, Settings
 
-# What Prefect calls a deployment that has no catalog of its own.
-MANUAL = "manual"
-
 
 @dataclass(frozen=True)
 class Deployment:
@@ -36,9 +33,9 @@ class Deployment:
 def plan_deployments(settings: Settings, shards: int = 1) -> list[Deployment]:
     split = {"shards": shards} if shards > 1 else {}
     planned = [
-        Deployment("drydock.flows.migrate.migrate_flow", MANUAL, split),
-        Deployment("drydock.flows.migrate.verify_flow", MANUAL),
-        Deployment("drydock.flows.shards.shard_flow", "pool"),
+        Deployment("drydock.flows.migrate.migrate_flow", "migrate", split),
+        Deployment("drydock.flows.migrate.verify_flow", "verify"),
+        Deployment("drydock.flows.shards.shard_flow", "shard"),
     ]
     for name, catalog in settings.catalogs.items():
         planned += _for_catalog(name, catalog, split)

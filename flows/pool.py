@@ -1,4 +1,4 @@
-"""Shards as child runs of the `shard/pool` deployment."""
+"""Shards as child runs of the `shard/shard` deployment."""
 
 import math
 import time
@@ -20,7 +20,7 @@ from drydock.catalog.steps import Steps
 from drydock.flows.profiles import is_from_command_line
 from drydock.tasks.liveness import Liveness
 
-DEPLOYMENT = "shard/pool"
+DEPLOYMENT = "shard/shard"
 SECONDS_BEFORE_NOTING_NO_WORKER = 60
 
 

@@ -1,5 +1,6 @@
 """From an exception to the state that an operator reads on the dashboard."""
 
+import logging
 import traceback
 from typing import Any
 
@@ -11,8 +12,17 @@ from drydock.catalog.errors import DrydockError
 from drydock.catalog.storage.secrets import scrub
 
 
+def _is_unexplained(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and hasattr(record.exc_info[1], "explained_to_prefect"))
+
+
+# A deployment's process logs the failed run's exception once more, unscrubbed, as it exits.
+logging.getLogger("prefect.flow_runs").addFilter(_is_unexplained)
+
+
 def failed_state(error: Exception, name: str = "Failed") -> State[Any]:
     """Return this rather than raise: Prefect would store the exception's text unscrubbed."""
+    error.explained_to_prefect = True  # type: ignore[attr-defined]
     if isinstance(error, DrydockError):
         message = str(error)
     else:

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Generic, TypeVar, cast
@@ -59,6 +59,7 @@ class TaskSteps(Steps):
         if self.flow_run.deployment_id:
             self.lock_wait = math.inf  # Nobody is at a terminal to try again.
         self._caller = CALLER.get(Caller())
+        self._context = copy_context()
         self._logger = get_run_logger()
         self._progress = ProgressArtifact(self.client, self.flow_run.id)
         self._lock = threading.Lock()
@@ -72,7 +73,9 @@ class TaskSteps(Steps):
                 due = self._task_runs - MAX_UNRECORDED
                 self._pacing = wait_until_recorded(self.client, [self.flow_run.id], due)
         job = _Work(scrub(subject), work)
-        _task(step)(job, return_state=True)
+        # A job's own threads may not carry the flow run that the task run belongs to.
+        context = copy_context() if FlowRunContext.get() else self._context.copy()
+        context.run(lambda: _task(step)(job, return_state=True))
         return job.take_outcome()
 
     def expect(self, total: int, unit: str) -> None:
