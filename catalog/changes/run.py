@@ -30,6 +30,7 @@ from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Lock, Store
 
 LOCK_POLL_SECONDS = 0.25
+LONGEST_LOCK_POLL_SECONDS = 5
 
 
 class Run:
@@ -163,11 +164,13 @@ def _wait_for_lock(store: Store, steps: Steps) -> Lock:
     deadline = time.monotonic() + steps.lock_wait
     if (lock := store.try_lock()) is None and steps.lock_wait:
         steps.say(f"Waiting for another run to finish with {store.uri}")
+    pause = LOCK_POLL_SECONDS
     while lock is None:
         if time.monotonic() >= deadline:
             raise LockedError(
                 f"Another run is changing {store.uri}. Run again when it has finished."
             )
-        time.sleep(LOCK_POLL_SECONDS)
+        time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
+        pause = min(pause * 1.5, LONGEST_LOCK_POLL_SECONDS)  # Object stores bill each request.
         lock = store.try_lock()
     return lock

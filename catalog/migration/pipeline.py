@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +26,8 @@ from drydock.catalog.storage.store import Store
 T = TypeVar("T")
 R = TypeVar("R")
 
+SHARED_COMMIT_BYTES = 8 << 20
+
 
 @dataclass
 class Pipeline:
@@ -44,8 +46,21 @@ class Pipeline:
         self.steps.expect(stages.rows_in(work), "rows")
         prepared = ordered_map(self._prepare, task_groups(work, files_per_task), workers)
         # Publishing mostly waits on the disk or the network, so the next group starts meanwhile.
-        for verified in read_ahead(prepared):
+        for verified in read_ahead(self._gathered(prepared)):
             self._publish(verified)
+
+    def _gathered(
+        self, groups: Iterable[list[tuple[Unit, stages.Verified]]]
+    ) -> Iterator[list[tuple[Unit, stages.Verified]]]:
+        """A commit costs a remote store several round trips, so small files share one."""
+        held: list[tuple[Unit, stages.Verified]] = []
+        for group in groups:
+            held += group
+            size = sum(file.added.size for _, verified in held for file in verified.files)
+            if len(held) >= self.run.store.concurrency or size >= SHARED_COMMIT_BYTES:
+                yield held
+                held = []
+        yield held
 
     def _prepare(self, group: list[Unit]) -> list[tuple[Unit, stages.Verified]]:
         convert = partial(

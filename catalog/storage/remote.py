@@ -25,7 +25,7 @@ CONNECTIONS = 64
 class RemoteStore(Store):
     """Subclasses make single attempts on keys: paths from the top of the bucket or server."""
 
-    concurrency = 16
+    concurrency = 32
 
     def __init__(self, address: Address, container: tuple[str, ...]) -> None:
         self.uri = str(address)
