@@ -14,6 +14,7 @@ from drydock.cli.options import (
     End,
     Identifiers,
     Options,
+    Shards,
     Start,
     Types,
     Yes,
@@ -56,6 +57,7 @@ def consolidate(
     workers: Annotated[
         int, typer.Option(min=1, metavar="N", help="Work on N directories at a time.")
     ] = 1,
+    shards: Shards = 1,
     option: Options = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
@@ -81,6 +83,7 @@ def consolidate(
 
         show(_plan(consolidate, catalog, option, choices), as_json)
     else:
+        choices["shards"] = shards
         show(_flow("consolidate.consolidate_flow", catalog, option, choices), as_json)
 
 
@@ -221,7 +224,7 @@ def _flow(name: str, catalog: str, option: list[str] | None, choices: dict[str, 
     from pkgutil import resolve_name
 
     options = parse_options(option)
-    with flow_server():
+    with flow_server(choices.get("shards", 1)):
         from drydock.flows.profiles import profile_of
 
         flow = resolve_name(f"drydock.flows.{name}")

@@ -3,6 +3,7 @@
 from drydock.catalog.maintenance.consolidate import ConsolidationReport, consolidate
 from drydock.catalog.steps import Steps
 from drydock.flows.job import job_flow
+from drydock.flows.pool import pool_for
 from drydock.flows.profiles import storage_options
 
 
@@ -22,6 +23,7 @@ def consolidate_flow(
     workers: int = 1,
     dry_run: bool = False,
     profile: str | None = None,
+    shards: int = 1,
 ) -> ConsolidationReport:
     """Merge and split a catalog's files so that each period has one, checking every value.
 
@@ -39,6 +41,7 @@ def consolidate_flow(
         workers: How many directories to work on at a time.
         dry_run: Report the plan and write nothing.
         profile: The storage profile, from the settings, for a remote catalog.
+        shards: How many child runs to split the work among, by directory.
     """
     return consolidate(
         catalog,
@@ -54,5 +57,6 @@ def consolidate_flow(
         skip_current=skip_current,
         workers=workers,
         dry_run=dry_run,
+        pool=pool_for(shards, steps, profile=profile),
         steps=steps,
     )

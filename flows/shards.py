@@ -3,6 +3,7 @@
 from functools import partial
 
 from drydock.catalog.changes.shards import ShardReport, work_shard
+from drydock.catalog.maintenance.consolidate import consolidate_shard
 from drydock.catalog.migration.shards import migrate_shard
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import open_store
@@ -32,5 +33,8 @@ def shard_flow(
     return work_shard(
         open_store(catalog, storage_options(profile)),
         permit,
-        {"migrate": partial(migrate_shard, source_options=source_options, steps=steps)},
+        {
+            "migrate": partial(migrate_shard, source_options=source_options, steps=steps),
+            "consolidate": partial(consolidate_shard, steps=steps),
+        },
     )

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from drydock.catalog.changes.permits import SHARDS, Permit, Record
@@ -51,10 +51,9 @@ class Assignment(NamedTuple):
 
 @dataclass(kw_only=True)
 class ShardReport(Report):
-    job = "shard"
+    """Failures and notices. What a shard committed is in the journal, under its parent's run."""
 
-    done: Record = field(default_factory=dict)
-    """For the parent, beyond failures and notices."""
+    job = "shard"
 
 
 def split(weights: Mapping[str, int], shards: int) -> list[list[str]]:
@@ -121,7 +120,6 @@ def _report(store: Store, result: Record) -> ShardReport:
         catalog=store.uri,
         failures=[Failure(**failure) for failure in result["failures"]],
         notices=result.get("notices", []),
-        done=result.get("done", {}),
     )
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import pairwise
 
+from drydock.catalog.changes.journal import commits
+from drydock.catalog.changes.permits import Record
 from drydock.catalog.changes.run import Run
+from drydock.catalog.changes.shards import Assignment, Pool, ShardReport, run_shards, split
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.formats.instants import DAY, Instant, parse_duration
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, overlapping, union
@@ -106,6 +109,7 @@ def consolidate(
     skip_current: bool = False,
     workers: int = 1,
     dry_run: bool = False,
+    pool: Pool | None = None,
     steps: Steps = DIRECT,
 ) -> ConsolidationReport:
     """Merge and split files so that each `period` has one. `all` makes one for each directory.
@@ -128,7 +132,10 @@ def consolidate(
     scope = Scope(listed(types), listed(identifiers), policy.bounds)
     with maintaining(store, scope, report, steps) as job:
         due = steps.run("plan", store.uri, lambda: with_work(store, job.select(), policy))
-        job.each(due, partial(_consolidate, policy), workers)
+        if pool and not dry_run:
+            _in_shards(job, pool, due, policy, workers)
+        else:
+            job.each(due, partial(_consolidate, policy), workers)
     return report.checked()
 
 
@@ -168,6 +175,34 @@ def consolidate_directories(
         with_work(run.store, list(directories), policy), partial(_consolidate, policy), workers
     )
     return report
+
+
+def consolidate_shard(run: Run, work: Record, steps: Steps) -> ShardReport:
+    policy = Policy(**work["policy"] | {"bounds": Interval(*work["policy"]["bounds"])})
+    done = consolidate_directories(
+        run, work["directories"], policy, work["identifiers"], work["workers"], steps
+    )
+    # The parent reads the commits, and the notices in them, from the journal.
+    journalled = {notice for commit in run.committed for notice in commit.details["notices"]}
+    notices = [notice for notice in done.notices if notice not in journalled]
+    return ShardReport(catalog=done.catalog, failures=done.failures, notices=notices)
+
+
+def _in_shards(job: Job, pool: Pool, due: list[Directory], policy: Policy, workers: int) -> None:
+    assert job.run is not None
+    common = {"policy": asdict(policy), "identifiers": job.scope.identifiers, "workers": workers}
+    sizes = {directory.path: sum(entry.size for entry in directory.selected) for directory in due}
+    assignments = [
+        Assignment({**common, "directories": share}, len(share))
+        for share in split(sizes, pool.shards)
+    ]
+    job.steps.expect(len(due), "directories")
+    for shard in run_shards(job.run, pool, assignments, job.steps):
+        job.report.failures += shard.failures
+        job.report.notices += shard.notices
+    for commit in commits(job.store, run=job.run.id):
+        job.report.count(commit.added, len(commit.retired), commit.details)
+        job.report.run_id = job.run.id
 
 
 def _consolidate(policy: Policy, site: Site) -> None:
