@@ -96,7 +96,8 @@ def slot_hashes(slots: Iterable[tuple[pa.Array, npt.NDArray[np.bool_]]], rows: i
     for values, occupied in slots:
         hashes += row_hashes(values) * ((lengths + lengths + ONE) * occupied)
         lengths += occupied
-    return hashes + lengths
+    hashes += lengths * NULL
+    return hashes
 
 
 def _present(array: pa.Array) -> Hashes:
@@ -149,7 +150,7 @@ def _lists(array: pa.Array) -> Hashes:
         running = np.zeros(len(items) + 1, np.uint64)
         np.cumsum(items * (2 * positions + 1).view(np.uint64), out=running[1:])
         totals = np.diff(running[offsets])
-    hashes: Hashes = totals + lengths.view(np.uint64)
+    hashes: Hashes = totals + lengths.view(np.uint64) * NULL
     return hashes
 
 

@@ -95,8 +95,9 @@ class LocalStore(Store):
             )
 
     def stat(self, path: str) -> Entry | None:
+        # Here and in `read`, building a Path would cost more than the call.
         with explaining_storage(path), suppress(FileNotFoundError, NotADirectoryError):
-            status = os.stat(f"{self.uri}/{path}")  # noqa: PTH116 - a Path costs as much again
+            status = os.stat(f"{self.uri}/{path}" if path else self.uri)  # noqa: PTH116
             return None if stat.S_ISDIR(status.st_mode) else _entry(path, status)
         return None
 

@@ -1,0 +1,42 @@
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drydock.catalog.formats.checksums import row_hashes
+
+texts = st.one_of(st.text(max_size=20), st.integers(0, 9).map(lambda n: "x" * 300 + str(n)))
+small = st.integers(-3, 3)
+VALUES = {
+    pa.string(): texts,
+    pa.int8(): small,
+    pa.bool_(): st.booleans(),
+    pa.float32(): st.sampled_from([0.5, 1.0, float("inf")]),
+    pa.decimal128(38, 0): st.sampled_from([0, 1, -1, 2**64, 2**64 + 1]),
+    pa.list_(pa.string()): st.lists(texts, max_size=3),
+    pa.list_(pa.string(), 2): st.lists(texts, min_size=2, max_size=2),
+    pa.struct({"a": pa.int8(), "b": pa.int8()}): st.fixed_dictionaries({"a": small, "b": small}),
+    pa.map_(pa.string(), pa.int8()): st.lists(st.tuples(texts, small), max_size=2),
+}
+
+
+@pytest.mark.parametrize("kind", VALUES, ids=str)
+@given(data=st.data())
+def test_a_hash_follows_its_value_wherever_that_sits(kind, data):
+    values = data.draw(st.lists(st.none() | VALUES[kind], min_size=1, max_size=6))
+    array = pa.array(values, kind)
+    hashes = row_hashes(array).tolist()
+    assert hashes == [row_hashes(array[row : row + 1])[0] for row in range(len(values))]
+    assert len(set(hashes)) == len(set(map(repr, values)))
+
+
+@given(st.lists(st.none() | texts, max_size=6))
+def test_text_hashes_alike_in_every_layout(values):
+    text = pa.array(values, pa.string())
+    layouts = [
+        text.dictionary_encode(),
+        text.cast(pa.binary()),
+        text.cast(pa.large_string()),
+        pa.ExtensionArray.from_storage(pa.json_(), text),
+    ]
+    assert all(row_hashes(layout).tolist() == row_hashes(text).tolist() for layout in layouts)

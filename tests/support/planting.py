@@ -1,0 +1,47 @@
+"""Faults planted in a conversion or a written file, to prove that verification can fail."""
+
+from decimal import Decimal
+
+import pyarrow as pa
+
+from drydock.catalog.formats.spool import Spool
+from drydock.catalog.formats.writer import Draft, encode
+from drydock.catalog.legacy.converter import Converter
+from drydock.catalog.migration import stages
+
+
+def _with(table, name, values):
+    index = table.schema.get_field_index(name)
+    return table.set_column(index, table.field(index), values)
+
+
+def _first_changed(table, name, change):
+    column = table[name]
+    plain = column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
+    first, *rest = plain.to_pylist()
+    return _with(table, name, pa.array([change(first), *rest], column.type))
+
+
+FAULTS = {
+    "a flipped value": lambda t: _first_changed(t, "bid_size", lambda size: size + Decimal(1)),
+    "a dropped row": lambda t: t.slice(1),
+    "swapped columns": lambda t: _with(
+        _with(t, "bid_price", t["ask_price"]), "ask_price", t["bid_price"]
+    ),
+    "swapped values": lambda t: _with(t, "bid_size", t["bid_size"].take([1, 0, *range(2, len(t))])),
+    "ts_event shifted 1 ns": lambda t: _first_changed(t, "ts_event", lambda ns: ns + 1),
+    "ts_init shifted 1 ns": lambda t: _first_changed(t, "ts_init", lambda ns: ns + 1),
+}
+
+
+def plant_in_conversion(monkeypatch, fault):
+    convert = Converter.convert
+    monkeypatch.setattr(Converter, "convert", lambda self, batch: fault(convert(self, batch)))
+
+
+def plant_in_file(monkeypatch, fault):
+    def faulty(draft, *options):
+        rows = Spool(draft.rows.workspace, map(fault, draft.rows))
+        return encode(Draft(draft.directory, draft.schema, rows, draft.coverage), *options)
+
+    monkeypatch.setattr(stages, "encode", faulty)
