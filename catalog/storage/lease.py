@@ -52,7 +52,13 @@ class Lease(Lock):
 
     def confirm(self) -> None:
         if self._age() >= self._term / 2:
-            self._renew()
+            try:
+                self._renew()
+            except StorageError as error:
+                if self._age() < self._term:
+                    raise
+                # This ends the run, where a transient error would fail each file in turn.
+                raise LockLostError(f"This run's lease could not be renewed. {error}") from error
         if self._ended.is_set():
             raise LockLostError(
                 f"{self._store.uri}: this run's lease lapsed or was removed, and another run may "
@@ -77,11 +83,9 @@ class Lease(Lock):
 
     def _renew(self) -> None:
         with self._writing:
-            while not self._ended.is_set() and self._age() >= self._term / 8:
-                if not self._succeed_own(self._body):
-                    self._ended.set()
-                elif self._age() < self._term:
-                    return
+            due = not self._ended.is_set() and self._age() >= self._term / 8
+            if due and not self._succeed_own(self._body):
+                self._ended.set()
 
     def _succeed_own(self, body: bytes) -> bool:
         latest = _latest(self._store.files(self._directory))

@@ -10,6 +10,7 @@ import pytest
 from drydock.catalog.errors import LockLostError, RefusedError, TransientError
 from drydock.catalog.storage import lease
 from drydock.catalog.storage.lease import LEASES, Lease
+from support.prefect_history import eventually
 from support.proxy import BUSY, LOSE_REPLY
 
 pytestmark = pytest.mark.slow
@@ -24,14 +25,6 @@ def short_term(monkeypatch):
 def stalled(monkeypatch):
     """Holders stop renewing, as a paused process would."""
     monkeypatch.setattr(Lease, "_keep_renewed", lambda self: None)
-
-
-def eventually(attempt):
-    deadline = time.monotonic() + 60
-    while not (result := attempt()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
 
 
 def shift_clocks(monkeypatch, wall=0, monotonic=0):
@@ -111,6 +104,9 @@ def test_confirming_is_free_until_the_lease_is_old(servers, proxied, stalled, mo
     lock.confirm()
     shift_clocks(monkeypatch, wall=45)  # As after a laptop's sleep.
     with pytest.raises(TransientError):
+        lock.confirm()
+    shift_clocks(monkeypatch, wall=75)
+    with pytest.raises(LockLostError, match="could not be renewed"):
         lock.confirm()
     proxy.rule = lambda request: None
     lock.confirm()

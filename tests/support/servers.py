@@ -101,14 +101,13 @@ class Place:
         paths = (file.path for file in store.files())
         return {path: store.read(path) for path in paths if state or not path.startswith(STATE)}
 
-    def nautilus(self):
-        """The real reader. It uses GCS's XML API, which the emulator lacks, so it gets a copy."""
-        catalog = pytest.importorskip("nautilus_trader.persistence").ParquetDataCatalog
+    def for_nautilus(self):
+        """This place, or for GCS a local copy: Nautilus needs an API that the emulator lacks."""
         if self.kind != "gcs":
-            return catalog(self.uri, storage_options=self.options or None)
-        copy = tempfile.mkdtemp(dir=os.environ["DRYDOCK_HOME"])
-        open_store(copy).create_all(list(self.snapshot().items()))
-        return catalog(copy)
+            return self
+        copy = Place("local", tempfile.mkdtemp(dir=os.environ["DRYDOCK_HOME"]))
+        copy.store().create_all(list(self.snapshot().items()))
+        return copy
 
 
 class Servers(ExitStack):
