@@ -24,6 +24,20 @@ SideOptions = Annotated[
 ]
 
 
+def _fact(value: str, meaning: str) -> Any:
+    panel = "What files do not say of themselves (repeatable)"
+    return typer.Option(metavar=f"GLOB={value}", help=meaning, rich_help_panel=panel)
+
+
+def _by_glob(option: str, pairs: list[str] | None) -> dict[str, str]:
+    """Split at the first =, since an identifier may hold one too."""
+    parts = [pair.partition("=") for pair in pairs or []]
+    for glob, equals, _ in parts:
+        if not glob or not equals:
+            raise typer.BadParameter("give it as GLOB=VALUE.", param_hint=option)
+    return {glob: value for glob, _, value in parts}
+
+
 @commands.command()
 @nautilus_spelling.command("migrate-parquet")
 def migrate(
@@ -43,6 +57,14 @@ def migrate(
         bool,
         typer.Option("--widen-coverage", help="Widen names that are narrower than their rows."),
     ] = False,
+    type_name: Annotated[list[str] | None, _fact("NAME", "The class of custom data.")] = None,
+    identity: Annotated[
+        list[str] | None, _fact("ID", "A lost instrument ID or bar type, or the word path.")
+    ] = None,
+    precision: Annotated[list[str] | None, _fact("PRICE/SIZE", "Lost decimal places.")] = None,
+    pnl_currency: Annotated[
+        list[str] | None, _fact("CODE", "The currency of position events' PnL.")
+    ] = None,
     source_option: SideOptions = None,
     target_option: SideOptions = None,
     as_json: AsJson = False,
@@ -58,6 +80,10 @@ def migrate(
         "files_per_task": files_per_task,
         "exclude": exclude or [],
         "widen_coverage": widen_coverage,
+        "type_names": _by_glob("--type-name", type_name),
+        "identities": _by_glob("--identity", identity),
+        "precisions": _by_glob("--precision", precision),
+        "pnl_currencies": _by_glob("--pnl-currency", pnl_currency),
     }
     if dry_run:
         from drydock.catalog.migration import job

@@ -23,6 +23,10 @@ def migrate_flow(
     source_profile: str | None = None,
     target_profile: str | None = None,
     shards: int = 1,
+    type_names: dict[str, str] | None = None,
+    identities: dict[str, str] | None = None,
+    precisions: dict[str, str] | None = None,
+    pnl_currencies: dict[str, str] | None = None,
 ) -> MigrationReport:
     """Rewrite a NautilusTrader 1.x catalog in the current format, checking every value.
 
@@ -38,6 +42,10 @@ def migrate_flow(
         source_profile: The storage profile, from the settings, for a remote source.
         target_profile: The storage profile, from the settings, for a remote destination.
         shards: How many child runs to split the work among, by directory.
+        type_names: By glob, the class name of custom files that state none.
+        identities: By glob, the instrument ID or bar type of files that lost theirs.
+        precisions: By glob, PRICE or PRICE/SIZE decimal places for files that state none.
+        pnl_currencies: By glob, the currency of the PnL in Cython position events.
     """
     return migrate(
         source,
@@ -48,6 +56,10 @@ def migrate_flow(
         files_per_task=files_per_task,
         exclude=exclude or (),
         widen_coverage=widen_coverage,
+        type_names=type_names,
+        identities=identities,
+        precisions=precisions,
+        pnl_currencies=pnl_currencies,
         source_options=storage_options(source_profile),
         target_options=storage_options(target_profile),
         pool=pool_for(shards, steps, profile=target_profile, source_profile=source_profile),

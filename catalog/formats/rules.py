@@ -1,6 +1,6 @@
 """What Nautilus's decoders accept. One row that breaks these makes a whole query fail."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,18 @@ ENUM_NAMES: dict[tuple[str, str], tuple[str | None, ...]] = {
         *("NONE", "PRE_OPEN", "PRE_CROSS", "QUOTING", "CROSS", "ROTATION", "NEW_PRICE_INDICATION"),
         *("TRADING", "HALT", "PAUSE", "SUSPEND", "PRE_CLOSE", "CLOSE", "POST_CLOSE"),
         *("SHORT_SELL_RESTRICTION_CHANGE", "NOT_AVAILABLE_FOR_TRADING"),
+    ),
+    ("HyperliquidPublicTrade", "aggressor_side"): ("NO_AGGRESSOR", "BUY", "SELL"),
+    ("BSPOrderBookDelta", "action"): (None, "ADD", "UPDATE", "DELETE", "CLEAR"),
+    ("BSPOrderBookDelta", "side"): ("NO_ORDER_SIDE", "BUY", "SELL"),
+    ("DatabentoImbalance", "side"): ("NO_ORDER_SIDE", "BUY", "SELL"),
+    ("DatabentoStatistics", "update_action"): (None, "ADDED", "DELETED"),
+    ("DatabentoStatistics", "stat_type"): (
+        *(None, "OPENING_PRICE", "INDICATIVE_OPENING_PRICE", "SETTLEMENT_PRICE"),
+        *("TRADING_SESSION_LOW_PRICE", "TRADING_SESSION_HIGH_PRICE", "CLEARED_VOLUME"),
+        *("LOWEST_OFFER", "HIGHEST_BID", "OPEN_INTEREST", "FIXING_PRICE", "CLOSE_PRICE"),
+        *("NET_CHANGE", "VWAP", "VOLATILITY", "DELTA", "UNCROSSING_PRICE", "UPPER_PRICE_LIMIT"),
+        *("LOWER_PRICE_LIMIT", "BLOCK_VOLUME", "INDICATIVE_CLOSE_PRICE"),
     ),
 }
 DECIMAL_TEXT = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?$"
@@ -59,9 +71,13 @@ class Measures(NamedTuple):
         return index if self.lists is None else pc.list_parent_indices(self.lists)[index].as_py()
 
 
-def measures(table: pa.Table) -> Iterator[Measures]:
+def measures(table: pa.Table, kinds: Mapping[str, str] | None = None) -> Iterator[Measures]:
+    """`kinds` names a custom type's prices and sizes, since its other decimals are neither."""
     for field, column in zip(table.schema, table.columns, strict=True):
-        if field.type == DECIMAL:
+        if kinds is not None:
+            if field.name in kinds:
+                yield Measures(field.name, kinds[field.name], whole(column))
+        elif field.type == DECIMAL:
             yield Measures(field.name, measure(field.name), whole(column))
         elif field.type == LEVELS:
             levels = (lists := whole(column)).flatten()
@@ -96,7 +112,7 @@ def check_rows(family: Family, table: pa.Table) -> None:
         elif family.kind is Kind.INSTRUMENT and field.name in INSTRUMENT_NUMBERS:
             check_decimal_text(field.name, column)
     if family.kind is Kind.MARKET_DATA:
-        _check_measures(table)
+        check_measures(table)
     if family.name == "TradeTick":
         _check_trade_ids(whole(table["trade_id"]))
     elif family.name == "FundingRateUpdate":
@@ -132,8 +148,8 @@ def _reject(column: Measures, rows: Rows, cause: str) -> None:
         )
 
 
-def _check_measures(table: pa.Table) -> None:
-    for column in measures(table):
+def check_measures(table: pa.Table, kinds: Mapping[str, str] | None = None) -> None:
+    for column in measures(table, kinds):
         if column.lists is not None and column.values.null_count:
             _reject(column, where(column.values.is_null()), "a value is required")
         least, greatest = LIMITS[column.kind]

@@ -21,13 +21,18 @@ def on_text(change: Callable[[pa.Array], pa.Array]) -> Callable[[pa.Array], pa.A
     return apply
 
 
-def on_distinct(respell: Callable[[str], str | None]) -> Callable[[pa.Array], pa.Array]:
-    """Apply `respell` once to each distinct text, for columns that have few."""
+def on_matching(
+    pattern: str, respell: Callable[[str], str | None], matches: bool = True
+) -> Callable[[pa.Array], pa.Array]:
+    """Apply `respell` once to each distinct text that matches `pattern`, or that does not."""
 
     def change(text: pa.Array) -> pa.Array:
-        encoded = text.dictionary_encode()
-        spellings = [respell(value) for value in encoded.dictionary.to_pylist()]
-        return pa.array(spellings, pa.string()).take(encoded.indices)
+        chosen = pc.equal(pc.match_substring_regex(text, pattern), matches).fill_null(False)
+        if not chosen.true_count:
+            return text
+        distinct = text.filter(chosen).dictionary_encode()
+        spellings = pa.array(map(respell, distinct.dictionary.to_pylist()), pa.string())
+        return pc.replace_with_mask(text, chosen, spellings.take(distinct.indices))
 
     return on_text(change)
 

@@ -27,7 +27,9 @@ def is_nanoseconds(arrow_type: pa.DataType) -> bool:
     return arrow_type in (pa.uint64(), pa.int64())
 
 
-def cast_for(source: pa.DataType, target: pa.Field, codes: Codes = ()) -> Cast | None:
+def cast_for(
+    source: pa.DataType, target: pa.Field, codes: Codes = (), measured: str | None = None
+) -> Cast | None:
     """The cast that keeps every value, or None if a column of that type cannot be `target`."""
     kind = target.type
     if source == kind:
@@ -38,7 +40,7 @@ def cast_for(source: pa.DataType, target: pa.Field, codes: Codes = ()) -> Cast |
         # A value past the signed range turns negative, which `check_rows` rejects.
         return (lambda column: column.view(TIMESTAMP)) if is_nanoseconds(source) else None
     if kind == DECIMAL and is_raw(source):
-        return partial(to_decimals, measure=measure(target.name))
+        return partial(to_decimals, measure=measured or measure(target.name))
     if kind == ENUM and codes and pa.types.is_integer(source):
         return partial(_names, target.name, codes, pa.array([name for name in codes if name]))
     textual = is_text(source) or is_bytes(source)

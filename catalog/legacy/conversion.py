@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.checksums import Checksums, mismatch
-from drydock.catalog.formats.columns import is_text, whole
-from drydock.catalog.formats.families import Family, Precision
+from drydock.catalog.formats.columns import SCALE, is_text, whole
+from drydock.catalog.formats.families import Family, Kind, Precision
 from drydock.catalog.formats.fixed_point import Rows, where
 from drydock.catalog.formats.identifiers import BarType
-from drydock.catalog.formats.rules import RowError, check_rows, reject
+from drydock.catalog.formats.rules import RowError, check_measures, check_rows, reject
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.casts import as_text
@@ -21,7 +21,7 @@ from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.origin import Origin
 from drydock.catalog.legacy.precision import PrecisionFit, snapped
 from drydock.catalog.legacy.raws import NARROW, NARROW_UNIT
-from drydock.catalog.legacy.shape import Batch
+from drydock.catalog.legacy.shape import SOURCE_ROW, Batch
 
 BOOKS = ("OrderBookDelta", "OrderBookDepth")
 
@@ -46,16 +46,18 @@ def convert(
     alterations: Alterations,
 ) -> list[Series]:
     """A series for each identifier that has rows. Whatever changes is counted in `alterations`."""
-    converter = origin.converter
+    converter, shape = origin.converter, origin.converter.shape
     builders: dict[str | None, _Builder] = {}
     done = 0
-    for table in (converter.shape.regroup or iter)(tables):
-        if not table.num_rows:
-            continue
+    for table in converter.tables(tables, alterations):
         try:
-            batch = converter.adjust(Batch(table, context, alterations))
+            batch = converter.adjust(Batch(table, context, alterations, origin.supplied))
             converted = converter.convert(batch)
             check_rows(origin.family, converted)
+            if shape.measures:
+                check_measures(converted, shape.measures)
+            if shape.audit:
+                shape.audit(batch, converted)
             for identifier, rows in by_identifier(origin, table):
                 if identifier not in builders:
                     builders[identifier] = _Builder(origin, identifier, workspace)
@@ -65,7 +67,8 @@ def convert(
                     part = batch._replace(table=batch.table.take(rows))
                     builders[identifier].add(part, converted.take(rows))
         except RowError as error:
-            raise error.at(done + error.row) from None
+            row = table[SOURCE_ROW][error.row].as_py() if shape.regroup else done + error.row
+            raise error.at(row) from None
         done += table.num_rows
     if (counted := sum(builder.expected.rows for builder in builders.values())) != done:
         raise mismatch(f"{done:,} rows were read, and {counted:,} given an identifier")
@@ -78,8 +81,9 @@ def by_identifier(origin: Origin, table: pa.Table) -> Iterator[tuple[str | None,
         yield origin.identifier, None
         return
     column = as_text(origin.identifier_column, whole(table[origin.identifier_column]))
-    reject(origin.identifier_column, column, where(column.is_null()), "a value is required")
-    encoded = column.dictionary_encode()
+    if origin.converter.shape.identity_key:
+        reject(origin.identifier_column, column, where(column.is_null()), "a value is required")
+    encoded = column.dictionary_encode("encode")
     identifiers = encoded.dictionary.to_pylist()
     if len(identifiers) == 1:
         yield identifiers[0], None
@@ -97,55 +101,64 @@ class _Builder:
         self.identifier = identifier
         self.rows = Spool(workspace)
         self.expected = Checksums()
+        self.shape = origin.converter.shape
         self.fit = PrecisionFit(origin.precision, _raw_unit(origin))
-        self.text_places: set[int] = set()
+        self.text_places: dict[str, set[int]] = {}
 
     def add(self, source: Batch, converted: pa.Table) -> None:
         self.expected.add(self.origin.converter.witness(source))
-        if self.origin.family.labelled:
-            if self.origin.family.name == "InstrumentClose":
-                self._read_places(source.column("close_price"))
-            self.fit.observe(converted)
+        if self.shape.labelled:
+            closes = self.origin.family.name == "InstrumentClose"
+            for name, kind in (
+                {"close_price": "price"} if closes else self.shape.measures or {}
+            ).items():
+                self._read_places(kind, source.column(name))
+            self.fit.observe(converted, self.shape.measures)
         self.rows.append(converted)
 
-    def _read_places(self, prices: pa.Array) -> None:
-        """A price kept as text states its precision by its digits."""
-        if is_text(prices.type):
-            fractions = pc.replace_substring_regex(prices.cast(pa.string()), r"^[^.]*\.?", "")
-            self.text_places.update(pc.unique(pc.binary_length(fractions)).drop_null().to_pylist())
-            self.fit.needed["price"] = max([self.fit.needed["price"], *self.text_places])
+    def _read_places(self, kind: str, numbers: pa.Array) -> None:
+        """A price or size kept as text states its precision by its digits."""
+        if is_text(numbers.type):
+            fractions = pc.replace_substring_regex(numbers.cast(pa.string()), r"^[^.]*\.?", "")
+            places = self.text_places.setdefault(kind, set())
+            places.update(pc.unique(pc.binary_length(fractions)).drop_null().to_pylist())
+            self.fit.needed[kind] = min(max([self.fit.needed[kind], *places]), SCALE)
 
     def finish(self, context: Context, alterations: Alterations) -> Series:
         family, rows = self.origin.family, self.rows
         identifier = self.origin.current_identifier(self.identifier)
         if identifier != self.identifier:
             alterations.note(Altered.RENAMED, f"{self.identifier} to {identifier}", rows.rows)
-        precision = self._label(context, alterations) if family.labelled else Precision()
+        precision = self._label(context, alterations) if self.shape.labelled else Precision()
         if not self.fit.exact:
-            on_step = snapped(iter(rows), precision, self.fit.unit, self.expected, alterations)
+            unit, kinds = self.fit.unit, self.shape.measures
+            on_step = snapped(iter(rows), precision, unit, self.expected, alterations, kinds)
             rows = Spool(rows.workspace, on_step)
-        columns = self.origin.converter.shape.columns
-        schema = family.schema(identifier, precision) if columns is None else columns
+        schema = self.shape.schema(identifier, precision)
         return Series(family, identifier, schema, rows, self.expected)
 
     def _label(self, context: Context, alterations: Alterations) -> Precision:
         family, stated, needed = self.origin.family, self.origin.precision, self.fit.needed
         instrument_id = self.identifier
-        if family.identity_key == "bar_type" and instrument_id:
+        if self.shape.identity_key == "bar_type" and instrument_id:
             instrument_id = BarType.parse(instrument_id).instrument_id
         instrument = context.precision_of(instrument_id)
         # Book writers labelled a file 0/0 when its first rows held no order.
         unlabelled = family.name in BOOKS and stated == (0, 0) and any(needed.values())
         chosen = {}
-        for kind in family.labelled:
+        for kind in self.shape.labelled:
             label, defined = getattr(stated, kind), getattr(instrument, kind)
-            wrong = unlabelled or (label != needed[kind] and not self.text_places)
+            places = self.text_places.get(kind, set())
+            wrong = unlabelled or (label != needed[kind] and not places)
             chosen[kind] = max(needed[kind], defined or 0) if wrong else needed[kind]
-            if len(self.text_places) > 1 or label not in (None, chosen[kind]):
-                before = min(self.text_places) if self.text_places else label
-                detail = f"{kind} precision {before} to {chosen[kind]}"
+            if len(places) > 1 or label not in (None, chosen[kind]):
+                detail = f"{kind} precision {min(places) if places else label} to {chosen[kind]}"
                 alterations.note(Altered.RELABELLED, detail, self.rows.rows)
-            if defined not in (None, chosen[kind]):
+            elif label is None and not places:
+                how = "the instrument's" if defined == chosen[kind] else "the least that holds them"
+                detail = f"{kind} precision {chosen[kind]}, {how}"
+                alterations.note(Altered.UNLABELLED, detail, self.rows.rows)
+            if defined not in (None, chosen[kind]) and family.kind is not Kind.CUSTOM:
                 detail = f"{kind} precision is {chosen[kind]}, and the instrument's is {defined}"
                 alterations.note(Altered.MISLABELLED, detail, self.rows.rows)
         return Precision(**chosen)
@@ -153,7 +166,16 @@ class _Builder:
 
 def _raw_unit(origin: Origin) -> int:
     """One unit of the file's raws at scale 16, if they are 64-bit. Prices and sizes agree."""
-    for name in ("bid_size", "size", "volume", "value", "close_price", "bid_size_0"):
+    for name in (
+        "bid_size",
+        "size",
+        "volume",
+        "value",
+        "close_price",
+        "bid_size_0",
+        "ref_price",
+        "quantity",
+    ):
         if (index := origin.schema.get_field_index(name)) >= 0:
             kind = origin.schema.field(index).type
             return NARROW_UNIT if getattr(kind, "value_type", kind) in NARROW else 0

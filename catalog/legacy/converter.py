@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 from drydock.catalog.formats.checksums import row_hashes
 from drydock.catalog.formats.columns import DECIMAL, whole
 from drydock.catalog.formats.rules import ENUM_NAMES
-from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.casts import Cast, cast_for
 from drydock.catalog.legacy.shape import Batch, Derived, Shape
 from drydock.catalog.legacy.witness import witness
@@ -38,11 +38,13 @@ class Converter:
         self._adjusted = {name: how for name, how in shape.adjusted.items() if name in source.names}
         self._carried: dict[str, _Carried] = {}
         self._computed: dict[str, Callable[[Batch], pa.Array]] = {}
-        self._used = {"instrument_id"} if shape.family.identity_key == "instrument_id" else set()
+        self._witnesses: dict[str, Callable[[Batch], pa.Array]] = {}
+        self._used = {"instrument_id", shape.identity_key} if shape.identity_key else set()
         adjusted = source if self.misfits else self._adjusted_schema(source)
         for target in self._target:
             self._fit(target, adjusted)
         self._unused = [name for name in source.names if name not in self._used]
+        self._adjusted = {name: how for name, how in self._adjusted.items() if name in self._used}
 
     def _adjusted_schema(self, source: pa.Schema) -> pa.Schema:
         for name, adjustments in self._adjusted.items():
@@ -59,28 +61,55 @@ class Converter:
         shape = self.shape
         name = target.name if target.name in source.names else shape.renamed.get(target.name)
         if derived := shape.derived.get(target.name):
-            self._computed[target.name] = derived.compute
-            self._used.update(derived.uses)
+            self._derive(target.name, derived)
         elif name is not None and name in source.names:
             codes = ENUM_NAMES.get((shape.family.name, target.name), ())
-            if cast := cast_for(source.field(name).type, target, codes):
-                opinion = partial(witness, target=target, codes=codes)
+            measured = (shape.measures or {}).get(target.name)
+            if cast := cast_for(source.field(name).type, target, codes, measured):
+                opinion = partial(witness, target=target, codes=codes, measured=measured)
                 self._carried[target.name] = _Carried(name, cast, opinion)
                 self._used.add(name)
             else:
                 self.misfits.append(f"{name} is {source.field(name).type}")
-        elif target.name in shape.defaults or (target.nullable and target.type != DECIMAL):
-            self._computed[target.name] = partial(_filled, target, shape.defaults.get(target.name))
+        elif isinstance(default := shape.defaults.get(target.name), Derived):
+            self.misfits += [
+                f"{used} is missing" for used in default.uses if used not in source.names
+            ]
+            self._derive(target.name, default._replace(compute=partial(_filled, target, default)))
+        elif default is not None or (target.nullable and target.type != DECIMAL):
+            self._computed[target.name] = partial(_filled, target, default)
         else:
             self.misfits.append(f"{target.name} is missing")
 
+    def _derive(self, name: str, derived: Derived) -> None:
+        self._computed[name] = derived.compute
+        self._used.update(derived.uses)
+        if derived.witness:
+            self._witnesses[name] = derived.witness
+
+    def tables(self, source: Iterable[pa.Table], alterations: Alterations) -> Iterator[pa.Table]:
+        """The source with a row for each current row. Values that have no place are counted."""
+        read = kept = 0
+
+        def counted() -> Iterator[pa.Table]:
+            nonlocal read
+            for table in source:
+                read += table.num_rows
+                for name in self._unused:
+                    detail = f"{name}, which the current format has no column for"
+                    alterations.note(Altered.DROPPED, detail, len(table) - table[name].null_count)
+                if table.num_rows:
+                    yield table
+
+        for table in (self.shape.regroup or iter)(counted()):
+            kept += table.num_rows
+            yield table
+        if kept != read:
+            alterations.note(Altered.GROUPED, "a row for each balance or margin, now one", read)
+
     def adjust(self, batch: Batch) -> Batch:
-        """Make the shape's deliberate changes, and count them and whatever has no place."""
+        """Make the shape's deliberate changes, and count them."""
         table = batch.table
-        for name in self._unused:
-            column = table.column(name)
-            detail = f"{name}, which the current format has no column for"
-            batch.alterations.note(Altered.DROPPED, detail, len(column) - column.null_count)
         for name, adjustments in self._adjusted.items():
             column = whole(table.column(name))
             for adjustment in adjustments:
@@ -96,10 +125,7 @@ class Converter:
     def witness(self, batch: Batch) -> dict[str, pa.Array]:
         """The source's columns under their current names, for checksums."""
         seen = {name: how.witness(batch.column(how.source)) for name, how in self._carried.items()}
-        for name, derived in self.shape.derived.items():
-            if derived.witness:
-                seen[name] = derived.witness(batch)
-        return seen
+        return seen | {name: read(batch) for name, read in self._witnesses.items()}
 
     def convert(self, batch: Batch) -> pa.Table:
         columns = [

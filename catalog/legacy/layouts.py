@@ -1,8 +1,9 @@
 """The directory names that Nautilus has used below `data/`."""
 
 from typing import NamedTuple
+from urllib.parse import unquote
 
-from drydock.catalog.formats.families import BY_DIRECTORY, FAMILIES, Family
+from drydock.catalog.formats.families import BY_DIRECTORY, CUSTOM, FAMILIES, Family, custom_family
 
 ANY_INSTRUMENT = "instruments"
 OLD_NAMES = {
@@ -24,6 +25,9 @@ WITHOUT_SUCCESSOR = {
     "shutdown_system",
     "portfolio_snapshot",
 }
+CUSTOM_PREFIXES = ("custom_", "genericdata_")
+# The Cython writer gave no prefix to a subclass of a built-in type.
+UNPREFIXED = {"binance_bar": "BinanceBar", "bsp_order_book_delta": "BSPOrderBookDelta"}
 
 
 class Place(NamedTuple):
@@ -35,14 +39,29 @@ class Place(NamedTuple):
     identifier: str
     """The rest of the path, if any. It has lost characters, so metadata and rows come first."""
 
+    snake_case: bool = False
+    """Whether it is a custom type's directory as the Cython writer named it."""
 
-def locate(directory: str) -> Place | None:
-    """The place of a directory below `data/`, such as `quote_tick/EURUSD.SIM`, if it is known."""
+
+def locate(directory: str, type_name: str | None = None) -> Place | None:
+    """The place of a directory below `data/`, such as `quote_tick/EURUSD.SIM`, if it is known.
+
+    With a `type_name`, a directory that is not known is taken to hold that custom type.
+    """
     name, _, identifier = directory.partition("/")
     if name == ANY_INSTRUMENT:
         return Place(None, identifier)
-    family = BY_DIRECTORY.get(name) or FAMILIES.get(OLD_NAMES.get(name, ""))
-    return Place(family, identifier) if family else None
+    if family := BY_DIRECTORY.get(name) or FAMILIES.get(OLD_NAMES.get(name, "")):
+        return Place(family, identifier)
+    if name == CUSTOM:
+        name, _, identifier = identifier.partition("/")
+        return Place(custom_family(unquote(name)), identifier) if name else None
+    implied = UNPREFIXED.get(name)
+    if name.startswith(CUSTOM_PREFIXES):
+        words = name.split("_")[1:]
+        implied = "".join(word[:1].upper() + word[1:] for word in words)
+    implied = implied or type_name
+    return Place(custom_family(implied), identifier, snake_case=True) if implied else None
 
 
 def why_unknown(directory: str) -> str:
@@ -50,4 +69,4 @@ def why_unknown(directory: str) -> str:
     name = directory.partition("/")[0]
     if name in WITHOUT_SUCCESSOR:
         return f"Nautilus 2.x catalogs have no {name} type"
-    return "not in a directory that Nautilus writes"
+    return "not in a directory that Nautilus writes (for custom data, migrate with --type-name)"

@@ -1,19 +1,32 @@
 """Recognising a file from its directory and schema."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import is_text, labels_of
-from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision
+from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, custom_family
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.rules import check_identifier
+from drydock.catalog.legacy import custom
+from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Supplied
 from drydock.catalog.legacy.converter import Converter
-from drydock.catalog.legacy.layouts import Place
+from drydock.catalog.legacy.layouts import UNPREFIXED, Place
 from drydock.catalog.legacy.registry import converter_for
 
 OLD_CLASSES = {"OptionsContract": "OptionContract", "OptionsSpread": "OptionSpread"}
+
+
+class IdentityLostError(DataError):
+    """A file does not say which instrument or bar type its rows are of."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(f"its metadata has no {key}.")
+        self.key = key
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,34 +44,52 @@ class Origin:
     """Where each row has its own."""
 
     identifier_from_path: bool = False
+    supplied: Supplied = NOTHING_SUPPLIED
+    unit_in_doubt: bool = False
+    """Whether it has signed integer times, and no mark of having been written by Nautilus."""
+
+    remarks: Mapping[Altered, str] = field(default_factory=dict)
+    """What was inferred about the file, to be reported once for each file."""
 
     @property
     def is_current(self) -> bool:
         return bool(self.schema.equals(self.converter.shape.target))
 
+    @property
+    def lacks_precision(self) -> bool:
+        """Whether its metadata should state a precision that it does not."""
+        lacking = (getattr(self.precision, kind) is None for kind in self.converter.shape.labelled)
+        return self.identifier_column is None and any(lacking)
+
     def current_identifier(self, identifier: str | None) -> str | None:
         """One of its identifiers as Nautilus 2.x spells it, or a `DataError` if it cannot."""
         if identifier is None:
             return None
-        if self.family.identity_key == "bar_type":
+        if self.converter.shape.identity_key == "bar_type":
             identifier = str(BarType.parse(identifier).respelled())
         check_identifier(self.family, identifier)
         return identifier
 
 
-def recognise(place: Place, schema: pa.Schema) -> Origin:
+def recognise(
+    place: Place,
+    schema: pa.Schema,
+    supplied: Supplied = NOTHING_SUPPLIED,
+    first: custom.Row | None = None,
+) -> Origin:
+    """`first` is a custom file's first row, or the `custom.TELLING_COLUMNS` of it."""
+    if place.family and place.family.kind is Kind.CUSTOM:
+        return _custom(place, place.family, schema, supplied, first or {})
     family = _family(place, schema)
     converter = converter_for(family, schema)
-    precision = Precision.of(schema) if family.labelled else Precision()
-    column = "id" if family.kind is Kind.INSTRUMENT else "instrument_id"
-    if family.identity_key == "instrument_id" and column in schema.names:
+    precision = _precision(converter, schema, supplied)
+    column = "id" if family.kind is Kind.INSTRUMENT else family.identity_key
+    if column in schema.names:
         if not is_text(schema.field(column).type):
             raise DataError(f"its {column} is not text. Check that the file belongs here.")
-        return Origin(family, schema, converter, precision, identifier_column=column)
-    identifier = family.identifier_in(schema)
-    if family.identity_key and identifier is None:
-        raise DataError(f"its metadata has no {family.identity_key}.")
-    return Origin(family, schema, converter, precision, identifier)
+        return Origin(family, schema, converter, precision, None, column, supplied=supplied)
+    identifier = _labelled_identity(converter, schema, supplied)
+    return Origin(family, schema, converter, precision, identifier, supplied=supplied)
 
 
 def _family(place: Place, schema: pa.Schema) -> Family:
@@ -73,3 +104,60 @@ def _family(place: Place, schema: pa.Schema) -> Family:
             "Move it, in a copy, to the directory of its class, such as data/equity."
         )
     return place.family
+
+
+def _precision(converter: Converter, schema: pa.Schema, supplied: Supplied) -> Precision:
+    if not converter.shape.labelled:
+        return Precision()
+    pairs = zip(Precision.of(schema), supplied.precision, strict=True)
+    return Precision(*(given if stated is None else stated for stated, given in pairs))
+
+
+def _labelled_identity(converter: Converter, schema: pa.Schema, supplied: Supplied) -> str | None:
+    if (key := converter.shape.identity_key) is None:
+        return None
+    if identifier := labels_of(schema).get(key) or supplied.identifier:
+        return identifier
+    raise IdentityLostError(key)
+
+
+def _custom(
+    place: Place, implied: Family, schema: pa.Schema, supplied: Supplied, first: custom.Row
+) -> Origin:
+    stated = custom.stated_name(implied.name, schema, first)
+    exact = stated or not place.snake_case or implied.name in UNPREFIXED.values()
+    family = custom_family(stated or supplied.type_name or implied.name)
+    remarks = {}
+    if not exact and not supplied.type_name:
+        remarks[Altered.INFERRED] = (
+            f"{family.name}; if the class is not called that, use --type-name"
+        )
+    converter = converter_for(family, schema)
+
+    identifier, column, from_path = None, None, False
+    described = custom.data_type(first)
+    if key := converter.shape.identity_key:
+        column = key if key in schema.names else None
+        identifier = None if column else _labelled_identity(converter, schema, supplied)
+    elif described and isinstance(described.get("identifier"), str):
+        identifier = described["identifier"] or None
+    elif not (place.snake_case and not described and (column := custom.identifier_column(schema))):
+        labels = labels_of(schema) if place.snake_case else {}
+        identifier = labels.get("bar_type") or labels.get("instrument_id") or supplied.identifier
+        if identifier is None and place.identifier:
+            # The Cython writer did not percent-encode.
+            identifier = place.identifier if place.snake_case else unquote(place.identifier)
+            from_path = True
+    signed = any(n in schema.names and schema.field(n).type == pa.int64() for n in custom.TIMES)
+    return Origin(
+        family,
+        schema,
+        converter,
+        _precision(converter, schema, supplied),
+        identifier,
+        column,
+        from_path,
+        supplied._replace(identifier=identifier),
+        unit_in_doubt=signed and not stated,
+        remarks=remarks,
+    )

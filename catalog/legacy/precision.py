@@ -4,7 +4,7 @@ Float noise is snapped to the step, as the 1.x reader did. Anything further off 
 under a label that is too low, so the label rises and the value stays.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 import numpy as np
@@ -32,8 +32,8 @@ class PrecisionFit:
         self.unit = unit
         self.exact = True
 
-    def observe(self, table: pa.Table) -> None:
-        for column in measures(table):
+    def observe(self, table: pa.Table, kinds: Mapping[str, str] | None = None) -> None:
+        for column in measures(table, kinds):
             digits = self.needed[column.kind]
             if len(rows := off_step(column.values, digits)):
                 self.exact = False
@@ -61,11 +61,12 @@ def snapped(
     unit: int,
     expected: Checksums,
     notes: Alterations,
+    kinds: Mapping[str, str] | None = None,
 ) -> Iterator[pa.Table]:
     """The tables with every value on its step. The source's checksums are allowed for that."""
     for before in tables:
         table = before
-        for column in measures(before):
+        for column in measures(before, kinds):
             digits = getattr(precision, column.kind)
             if count := len(off_step(column.values, digits)):
                 on_step = nearest(column.values, digits)

@@ -3,12 +3,31 @@
 import pyarrow as pa
 
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.families import Family
-from drydock.catalog.legacy import depths, instruments, market_data
+from drydock.catalog.formats.families import Family, Kind
+from drydock.catalog.legacy import (
+    accounts,
+    adapters,
+    custom,
+    depths,
+    instruments,
+    market_data,
+    orders,
+    positions,
+    records,
+)
 from drydock.catalog.legacy.converter import Converter
 
 MISFITS_SHOWN = 6
-SHAPES = [*market_data.SHAPES, *depths.SHAPES, *instruments.SHAPES]
+SHAPES = [
+    *market_data.SHAPES,
+    *depths.SHAPES,
+    *instruments.SHAPES,
+    *orders.SHAPES,
+    *positions.SHAPES,
+    *accounts.SHAPES,
+    *records.SHAPES,
+    *adapters.SHAPES,
+]
 """A file takes the first shape of its family that fits."""
 
 
@@ -22,6 +41,8 @@ def converter_for(family: Family, schema: pa.Schema) -> Converter:
             if not converter.misfits:
                 return converter
             misfits.append(converter.misfits)
+    if family.kind is Kind.CUSTOM and not (misfits and custom.has_integer_times(schema)):
+        return Converter(custom.shape_of(family, schema), schema)
     nearest = min(misfits, key=len, default=[])
     raise DataError(
         f"its columns are no known form of {family.name}: {'; '.join(nearest[:MISFITS_SHOWN])}. "

@@ -9,9 +9,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from drydock.catalog.formats.columns import whole
-from drydock.catalog.formats.families import Family
+from drydock.catalog.formats.families import Family, Precision
+from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.legacy.alterations import Alterations, Altered
-from drydock.catalog.legacy.context import Context
+from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Context, Supplied
+
+SOURCE_ROW = "source_row"
+"""The column in which `Shape.regroup` gives the first source row of each of its rows."""
 
 
 class Batch(NamedTuple):
@@ -20,6 +24,7 @@ class Batch(NamedTuple):
     table: pa.Table
     context: Context
     alterations: Alterations
+    supplied: Supplied = NOTHING_SUPPLIED
 
     def column(self, name: str) -> pa.Array:
         return whole(self.table.column(name))
@@ -46,6 +51,17 @@ class Adjustment(NamedTuple):
     detail: str = ""
 
 
+@dataclass(frozen=True)
+class Labels:
+    """The metadata of a custom type that has prices and sizes."""
+
+    measures: Mapping[str, str]
+    """Whether each such column is a "price" or a "size"."""
+
+    identity_key: str | None = None
+    fixed: Mapping[str, str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, eq=False)
 class Shape:
     """Columns not mentioned here are matched by name, and must have a type that casts exactly.
@@ -68,11 +84,49 @@ class Shape:
     """The value, or a `Derived`, for a column that the file lacks. Otherwise null, if allowed."""
 
     regroup: Callable[[Iterable[pa.Table]], Iterator[pa.Table]] | None = None
-    """For shapes whose rows are not one to one with current rows. Runs first."""
+    """For shapes whose rows are not one to one with current rows.
+
+    It runs first, and must itself check that what it yields holds the source's rows.
+    """
+
+    audit: Callable[[Batch, pa.Table], None] | None = None
+    """Given the source and what it became, raises for a wrong value and counts what is left."""
 
     columns: pa.Schema | None = None
     """The current columns and metadata of a custom type."""
 
+    labels: Labels | None = None
+
     @property
     def target(self) -> pa.Schema:
         return self.family.columns if self.columns is None else self.columns
+
+    @property
+    def identity_key(self) -> str | None:
+        """The metadata key that holds a current file's identifier."""
+        return (self.labels or self.family).identity_key
+
+    @property
+    def labelled(self) -> tuple[str, ...]:
+        """Which of "price" and "size" a current file states a precision for."""
+        return Precision._fields if self.labels else self.family.labelled
+
+    @property
+    def measures(self) -> Mapping[str, str] | None:
+        return self.labels.measures if self.labels else None
+
+    def schema(self, identifier: str | None, precision: Precision) -> pa.Schema:
+        """That of a current file, with its metadata."""
+        if self.columns is None:
+            return self.family.schema(identifier, precision)
+        if self.labels is None:
+            return self.columns
+        labels = {"type_name": self.family.name, **self.labels.fixed}
+        labels |= {
+            f"{kind}_precision": str(getattr(precision, kind) or 0) for kind in self.labelled
+        }
+        if self.identity_key and identifier:
+            labels[self.identity_key] = identifier
+            if self.identity_key == "bar_type":
+                labels["instrument_id"] = BarType.parse(identifier).instrument_id
+        return self.columns.with_metadata(dict(sorted(labels.items())))

@@ -13,13 +13,15 @@ from drydock.catalog.formats.columns import DECIMAL, ENUM, is_text, words
 from drydock.catalog.formats.families import measure
 
 
-def witness(column: pa.Array, target: pa.Field, codes: Sequence[str | None] = ()) -> pa.Array:
+def witness(
+    column: pa.Array, target: pa.Field, codes: Sequence[str | None], measured: str | None
+) -> pa.Array:
     """An array with the checksum that `column` must have once it is of the target's type."""
     kind = column.type
     if kind == target.type or pa.types.is_null(kind):
         return column
     if target.type == DECIMAL:
-        return witness_decimals(column, measure(target.name), target.nullable)
+        return witness_decimals(column, measured or measure(target.name), target.nullable)
     if target.type == ENUM and pa.types.is_integer(kind):
         names = pa.array([name or "" for name in codes])
         # Unknown codes are for the cast to report.

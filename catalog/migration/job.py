@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +14,7 @@ from drydock.catalog.errors import RefusedError
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration.choices import Choices
-from drydock.catalog.migration.destination import Progress, begin, require_usable
+from drydock.catalog.migration.destination import Progress, begin, recorded_choices, require_usable
 from drydock.catalog.migration.pipeline import Pipeline
 from drydock.catalog.migration.plan import Planned, overlapping_directories, plan_files, units
 from drydock.catalog.migration.report import MigrationReport, Move, Tally
@@ -43,16 +43,29 @@ def migrate(
     files_per_task: int | None = None,
     exclude: Sequence[str] = (),
     widen_coverage: bool = False,
+    type_names: Mapping[str, str] | None = None,
+    identities: Mapping[str, str] | None = None,
+    precisions: Mapping[str, str] | None = None,
+    pnl_currencies: Mapping[str, str] | None = None,
     source_options: StorageOptions = None,
     target_options: StorageOptions = None,
     pool: Pool | None = None,
     steps: Steps = DIRECT,
 ) -> MigrationReport:
-    """Rewrite a catalog in the current format, checking every value. The source is only read."""
+    """Rewrite a catalog in the current format, checking every value. The source is only read.
+
+    `type_names`, `identities`, `precisions` and `pnl_currencies` give, by a glob on the source's
+    paths, what files do not say of themselves.
+    """
     if workers < 1 or (files_per_task is not None and files_per_task < 1):
         raise RefusedError("--workers and --files-per-task must be at least 1.")
     old, new = open_store(source, source_options), open_store(destination, target_options)
-    choices = Choices([exclude] if isinstance(exclude, str) else list(exclude), widen_coverage)
+    facts = (dict(given or {}) for given in (type_names, identities, precisions, pnl_currencies))
+    choices = Choices(
+        [exclude] if isinstance(exclude, str) else list(exclude), widen_coverage, *facts
+    )
+    if resume:
+        choices = choices.following(recorded_choices(new))
     report = MigrationReport(catalog=new.uri, source=old.uri, dry_run=dry_run)
     plan = steps.run("preflight", old.uri, partial(preflight, old, new, choices, resume, report))
     if dry_run:
@@ -61,7 +74,7 @@ def migrate(
 
     with changing(new, report.job, steps, migrating=True) as run:
         require_usable(old, new, resume)  # Another run may have begun while this one waited.
-        done = _progress(old, new, report)
+        done = _progress(old, new, choices, report)
         begin(old, new, choices)
         taken = {entry.path for entry in new.files("data")} if resume else set()
         pipeline = Pipeline(old, run, plan.context, steps, taken, done.tally)
@@ -99,7 +112,7 @@ def preflight(
     if report.failures:
         raise report.refusal()
     if resume:
-        _progress(old, new, report)
+        _progress(old, new, choices, report)
     moves = Counter(
         (file.source.entry.directory, target.directory)
         for file in files
@@ -114,9 +127,15 @@ def preflight(
     return Plan(files, found.context)
 
 
-def _progress(old: Store, new: Store, report: MigrationReport) -> Progress:
+def _progress(old: Store, new: Store, choices: Choices, report: MigrationReport) -> Progress:
     done = Progress.read(new)
-    report.failures = done.objections(old, new)
+    earlier = recorded_choices(new)
+    other = "it was migrated with other options. Leave out the new ones, or use a new directory."
+    report.failures = done.objections(old, new) + [
+        Failure(path, other)
+        for path in done.sources
+        if choices.supplied(path) != earlier.supplied(path)
+    ]
     if report.failures:
         raise report.refusal()
     return done

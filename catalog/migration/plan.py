@@ -15,6 +15,7 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull
+from drydock.catalog.legacy.origin import Origin
 from drydock.catalog.migration.choices import Choices
 from drydock.catalog.migration.survey import Omitted, Source, Survey
 
@@ -71,6 +72,11 @@ def _order(file: Planned) -> tuple[str, Interval, list[str | int]]:
 
 def _coverage(source: Source, span: Interval, choices: Choices) -> Interval:
     named = coverage_of(source.entry.path)
+    if source.origin and source.origin.unit_in_doubt and not (named and named.covers(span)):
+        raise DataError(
+            "its timestamps are int64, and neither its name nor a type column shows that they are "
+            "nanoseconds. Cast them to uint64 nanoseconds in a copy."
+        )
     if named and not named.covers(span) and not choices.widen_coverage:
         raise DataError(
             f"its rows run from {span}, outside the interval in its name. "
@@ -82,7 +88,9 @@ def _coverage(source: Source, span: Interval, choices: Choices) -> Interval:
 def _plan_empty(found: Survey, planned: Iterable[Planned]) -> list[Planned]:
     """A file with no rows records a span known to be empty. It goes where its neighbours go."""
     neighbours: dict[str, dict[str, Source]] = defaultdict(dict)
+    examples: dict[Family | None, Source] = {}
     for file in planned:
+        examples[file.source.place.family] = file.source
         for target in file.targets.values():
             neighbours[file.source.entry.directory][target.directory] = file.source
     empty = []
@@ -93,7 +101,7 @@ def _plan_empty(found: Survey, planned: Iterable[Planned]) -> list[Planned]:
         try:
             if (coverage := coverage_of(path)) is None:
                 found.skipped.append(Omitted(path, "it has no rows, and no interval in its name"))
-            elif home := _home(source, beside):
+            elif home := _home(source, beside, examples.get(source.place.family)):
                 empty.append(Planned(source, {None: Target(home[0], coverage)}, home[1]))
             else:
                 found.unmigrated.append(
@@ -104,27 +112,41 @@ def _plan_empty(found: Survey, planned: Iterable[Planned]) -> list[Planned]:
     return empty
 
 
-def _home(source: Source, beside: dict[str, Source]) -> tuple[str, pa.Schema | None] | None:
+def _home(
+    source: Source, beside: dict[str, Source], example: Source | None
+) -> tuple[str, pa.Schema | None] | None:
+    """`example` is a file of its type that has rows."""
     origin, family = source.origin, source.place.family
-    if origin and origin.identifier is not None:
-        directory = origin.family.path(origin.current_identifier(origin.identifier))
-    elif len(beside) == 1:
+    is_custom = family is not None and family.kind is Kind.CUSTOM
+    if origin and origin.identifier is not None and not (is_custom and example):
+        identifier = origin.current_identifier(origin.identifier)
+        return origin.family.path(identifier), _empty_schema(origin, identifier)
+    if len(beside) == 1:
         ((directory, neighbour),) = beside.items()
-        origin = neighbour.origin
-    elif family and not beside and (origin or family.kind is not Kind.CUSTOM):
-        return _by_name(origin.family if origin else family, source)
-    else:
+        return directory, _empty_schema(neighbour.origin, next(iter(neighbour.spans)))
+    if is_custom and example:  # Only rows can say what a custom type is called.
+        origin = example.origin
+    if family is None or beside or (is_custom and origin is None):
         return None
-    return directory, origin.converter.shape.columns if origin else None
+    return _by_name(origin.family if origin else family, origin, source.place.identifier)
 
 
-def _by_name(family: Family, source: Source) -> tuple[str, pa.Schema | None] | None:
-    name = unquote(source.place.identifier) or None
-    if family.identity_key == "bar_type":
+def _by_name(
+    family: Family, origin: Origin | None, in_path: str
+) -> tuple[str, pa.Schema | None] | None:
+    name = unquote(in_path) or None
+    key = (origin.converter.shape if origin else family).identity_key
+    if key == "bar_type":
         name = str(BarType.parse(name).respelled()) if name and BAR_TYPE.fullmatch(name) else None
-    if family.identity_key and name is None:
+    if key and name is None:
         return None
-    return family.path(name), source.origin.converter.shape.columns if source.origin else None
+    return family.path(name), _empty_schema(origin, name)
+
+
+def _empty_schema(origin: Origin | None, identifier: str | None) -> pa.Schema | None:
+    if origin is None or origin.family.kind is not Kind.CUSTOM:
+        return None
+    return origin.converter.shape.schema(origin.current_identifier(identifier), origin.precision)
 
 
 def units(files: Sequence[Planned]) -> list[Unit]:
@@ -165,8 +187,16 @@ def task_groups(work: Sequence[Unit], files_per_task: int | None) -> Iterator[li
 
 def overlapping_directories(files: Iterable[Planned]) -> list[str]:
     """Where the source's files overlap, and so the destination's will."""
-    targets = sorted({target for file in files for target in file.targets.values()})
-    pairs = pairwise(targets)
+    # Files that want one name are merged, unless their identities or labels differ.
+    written = {
+        (target, identifier, file.source.origin.precision)
+        for file in files
+        if file.source.origin and file.source.rows
+        for identifier, target in file.targets.items()
+    }
+    targets = [target for target, *_ in written]
+    empty = {file.targets[None] for file in files if not file.source.rows}
+    pairs = pairwise(sorted([*targets, *empty.difference(targets)]))
     return sorted(
         {
             a.directory

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,20 +12,22 @@ import pyarrow as pa
 
 from drydock.catalog.changes.journal import PENDING, require_migrated
 from drydock.catalog.errors import DataError, DrydockError, RefusedError
-from drydock.catalog.formats.columns import ts_init, whole
+from drydock.catalog.formats.columns import is_text, ts_init, whole
 from drydock.catalog.formats.families import DATA, Kind
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.instants import LAST_INSTANT
 from drydock.catalog.formats.intervals import Interval, hull
-from drydock.catalog.formats.reader import read_footer, read_tables
+from drydock.catalog.formats.reader import Footer, read_footer, read_tables
 from drydock.catalog.formats.rules import RowError, reject
-from drydock.catalog.legacy.alterations import Alterations
-from drydock.catalog.legacy.context import Context
+from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.context import Context, Supplied
 from drydock.catalog.legacy.conversion import by_identifier
+from drydock.catalog.legacy.custom import TELLING_COLUMNS
 from drydock.catalog.legacy.layouts import Place, locate, why_unknown
-from drydock.catalog.legacy.origin import Origin, recognise
+from drydock.catalog.legacy.origin import IdentityLostError, Origin, recognise
 from drydock.catalog.legacy.shape import Batch
-from drydock.catalog.migration.choices import Choices
+from drydock.catalog.migration.choices import FACTS, FROM_PATH, Choices, matches
+from drydock.catalog.migration.clues import Clues
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.report import Failure
 from drydock.catalog.storage.store import STATE, Entry, Store
@@ -78,7 +80,7 @@ def survey(store: Store, choices: Choices) -> Survey:
         root, _, directory = entry.directory.partition("/")
         if root == STATE:
             continue
-        if any(_excludes(pattern, entry.path) for pattern in choices.exclude):
+        if any(matches(pattern, entry.path) for pattern in choices.exclude):
             found.skipped.append(Omitted(entry.path, "excluded"))
         elif root in STREAM_ROOTS:
             found.unmigrated.append(Omitted(entry.path, "part of a stream: use drydock promote"))
@@ -86,24 +88,78 @@ def survey(store: Store, choices: Choices) -> Survey:
             found.unmigrated.append(Omitted(entry.path, "outside data/"))
         elif not entry.name.endswith(".parquet"):
             found.unmigrated.append(Omitted(entry.path, "not a Parquet file"))
-        elif place := locate(directory):
+        elif place := locate(directory, choices.supplied(entry.path).type_name):
             wanted.append((entry, place))
         else:
             found.unmigrated.append(Omitted(entry.path, why_unknown(directory)))
-    reader = _Reader(store, found.context)
-    results = ordered_map(lambda file: reader.examine(*file), wanted, store.concurrency)
-    for (entry, _), result in zip(wanted, results, strict=True):
-        if isinstance(result, DrydockError):
-            found.refuse(entry.path, result)
-        else:
-            found.sources.append(result)
+    reader = _Reader(store, found.context, choices)
+    # Files that lost their metadata wait for a second round, when the others have given clues.
+    while wanted:
+        results = ordered_map(lambda file: reader.examine(*file), wanted, store.concurrency)
+        examined, wanted = zip(wanted, results, strict=True), []
+        for (entry, place), result in examined:
+            if result is None:
+                wanted.append((entry, place))
+            elif isinstance(result, DrydockError):
+                found.refuse(entry.path, result)
+            else:
+                found.sources.append(result)
+        if wanted:
+            intact = ((s.entry.directory, s.origin, s.spans) for s in found.sources if s.origin)
+            reader.clues = Clues(intact, found.context)
+    found.problems += _idle_facts(choices, found)
     return found
 
 
-def _excludes(pattern: str, path: str) -> bool:
-    """By the whole path, a directory above it, or any tail of either. A literal path works too."""
-    pattern = pattern.strip("/").removeprefix("./")
-    return f"/{pattern}/" in f"/{path}/" or fnmatchcase(f"/{path}/", f"*/{pattern}/*")
+def _idle_facts(choices: Choices, found: Survey) -> Iterator[Failure]:
+    """An option that changes nothing is a slip that would otherwise go unseen."""
+    unread = [file.path for file in found.skipped] + [file.path for file in found.problems]
+    for name, pattern, value in choices.facts():
+        sources = [source for source in found.sources if matches(pattern, source.entry.path)]
+        origins = [source.origin for source in sources if source.origin]
+        if any(matches(pattern, path) for path in unread):
+            continue
+        option = f"{FACTS[name][0]} {pattern}={value}"
+        if not sources:
+            yield Failure(option, "it matches no file that can be migrated. Check the glob.")
+        elif origins and not (
+            (name == "type_names" and any(o.family.name == value for o in origins))
+            or (name == "identities" and value in (FROM_PATH, *(o.identifier for o in origins)))
+            or name not in ("type_names", "identities")
+        ):
+            yield Failure(option, "the files that it matches say otherwise. Leave it out.")
+
+
+def _recognised(
+    directory: str,
+    place: Place,
+    schema: pa.Schema,
+    supplied: Supplied,
+    first: dict[str, object],
+    clues: Clues | None,
+) -> Origin | None:
+    """None for a file that has lost some of its metadata, if there are no clues."""
+    trust_path = supplied.identifier == FROM_PATH
+    if trust_path:
+        supplied = supplied._replace(identifier=None)
+    try:
+        origin = recognise(place, schema, supplied, first)
+    except IdentityLostError as lost:
+        if clues is None:
+            return None
+        identifier, clue = clues.identity(directory, place, lost.key, trust_path)
+        origin = recognise(place, schema, supplied._replace(identifier=identifier), first)
+        how = f"from its path and {clue}" if clue else "from its path alone"
+        remarks = {**origin.remarks, Altered.IDENTIFIED: f"{identifier}, {how}"}
+        origin = replace(origin, identifier_from_path=clue is None, remarks=remarks)
+    if not origin.lacks_precision:
+        return origin
+    if clues is None:
+        return None
+    if recovered := clues.precision(directory, origin):
+        remarks = {**origin.remarks, Altered.LABELLED: "{}, from {}".format(*recovered)}
+        return replace(origin, precision=recovered[0], remarks=remarks)
+    return origin
 
 
 def _require_catalog(store: Store, entries: list[Entry]) -> None:
@@ -123,17 +179,21 @@ def _require_catalog(store: Store, entries: list[Entry]) -> None:
 
 
 class _Reader:
-    def __init__(self, store: Store, context: Context) -> None:
+    def __init__(self, store: Store, context: Context, choices: Choices) -> None:
         self.store = store
         self.context = context
-        self._origins: dict[tuple[Place, int], Origin] = {}
+        self.choices = choices
+        self.clues: Clues | None = None
+        self._origins: dict[tuple[object, ...], Origin] = {}
 
-    def examine(self, entry: Entry, place: Place) -> Source | DrydockError:
+    def examine(self, entry: Entry, place: Place) -> Source | DrydockError | None:
+        """None for a file that needs clues, until there are some."""
         if not entry.size:
             return Source(entry, place, None, 0, {})
         try:
             footer = read_footer(self.store, entry)
-            origin = self._origin(place, footer.schema)
+            if (origin := self._origin(entry, place, footer)) is None:
+                return None if footer.rows else Source(entry, place, None, 0, {})
             span = footer.span
             spans: dict[str | None, Interval] = {}
             if span and span.end <= LAST_INSTANT and origin.identifier_column is None:
@@ -144,12 +204,27 @@ class _Reader:
         except DrydockError as error:
             return error
 
-    def _origin(self, place: Place, schema: pa.Schema) -> Origin:
+    def _origin(self, entry: Entry, place: Place, footer: Footer) -> Origin | None:
+        supplied = self.choices.supplied(entry.path)
+        is_custom = place.family is not None and place.family.kind is Kind.CUSTOM
+        first = self._first_row(entry, footer) if is_custom else {}
         # Equal schemas are one object, and the origin keeps it alive.
-        key = (place, id(schema))
-        if key not in self._origins:
-            self._origins[key] = recognise(place, schema)
-        return self._origins[key]
+        key = (entry.directory, id(footer.schema), supplied, *first.items())
+        if (origin := self._origins.get(key)) is None:
+            clues = self.clues if footer.rows else None
+            origin = _recognised(entry.directory, place, footer.schema, supplied, first, clues)
+            if origin:
+                self._origins[key] = origin
+        return origin
+
+    def _first_row(self, entry: Entry, footer: Footer) -> dict[str, object]:
+        columns = [f.name for f in footer.schema if f.name in TELLING_COLUMNS and is_text(f.type)]
+        if not columns or not footer.rows:
+            return {}
+        group = next(index for index, group in enumerate(footer.groups) if group.num_rows)
+        first: dict[str, object]
+        (first,) = next(read_tables(self.store, entry, columns, [group])).slice(0, 1).to_pylist()
+        return first
 
     def _scan(self, entry: Entry, origin: Origin) -> dict[str | None, Interval]:
         """For a file whose footer cannot say whose rows it holds, or when they are from."""

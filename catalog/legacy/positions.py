@@ -1,0 +1,100 @@
+"""The Cython position events, which keep quantities, prices and PnL as floats."""
+
+from functools import partial
+
+import pyarrow as pa
+
+from drydock.catalog.errors import DataError
+from drydock.catalog.formats.columns import is_text, whole
+from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
+from drydock.catalog.formats.families import FAMILIES
+from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.legacy.amounts import exact_texts, require_same_amounts
+from drydock.catalog.legacy.records import record_shape
+from drydock.catalog.legacy.shape import Batch, Derived, Shape
+
+# By current column: the source column, and which of the instrument's precisions it has.
+MEASURES = {
+    "quantity": ("quantity", "size"),
+    "peak_quantity": ("peak_qty", "size"),
+    "last_qty": ("last_qty", "size"),
+    "last_px": ("last_px", "price"),
+}
+
+
+def _measure(source: str, kind: str, batch: Batch) -> pa.Array:
+    ids, supplied = (
+        batch.column("instrument_id").to_pylist(),
+        getattr(batch.supplied.precision, kind),
+    )
+    digits = {
+        name: getattr(batch.context.precision_of(name), kind) if supplied is None else supplied
+        for name in set(ids)
+    }
+    texts = exact_texts(source, batch.column(source), map(digits.get, ids), batch.alterations)
+    return pa.array(texts, pa.string())
+
+
+def _stated_currencies(batch: Batch) -> list[str | None]:
+    """The writer dropped the PnL's own currency. Its `currency` column is the quote currency."""
+    if batch.supplied.pnl_currency:
+        return [batch.supplied.pnl_currency] * batch.table.num_rows
+    instruments = map(batch.context.instruments.get, batch.column("instrument_id").to_pylist())
+    return [instrument and instrument.pnl_currency for instrument in instruments]
+
+
+def _money(name: str, floats: pa.Array, batch: Batch) -> pa.Array:
+    stated, quoted = _stated_currencies(batch), batch.column("currency").to_pylist()
+    codes = [known or quote for known, quote in zip(stated, quoted, strict=True)]
+    precisions = [CURRENCY_PRECISIONS.get(code) for code in codes]
+    texts = exact_texts(name, floats, precisions, batch.alterations)
+    for text, code, digits, known in zip(texts, codes, precisions, stated, strict=True):
+        if text and not known and digits is not None and len(text.partition(".")[2]) > digits:
+            raise DataError(
+                f"its {name} of {text} has too many places for {code}, so it is in another "
+                "currency, as an inverse contract's is. Add the instrument's definition to a copy "
+                "of the source, or migrate with --pnl-currency GLOB=CODE."
+            )
+    money = [text and f"{text} {code}" for text, code in zip(texts, codes, strict=True)]
+    return pa.array(money, pa.string())
+
+
+def _pnl(name: str) -> Derived:
+    return Derived([name], lambda batch: _money(name, batch.column(name), batch))
+
+
+def _no_pnl(batch: Batch) -> pa.Array:
+    zeros = pa.repeat(0.0, batch.table.num_rows)
+    return _money("unrealized_pnl", zeros, batch)
+
+
+def _audit(floats: dict[str, str], batch: Batch, records: pa.Table) -> None:
+    for name, source in floats.items():
+        require_same_amounts(name, batch.column(source), whole(records[name]))
+    detail = "the currency of the PnL, as the quote currency: the instrument is not in the catalog"
+    batch.alterations.note(Altered.ASSUMED, detail, _stated_currencies(batch).count(None))
+
+
+def _shape(name: str, *pnls: str) -> Shape:
+    family = FAMILIES[name]
+    measures = {column: how for column, how in MEASURES.items() if column in family.columns.names}
+    floats = {column: source for column, (source, _) in measures.items()} | {p: p for p in pnls}
+    return record_shape(
+        family,
+        partial(_audit, floats),
+        requires=dict.fromkeys(floats.values(), pa.types.is_floating)
+        | {"instrument_id": is_text, "currency": is_text},
+        renamed={"duration": "duration_ns"},
+        derived={
+            column: Derived(how[:1], partial(_measure, *how)) for column, how in measures.items()
+        }
+        | {pnl: _pnl(pnl) for pnl in pnls},
+        defaults={"unrealized_pnl": Derived([], _no_pnl)},
+    )
+
+
+SHAPES = [
+    _shape("PositionOpened", "realized_pnl"),
+    _shape("PositionChanged", "realized_pnl", "unrealized_pnl"),
+    _shape("PositionClosed", "realized_pnl"),
+]

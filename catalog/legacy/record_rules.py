@@ -1,0 +1,121 @@
+"""What Nautilus's record decoders accept. Its record queries do not decode, so would not tell."""
+
+import json
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.formats.columns import JSON, is_text, whole
+from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
+from drydock.catalog.formats.fixed_point import where
+from drydock.catalog.formats.rules import TRADE_ID_BYTES, reject
+from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.legacy.casts import as_text
+from drydock.catalog.legacy.shape import Batch
+
+_UNSIGNED = r"(\d[\d_]*\.?\d*|\.\d+)([eE][+-]?\d{1,2})?"
+_STRING = r'\s*"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"\s*'
+TEXT_LIST = rf"^\s*\[({_STRING}(,{_STRING})*|\s*)\]\s*$"
+TEXT_MAP = rf"^\s*\{{({_STRING}:{_STRING}(,{_STRING}:{_STRING})*|\s*)\}}\s*$"
+
+ENUMS = {
+    "order_side entry": "BUY SELL",
+    "order_type": """
+        MARKET LIMIT STOP_MARKET STOP_LIMIT MARKET_TO_LIMIT MARKET_IF_TOUCHED LIMIT_IF_TOUCHED
+        TRAILING_STOP_MARKET TRAILING_STOP_LIMIT
+    """,
+    "time_in_force": "GTC IOC FOK GTD DAY AT_THE_OPEN AT_THE_CLOSE",
+    "liquidity_side": "NO_LIQUIDITY_SIDE MAKER TAKER",
+    "trigger_type emulation_trigger": """
+        NO_TRIGGER DEFAULT LAST_PRICE MARK_PRICE INDEX_PRICE BID_ASK DOUBLE_LAST DOUBLE_BID_ASK
+        LAST_OR_BID_ASK MID_POINT
+    """,
+    "trailing_offset_type": "NO_TRAILING_OFFSET PRICE BASIS_POINTS TICKS PRICE_TIER",
+    "contingency_type": "NO_CONTINGENCY OCO OTO OUO",
+    "side position_side": "FLAT LONG SHORT",
+    "account_type": "CASH MARGIN BETTING WALLET",
+    "adjustment_type": "COMMISSION FUNDING",
+    "status order_status": """
+        INITIALIZED DENIED EMULATED RELEASED SUBMITTED ACCEPTED REJECTED CANCELED EXPIRED TRIGGERED
+        PENDING_UPDATE PENDING_CANCEL PARTIALLY_FILLED FILLED VOIDED
+    """,
+}
+MONEY = "commission commission_voided realized_pnl unrealized_pnl pnl_change"
+FORMS = {
+    """
+        price trigger_price activation_price protection_price released_price last_px limit_offset
+        trailing_offset avg_px avg_px_open slippage signed_decimal_qty quantity_change
+    """: (rf"^[+-]?{_UNSIGNED}$", "a decimal number"),
+    "quantity last_qty display_qty filled_qty voided_qty peak_quantity peak_qty": (
+        rf"^\+?{_UNSIGNED}$",
+        "a decimal number, not negative",
+    ),
+    MONEY: (rf"^[+-]?{_UNSIGNED} \S+$", "an amount and a currency, such as 1.50 USD"),
+    "event_id report_id init_id": (
+        r"(?i)^[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}$",
+        "a version 4 UUID",
+    ),
+    "trader_id account_id": ("-", "two parts with a hyphen between"),
+    "strategy_id": ("-|^EXTERNAL$", "two parts with a hyphen between"),
+    "client_order_id venue_order_id": (r"^\s*[!-~][\x00-\x7f]*$", "ASCII text, not blank"),
+    "trade_id": (
+        rf"^[\x01-\x7f]{{1,{TRADE_ID_BYTES}}}$",
+        f"1 to {TRADE_ID_BYTES} ASCII characters",
+    ),
+    "position_id": (r"\S", "more than blank"),
+    "tags linked_order_ids commissions": (TEXT_LIST, "a JSON list of strings"),
+    "info exec_algorithm_params": (TEXT_MAP, "a JSON object of strings"),
+    **{
+        columns: (f"(?i)^({'|'.join(names.split())})$", f"one of {', '.join(names.split())}")
+        for columns, names in ENUMS.items()
+    },
+}
+RULES = {column: rule for columns, rule in FORMS.items() for column in columns.split()}
+UNRULED = {("AccountState", "info"), ("OrderStatusReport", "order_side")}
+
+CODES = {"currency", "base_currency", "quote_currency", "settlement_currency"}
+WITH_MONEY = {*MONEY.split(), "balances", "margins", "commissions"}
+BUILT_IN = "|".join(map(re.escape, CURRENCY_PRECISIONS))
+
+
+def check_records(family: str, batch: Batch, records: pa.Table) -> None:
+    """Raise a `RowError` for a value that Nautilus cannot decode, and note unknown currencies."""
+    for field, column in zip(records.schema, records.columns, strict=True):
+        name = field.name
+        if not is_text(field.type) or column.null_count == len(column):
+            continue
+        text = as_text(name, whole(column))
+        if name in RULES and (family, name) not in UNRULED:
+            pattern, form = RULES[name]
+            wrong = where(pc.invert(pc.match_substring_regex(text, pattern)))
+            reject(name, text, wrong, f"it must be {form}")
+        elif field.type == JSON:
+            _check_json(name, text)
+        if name in CODES or name in WITH_MONEY:
+            _note_currencies(name, text, batch)
+
+
+def _check_json(name: str, text: pa.Array) -> None:
+    for document in pc.unique(text).drop_null().to_pylist():
+        try:
+            valid = isinstance(json.loads(document), dict if name == "info" else dict | list)
+        except (ValueError, RecursionError):
+            valid = False
+        if not valid:
+            reject(name, text, where(pc.equal(text, document)), "it must be a JSON object or list")
+
+
+def _note_currencies(name: str, text: pa.Array, batch: Batch) -> None:
+    if name in CODES:
+        codes = text
+    else:
+        if name in MONEY.split():
+            text = text.filter(pc.invert(pc.match_substring_regex(text, f" ({BUILT_IN})$")))
+        others = pc.replace_substring_regex(text, f' ({BUILT_IN})"', '"')
+        codes = pc.extract_regex(others, r'\d (?P<code>[^\s"]+)(?:"|$)')
+        codes = pc.struct_field(codes, "code")
+    for counted in pc.value_counts(codes.drop_null()).to_pylist():
+        if counted["values"] not in CURRENCY_PRECISIONS:
+            detail = f"{name} is in {counted['values']}, which Nautilus does not have built in"
+            batch.alterations.note(Altered.UNREGISTERED, detail, counted["counts"])
