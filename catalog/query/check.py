@@ -38,7 +38,7 @@ from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.store import Entry, Store
 
 # Nautilus writes a file as <name>#1, and then renames it.
-TEMPORARY = re.compile(rf"(\.parquet#\d+|{re.escape(TEMPORARY_SUFFIX)})$")
+TEMPORARY = re.compile(rf"(\.parquet(#\d+|\.tmp)|{re.escape(TEMPORARY_SUFFIX)})\Z")
 MAX_STEPS = 100
 
 
@@ -117,7 +117,8 @@ def _leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
     for files in ordered_map(store.files, roots, store.concurrency):
         for entry in files:
             if TEMPORARY.search(entry.path):
-                yield Finding(entry.path, "it is a writer's temporary file.", "leftover", repair)
+                message = "it is a writer's temporary file, safe to remove once an hour old."
+                yield Finding(entry.path, message, "leftover", repair)
 
 
 class _Checker:
@@ -192,8 +193,8 @@ class _Checker:
             yield Finding(path, message, "name", self._repair)
         if facts.schema is None:
             if family.kind is Kind.CUSTOM:
-                message = "it is empty, which makes Nautilus's queries of custom data fail."
-                yield Finding(path, message, "empty file", command("consolidate", self._store))
+                message = "it is empty, which fails Nautilus's custom queries. Remove it."
+                yield Finding(path, message, "empty file")
             return
         if not facts.rows and family.kind is not Kind.CUSTOM:
             message = "it has no rows, which makes Nautilus reorder its neighbours' tied rows."

@@ -180,6 +180,9 @@ class _Window(io.RawIOBase):
         self._held = store.read(entry.path, extent.start, extent.stop)
         self._position = 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._entry.size)[whence]
         return self._position

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, is_text, labels_of, whole
-from drydock.catalog.formats.families import Family, Kind, Precision, measure
+from drydock.catalog.formats.columns import DECIMAL, SCALE, TIMESTAMP, is_text, labels_of, whole
+from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.fixed_point import off_step, out_of_range
 
 LABEL = pa.dictionary(pa.int32(), pa.string())
@@ -65,12 +65,13 @@ def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
 
 
 def common_labels(schemas: Iterable[pa.Schema]) -> dict[str, str]:
-    """The metadata that they agree on, and the finest of their precisions."""
+    """The metadata that they agree on, and the finest precision if they are one instrument's."""
     labels = list(map(labels_of, schemas))
+    one_instrument = len({each.get("instrument_id") for each in labels}) == 1
     common = {}
     for key in labels[0] if labels else ():
         values = {each.get(key, "") for each in labels}
-        if key.endswith("_precision") and all(map(str.isdecimal, values)):
+        if key.endswith("_precision") and one_instrument and all(map(str.isdecimal, values)):
             common[key] = max(values, key=int)
         elif len(values) == 1:
             common[key] = values.pop()
@@ -104,12 +105,9 @@ def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
 
 def with_floats(table: pa.Table) -> pa.Table:
     """Each decimal as the float nearest to it. For charts and statistics, not for storing."""
-    precision = Precision.of(table.schema)
     columns = [
-        _floats(whole(column), getattr(precision, measure(name)))
-        if _float_type(column.type) != column.type
-        else column
-        for name, column in columns_of(table).items()
+        _floats(whole(column)) if _float_type(column.type) != column.type else column
+        for column in table.columns
     ]
     fields = [field.with_type(_float_type(field.type)) for field in table.schema]
     return pa.Table.from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))
@@ -123,11 +121,11 @@ def _float_type(kind: pa.DataType, decimal: pa.DataType | None = None) -> pa.Dat
     return (decimal or pa.float64()) if pa.types.is_decimal(kind) else kind
 
 
-def _floats(values: pa.Array, places: int | None) -> pa.Array:
-    """Arrow's own cast can miss the nearest float, so that 1.1 is not 1.1."""
-    if places is not None and values.type == DECIMAL and not values.null_count:
-        steps = np.rint(values.cast(pa.float64()).to_numpy() * 10.0**places)
-        small = np.abs(steps).max(initial=0) < EXACT_STEPS
-        if small and not len(out_of_range(values, "price")) and not len(off_step(values, places)):
-            return pa.array(steps / 10.0**places)
+def _floats(values: pa.Array) -> pa.Array:
+    """Arrow's own cast can miss the nearest float. Dividing whole steps cannot, nor can parsing."""
+    if values.type == DECIMAL and not values.null_count and not len(out_of_range(values, "price")):
+        near = values.cast(pa.float64()).to_numpy()
+        places = min(SCALE, int(np.log10(EXACT_STEPS / np.abs(near).max(initial=1e-9))))
+        if not len(off_step(values, places)):
+            return pa.array(np.rint(near * 10.0**places) / 10.0**places)
     return values.cast(_float_type(values.type, pa.string())).cast(_float_type(values.type))

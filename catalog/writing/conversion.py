@@ -30,6 +30,7 @@ FLOAT_DIGITS = 15
 # Below this many steps, noise is under a tenth of one.
 SURE_STEPS = 1e14
 WHOLE_FLOATS = 2.0**53
+NEVER_CAST_TO = (pa.bool_(), pa.float16(), pa.float32())  # Arrow would lose values unasked.
 NUMBERS_AS_TEXT = {"rate", *INSTRUMENT_NUMBERS}
 # Arrow's cast from text wraps round instead of failing when a number has too many digits.
 FITS_DECIMAL = r"^[+-]?(0*\d{0,22}(\.\d{0,16}0{0,16})?|\d(\.\d{0,20})?[eE](-[0-3]?\d|\+?[01]?\d))$"
@@ -74,7 +75,7 @@ class Converter:
             limit = WHOLE_FLOATS if values.type == pa.float64() else 0
             large = where(pc.greater_equal(pc.abs(values.cast(pa.float64())), limit))
             reject(name, values, large, "a float may have lost its last digits: give integers")
-        elif pa.types.is_boolean(kind) or pa.types.is_temporal(values.type) or (pa.types.is_floating(kind) and kind.bit_width < 64):
+        elif kind in NEVER_CAST_TO or pa.types.is_temporal(values.type):
             raise _wrong_type(name, values, f"be {kind}")
         return _cast(name, values, lambda part: part.cast(kind), f"it does not fit {kind}")
 

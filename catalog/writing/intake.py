@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,15 +25,13 @@ ARROW_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 def to_table(data: Tabular, families: Iterable[Family]) -> pa.Table:
     fields = [field for family in families for field in family.columns]
     try:
-        if isinstance(data, list | tuple):
-            data = _columns_of_rows(data)
-        if isinstance(data, Mapping):
-            documents = {field.name for field in fields if field.type == JSON}
-            table = pa.table({k: _column(k, v, k in documents) for k, v in data.items()})
-        elif type(data).__module__.partition(".")[0] == "pandas":
-            table = _from_pandas(data, fields)
+        if isinstance(data, pa.Table):
+            table = data
+        elif (columns := _python_columns(data)) is None:
+            table = pa.table(data)
         else:
-            table = data if isinstance(data, pa.Table) else pa.table(data)
+            arrays = [_column(name, values, fields) for name, values in columns]
+            table = pa.table(arrays, [name for name, _ in columns])
     except ARROW_ERRORS as error:
         raise DataError(
             f"the data is not a table ({error}). Give an Arrow table, a pandas or Polars "
@@ -45,37 +42,42 @@ def to_table(data: Tabular, families: Iterable[Family]) -> pa.Table:
     return table
 
 
-def _columns_of_rows(rows: Sequence[Any]) -> dict[str, list[Any]]:
-    if not all(isinstance(row, Mapping) for row in rows):
-        raise TypeError("its rows are not dicts")
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: [row.get(name) for row in rows] for name in names}
+def _python_columns(data: Tabular) -> list[tuple[str, Any]] | None:
+    """None for data that is Arrow already."""
+    if isinstance(data, Mapping):
+        return list(data.items())
+    if isinstance(data, list | tuple):
+        if not all(isinstance(row, Mapping) for row in data):
+            raise TypeError("its rows are not dicts")
+        names = dict.fromkeys(name for row in data for name in row)
+        return [(name, [row.get(name) for row in data]) for name in names]
+    if hasattr(data, "reset_index") and hasattr(data, "columns"):
+        # A pandas index is a column if it has a name.
+        indexed = [name for name in data.index.names if name and name not in data.columns]
+        return list((data.reset_index(indexed) if indexed else data).items())
+    return None
 
 
-def _column(name: str, values: Any, holds_json: bool) -> pa.Array | pa.ChunkedArray:
+def _column(name: str, values: Any, fields: Sequence[pa.Field]) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if holds_json:
+    ours = [field for field in fields if field.name == name]
+    if any(field.type == JSON for field in ours):
         values = [json.dumps(v) if isinstance(v, dict | list) else v for v in values]
+        return pa.array(values, from_pandas=True)
+    # NaN is pandas's null, except where a float is required.
+    nan_is_null = False if pa.field(name, pa.float64(), nullable=False) in ours else None
     try:
         try:
-            return pa.array(values)
+            array = pa.array(values, from_pandas=nan_is_null)
         except OverflowError:  # Order IDs use all 64 bits.
             return pa.array(values, pa.uint64())
+        if pa.types.is_timestamp(array.type) and array.type.unit == "us":
+            # Arrow takes Timestamp objects for datetimes, and would drop their nanoseconds.
+            return pa.array(values, pa.timestamp("ns", array.type.tz))
     except ARROW_ERRORS as error:
         raise ValueError(f"{name}: {error}") from error
-
-
-def _from_pandas(frame: Any, fields: Sequence[pa.Field]) -> pa.Table:
-    """An unnamed index is no data. NaN is pandas's null, except where a float is required."""
-    indexed = [name for name in frame.index.names if name and name not in frame.columns]
-    frame = frame.reset_index(indexed) if indexed else frame
-    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    required = {f.name for f in fields if f.type == pa.float64() and not f.nullable}
-    for index, field in enumerate(table.schema):
-        if field.name in required and field.type == pa.float64():
-            table = table.set_column(index, field, table[index].fill_null(np.nan))
-    return table
+    return array
 
 
 def sole_text(name: str, column: pa.ChunkedArray) -> str | None:

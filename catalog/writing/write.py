@@ -175,7 +175,7 @@ def _converted(layout: Layout, report: WriteReport) -> list[pa.Table]:
         tables.append(table)
     if converter.snapped:
         report.notices.append(
-            f"{converter.snapped:,} floats were off their step by rounding noise, and were put on it."
+            f"{converter.snapped:,} floats were off their step by noise, and were rounded to it."
         )
     return tables
 
