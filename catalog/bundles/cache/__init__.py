@@ -1,0 +1,1 @@
+"""Local copies of remote files, for queries and backtests."""

@@ -1,0 +1,242 @@
+"""Laying a selection out as a local catalog, with its instruments, for a backtest."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from drydock.catalog.bundles.cache.session import BLOCK_BYTES
+from drydock.catalog.bundles.cache.store import CachedStore, through_cache
+from drydock.catalog.bundles.recording import is_data
+from drydock.catalog.changes.change import Change, NewFile, finish
+from drydock.catalog.changes.journal import PENDING, commits
+from drydock.catalog.changes.recovery import holds
+from drydock.catalog.changes.run import changing
+from drydock.catalog.errors import RefusedError, explaining_storage
+from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.families import DATA, FAMILIES, Kind, families_named
+from drydock.catalog.formats.identifiers import BAR_TYPE, directory_name
+from drydock.catalog.formats.instants import Instant
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
+from drydock.catalog.formats.reader import read_footer, require_unchanged
+from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.formats.writer import Encoded
+from drydock.catalog.maintenance.sources import read_source
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.inventory import format_size
+from drydock.catalog.query.merge import persistently
+from drydock.catalog.query.scan import bar_types_of, naming
+from drydock.catalog.query.selection import Directory, Names, identifier_of, listed, select
+from drydock.catalog.report import Report, Section
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.local import LocalStore
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.store import Entry, Store
+
+DOWNLOADS = 4
+
+
+@dataclass(kw_only=True)
+class FetchReport(Report):
+    job = "fetch"
+
+    source: str
+    files: dict[str, int] = field(default_factory=dict)
+    """How many each directory has in the selection."""
+
+    selected_bytes: int = 0
+    downloaded_bytes: int = 0
+    cached_bytes: int = 0
+    files_added: int = 0
+    files_removed: int = 0
+
+    def title(self) -> str:
+        return f"{self.job} {self.source} to {self.catalog}"
+
+    def figures(self) -> dict[str, str | int]:
+        selected: dict[str, str | int] = {
+            "Files selected": sum(self.files.values()),
+            "Their size": format_size(self.selected_bytes),
+        }
+        return (
+            selected
+            if self.dry_run
+            else selected
+            | {
+                "Downloaded": format_size(self.downloaded_bytes),
+                "From the cache": format_size(self.cached_bytes),
+                "Files added": self.files_added,
+                "Earlier files moved to the trash": self.files_removed,
+            }
+        )
+
+    def sections(self) -> list[Section]:
+        return [Section("Selection", ["Directory", "Files"], list(self.files.items()))]
+
+
+def fetch(
+    source: Location,
+    destination: str | os.PathLike[str],
+    types: Names = None,
+    identifiers: Names = None,
+    start: Instant | None = None,
+    end: Instant | None = None,
+    *,
+    options: StorageOptions = None,
+    dry_run: bool = False,
+    steps: Steps = DIRECT,
+) -> FetchReport:
+    """Each selected directory of `destination` comes to hold exactly the selected rows.
+
+    Only files that an earlier fetch put there are ever replaced.
+    """
+    remote, local = open_store(source, options), open_store(destination)
+    if not isinstance(local, LocalStore) or local.overlaps(remote):
+        raise RefusedError(
+            f"Cannot fetch to {local.uri}. Give a local directory outside the source."
+        )
+    report = FetchReport(catalog=local.uri, source=remote.uri, dry_run=dry_run)
+    bounds = Interval.between(start, end)
+    if dry_run:
+        _fetched_before(local, _choose(report, remote, types, identifiers, bounds))
+        return report
+
+    def attempt(store: Store) -> None:
+        directories = _choose(report, store, types, identifiers, bounds)
+        _fetched_before(local, directories)  # A refusal should not leave even a lock file.
+        with changing(local, report.job, steps) as run:
+            report.run_id, there = run.id, _fetched_before(local, directories)
+            copy = partial(_copies, store, directories, bounds, run.workspace, steps)
+            wanted = steps.run("download", store.uri, copy)
+            change = _change(local, wanted, there)
+            if change.added or change.retired:
+                steps.run("commit", local.uri, partial(run.commit, change))
+            report.files_added, report.files_removed = len(change.added), len(change.retired)
+            report.notices += run.notices
+
+    with through_cache(remote) as store:
+        persistently(partial(attempt, store))
+        if isinstance(store, CachedStore):
+            report.downloaded_bytes, report.cached_bytes = (
+                store.session.downloaded,
+                store.session.reused,
+            )
+    return report
+
+
+def _choose(
+    report: FetchReport, store: Store, types: Names, identifiers: Names, bounds: Interval
+) -> list[Directory]:
+    names = listed(identifiers)
+    families = {family for name in listed(types) for family in families_named(name)}
+    if not families or FAMILIES["Bar"] in families:
+        bar_types = [bar_type for name in names for bar_type in bar_types_of(store, name)]
+        names = bar_types if families == {FAMILIES["Bar"]} else names + bar_types
+    chosen = [it for it in select(store, types, names, bounds) if it.selected]
+    if not chosen:
+        raise RefusedError(f"{store.uri} holds nothing in that selection. Widen --start and --end.")
+
+    # An instrument is defined long before its rows, so the bounds do not apply to it.
+    data = [it for it in chosen if it.family.kind is not Kind.INSTRUMENT]
+    files = [(it.family, entry) for it in chosen for entry in {it.selected[0], it.selected[-1]}]
+    stated = ordered_map(lambda file: identifier_of(store, *file), files, store.concurrency)
+    needed = {bars[1] if (bars := BAR_TYPE.fullmatch(it)) else it for it in filter(None, stated)}
+    instruments = select(store, "instruments", sorted(needed), missing_ok=True) if needed else []
+    defined = {directory.path.rpartition("/")[2] for directory in instruments}
+    undefined = [name for name in sorted(needed) if directory_name(name) not in defined]
+    report.notices = [
+        f"{name} has no instrument there, which a backtest needs." for name in undefined
+    ]
+    directories = sorted([*data, *instruments], key=lambda directory: directory.path)
+    report.files = {it.path: len(it.selected) for it in directories}
+    report.selected_bytes = sum(entry.size for it in directories for entry in it.selected)
+    return directories
+
+
+def _fetched_before(local: Store, directories: Sequence[Directory]) -> list[Entry]:
+    """What the selected directories hold already. Refuses to mix with anything but a fetch."""
+    ours = {
+        (file.path, file.size)
+        for commit in (*commits(local), *commits(local, PENDING))
+        if commit.job == FetchReport.job
+        for file in commit.added
+    }
+    paths = {directory.path for directory in directories}
+    there = [it for it in local.files(DATA) if it.directory in paths and is_data(it.path)]
+    for entry in there:
+        if (entry.path, entry.size) not in ours:
+            raise RefusedError(
+                f"{local.uri}/{entry.path} did not come from drydock fetch, and its rows could be "
+                "doubled. Fetch to another directory."
+            )
+    return there
+
+
+def _copies(
+    store: Store,
+    directories: Sequence[Directory],
+    bounds: Interval,
+    workspace: Workspace,
+    steps: Steps,
+) -> list[NewFile]:
+    def copy(file: tuple[Directory, Entry]) -> NewFile | None:
+        directory, entry = file
+        within = ALL_TIME if directory.family.kind is Kind.INSTRUMENT else bounds
+        whole = within.covers(coverage_of(entry.path) or ALL_TIME)
+        made = _whole(store, entry, workspace) if whole else _part(store, entry, within, workspace)
+        steps.advance(1)
+        return made
+
+    files = [(directory, entry) for directory in directories for entry in directory.selected]
+    steps.expect(len(files), "files")
+    return list(filter(None, ordered_map(copy, files, min(store.concurrency, DOWNLOADS))))
+
+
+def _whole(store: Store, entry: Entry, workspace: Workspace) -> NewFile:
+    with naming(entry):
+        rows = read_footer(store, entry).rows if entry.size else 0
+    path = workspace.new_path()
+    with store.open(entry) as remote, explaining_storage(path), path.open("wb") as file:
+        shutil.copyfileobj(remote, file, BLOCK_BYTES)
+    require_unchanged(store, entry)
+    return NewFile.of(entry.path, Encoded(path), rows)
+
+
+def _part(store: Store, entry: Entry, bounds: Interval, workspace: Workspace) -> NewFile | None:
+    draft = read_source(store, entry, workspace).draft
+    if not draft.coverage.intersects(bounds):
+        return None
+    coverage = Interval(
+        max(draft.coverage.start, bounds.start), min(draft.coverage.end, bounds.end)
+    )
+    rows, wanted = draft.rows.between(bounds), Checksums()
+    for table in rows:
+        wanted.add(table)
+    file, written = finish(replace(draft, rows=rows, coverage=coverage))
+    wanted.require_in(written)
+    return file
+
+
+def _change(local: Store, wanted: Sequence[NewFile], there: Sequence[Entry]) -> Change:
+    """A file that is there already, perhaps under a name with a suffix, is left alone."""
+    stale = defaultdict(list)
+    for entry in there:
+        stale[entry.directory, coverage_of(entry.path)].append(entry)
+    added, taken = [], {entry.path for entry in there}
+    for file in wanted:
+        directory, coverage = file.added.path.rpartition("/")[0], coverage_of(file.added.path)
+        alike = stale[directory, coverage]
+        if same := [it for it in alike if holds(local, file.added._replace(path=it.path))]:
+            alike.remove(same[0])
+            continue
+        path = file.added.path
+        if path in taken:
+            path = f"{path.removesuffix('.parquet')}_{secrets.token_hex(8)}.parquet"
+        taken.add(path)
+        added.append(replace(file, added=file.added._replace(path=path)))
+    return Change(added, [entry for entries in stale.values() for entry in entries], there)

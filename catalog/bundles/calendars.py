@@ -1,0 +1,112 @@
+"""Trading calendars, as arrays of nanoseconds. Days count from 1970-01-01."""
+
+import difflib
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.instants import DAY, EPOCH, LAST_INSTANT, SECOND
+
+Integers = npt.NDArray[np.int64]
+
+ROUND_THE_CLOCK = "24/7"
+NO_DAY = -1
+YEARS_AHEAD = 5
+CRYPTO_VENUES = {
+    *("BINANCE", "BITFINEX", "BITMEX", "BITSTAMP", "BYBIT", "COINBASE", "COINBASE_INTX"),
+    *("DERIBIT", "DYDX", "HYPERLIQUID", "KRAKEN", "OKX"),
+}
+
+
+@dataclass(frozen=True)
+class Calendar:
+    name: str
+    timezone: str
+    days: Integers
+    opens: Integers
+    closes: Integers
+    breaks: Integers
+    """When each lunch break starts, on the days that have one."""
+
+    def knows(self, first_day: int, last_day: int) -> bool:
+        return bool(self.days[0] <= first_day and last_day <= self.days[-1])
+
+    def close_of(self, days: Integers) -> Integers:
+        """When each day's session closes, or `NO_DAY` if it has none."""
+        places = np.searchsorted(self.days, days).clip(max=len(self.days) - 1)
+        return np.where(self.days[places] == days, self.closes[places], NO_DAY)
+
+    def day_closed_by(self, instants: Integers) -> Integers:
+        """The last session that each instant follows: the one that a daily bar describes."""
+        # Some venues stamp a bar one unit short of its close.
+        places = np.searchsorted(self.closes - SECOND, instants, "right") - 1
+        known = (places >= 0) & (instants < self.closes[-1] + DAY)
+        return np.where(known, self.days[places], instants // DAY)
+
+    def day_during(self, instants: Integers) -> Integers:
+        """The session nearest to each instant, so that extended hours count towards their day."""
+        pauses = self.opens[1:] - self.closes[:-1]
+        # The evening of a holiday's eve must not stand in for the session after the holiday.
+        starts = np.append(self.opens[0] - DAY // 2, self.opens[1:] - np.minimum(pauses, DAY) // 2)
+        places = np.searchsorted(starts, instants, "right") - 1
+        known = (places >= 0) & (instants < self.closes[-1] + DAY)
+        return np.where(known, self.days[places], instants // DAY)
+
+    def days_between(self, first_day: int, last_day: int) -> Integers:
+        return self.days[(self.days >= first_day) & (self.days <= last_day)]
+
+
+@cache
+def calendar_named(name: str) -> Calendar:
+    """A calendar of `exchange_calendars`, over all the years that it knows since 1970."""
+    if name == ROUND_THE_CLOCK:
+        days = np.arange(LAST_INSTANT // DAY - 1)
+        return Calendar(name, "UTC", days, days * DAY, (days + 1) * DAY, days[:0])
+    import exchange_calendars
+
+    if (spelling := _names().get(name.upper())) is None:
+        close = difflib.get_close_matches(name.upper(), list(_names()), 3)
+        raise RefusedError(
+            f"{name!r} is not a calendar. Give {ROUND_THE_CLOCK}, or a name from "
+            f"exchange_calendars such as {', '.join(close or ['XNYS', 'XLON', '24/5'])}."
+        )
+    # Left to itself, the library reaches back only 20 years.
+    kind = type(exchange_calendars.get_calendar(spelling))
+    earliest, latest = date(1970, 1, 2), date(date.today().year + YEARS_AHEAD, 12, 31)
+    start = max(earliest, kind.bound_min().date()) if kind.bound_min() else earliest
+    end = min(latest, kind.bound_max().date()) if kind.bound_max() else latest
+    found = exchange_calendars.get_calendar(spelling, start=str(start), end=str(end))
+    return Calendar(
+        found.name,
+        str(found.tz),
+        _nanoseconds(found.sessions) // DAY,
+        _nanoseconds(found.opens),
+        _nanoseconds(found.closes),
+        _nanoseconds(found.break_starts.dropna()),
+    )
+
+
+def venue_calendar(venue: str) -> str | None:
+    """The calendar that a venue's name implies, as XNYS, NASDAQ and BINANCE do."""
+    return ROUND_THE_CLOCK if venue.upper() in CRYPTO_VENUES else _names().get(venue.upper())
+
+
+def date_of(day: int) -> str:
+    return date.fromordinal(EPOCH + day).isoformat()
+
+
+@cache
+def _names() -> dict[str, str]:
+    import exchange_calendars
+
+    return {name.upper(): name for name in exchange_calendars.get_calendar_names()}
+
+
+def _nanoseconds(times: Any) -> Integers:
+    found: Integers = times.values.astype("datetime64[ns]").view(np.int64)
+    return found

@@ -1,0 +1,1 @@
+"""Importing bars from CSV files and zipline stores."""

@@ -1,0 +1,226 @@
+"""Where the table is in a CSV file, and what its columns hold. The one place that opens one."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from drydock.catalog.bundles.calendars import Integers
+from drydock.catalog.bundles.importing.options import ImportOptions
+from drydock.catalog.bundles.quality.gauge import PRICES
+from drydock.catalog.errors import DataError, storage_error
+from drydock.catalog.formats.columns import whole
+from drydock.catalog.formats.fixed_point import where
+
+HEAD_LINES = 100
+HEAD_CHARACTERS = 1 << 18
+BLOCK_CHARACTERS = 2 << 20
+END_OF_FILE = "\x1a"
+SEPARATORS = "\t;|,"
+PADDING = ' \t"\xa0\u202f'
+
+# Each role's names, in lower case and without spaces or punctuation.
+_NAMES = {
+    "date": "date day tradedate datum fecha data",
+    "time": "time zeit uhrzeit heure hora",
+    "timestamp": "timestamp datetime",
+    "open_time": "opentime",
+    "close_time": "closetime",
+    "open": "open o openprice eröffnung erster ouverture apertura abertura",
+    "high": "high h highprice hoch höchst plushaut máximo massimo",
+    "low": "low l lowprice tief tiefst plusbas mínimo minimo",
+    "close": "close c closeprice closelast schluss schlusskurs clôture cierre chiusura",
+    "volume": "volume v vol volumen",
+    "tick_volume": "tickvol tickvolume",
+    "symbol": "symbol ticker",
+    "dividend": "dividend dividends",
+    "split": "split splits stocksplits",
+}
+ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
+TIME_ROLES = ("open_time", "timestamp", "date", "time", "close_time")
+KLINES = "open_time,open,high,low,close,volume,close_time"
+KLINES_ROW = re.compile(
+    r'"?\d{13}(\d{3})?(\W+[\d.,eE+-]+){5}\W+\d{10}(\d{3})?999(\W+[\d.,eE+-]+){5}'
+)
+NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    path: Path
+    encoding: str | None
+    separator: str
+    rows_above: int
+    width: int
+    columns: dict[str, int]
+    """By role."""
+
+    ticker: str | None
+    metatrader: bool
+
+    def blocks(
+        self, roles: Collection[str], ragged: Callable[[int, int], None] = lambda *_: None
+    ) -> Iterator[tuple[dict[str, pa.Array], Integers]]:
+        """Cells by role, as text, with their lines. `ragged` hears of a row of another width."""
+        with _opened(self.path, self.encoding) as text:
+            first = 1 + sum(1 for _ in islice(text, self.rows_above))
+            while block := text.read(BLOCK_CHARACTERS):
+                block += (rest := text.readline(BLOCK_CHARACTERS))
+                if len(rest) == BLOCK_CHARACTERS:
+                    raise DataError(f"{self.path}: a line is megabytes long. Export it again.")
+                table, lines = self._parse(block, first, ragged)
+                first += block.count("\n")
+                if len(lines):
+                    held = (role for role in roles if role in self.columns)
+                    yield {role: whole(table.column(self.columns[role])) for role in held}, lines
+
+    def _parse(
+        self, block: str, first: int, ragged: Callable[[int, int], None]
+    ) -> tuple[pa.Table, Integers]:
+        skipped: list[Any] = []
+
+        def skip(row: Any) -> str:
+            skipped.append(row)
+            return "skip"
+
+        content, names = block.encode(), list(map(str, range(self.width)))
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            # Only on one thread does it number the rows that it skips.
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(content) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator, ignore_empty_lines=False, invalid_row_handler=skip
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+        rows = np.arange(len(table) + len(skipped))
+        lines = first + np.delete(rows, [row.number - 1 for row in skipped])
+        spanning = [first + row.number - 1 for row in skipped if "\n" in row.text]
+        if '"' in block:
+            for cells in table.columns:
+                spanning += lines[where(pc.match_substring(whole(cells), "\n"))].tolist()
+        if spanning:
+            raise DataError(
+                f"{self.path}, line {min(spanning)}: a quote is not closed on this line, and would "
+                "hide the rows below. Close it, or remove the line break from the cell."
+            )
+        for row in skipped:
+            if row.text.strip(PADDING + SEPARATORS + END_OF_FILE):
+                ragged(first + row.number - 1, row.actual_columns)
+        return table, lines
+
+
+def read_layout(path: Path, options: ImportOptions) -> Layout:
+    with _opened(path, options.encoding) as text:
+        lines = text.read(HEAD_CHARACTERS).split("\n")[:HEAD_LINES]
+        return _layout(path, options.encoding, lines, options.columns)
+
+
+def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str | None) -> Layout:
+    if not any(line.strip() for line in lines):
+        raise DataError(f"{path}: it is empty. Export it again.")
+    cells = [re.split(f"[{SEPARATORS}]", line) for line in lines]
+    header = next((i for i, row in enumerate(cells) if {*map(_role, row)} >= set(PRICES)), None)
+    numeric = (i for i, row in enumerate(cells) if sum(map(_is_number, row)) >= len(PRICES))
+    start = next(numeric, None) if header is None else header
+    if start is not None and header is None and not given and KLINES_ROW.match(lines[start]):
+        given = KLINES
+    if start is None or (header is None and not given):
+        raise DataError(
+            f"{path}: none of its first {HEAD_LINES} lines names the open, high, low and close. "
+            "Name the columns in order, with - for one to skip: "
+            "--columns date,open,high,low,close,-,volume"
+        )
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)  # A comma may be a decimal mark, so it comes last.
+    separator = sniffer.sniff(lines[start], SEPARATORS).delimiter
+    rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
+    names = given.split(",") if given else rows[start]
+    columns = _columns(path, names, strict=bool(given))
+
+    ticker, first = None, start if header is None else start + 1
+    # Below the header may come more of it: units, or yfinance's rows for the ticker and the date.
+    while first < len(rows):
+        row = [cell.strip(PADDING) for cell in rows[first]] + [""] * len(names)
+        if row[0].lower() == "ticker":
+            ticker = row[columns["close"]]
+        elif re.search(r"\d", row[0]) or any(map(_is_number, row)):
+            break
+        elif (role := _role(row[0])) in TIME_ROLES and not columns.keys() & TIME_ROLES:
+            columns[role] = 0
+        first += 1
+    if first == len(rows):
+        raise DataError(f"{path}: it has a header and no rows. Export it again.")
+    if not columns.keys() & TIME_ROLES:
+        if names[0].strip(PADDING):
+            raise DataError(f"{path}: no column is named as a date or time. Pass --columns.")
+        columns["date"] = 0  # An index that pandas wrote.
+    # Rows may end in a separator that the header lacks, or the other way round.
+    widths = [len(row) for row in rows[first:] if len(row) > max(columns.values())]
+    if not widths:
+        raise DataError(f"{path}, line {first + 1}: it has too few cells for {','.join(names)}.")
+    width = max(widths, key=widths.count)
+    surplus = (cell for row in rows[first:] if len(row) == width for cell in row[len(names) :])
+    if not given and any(cell.strip() for cell in surplus):
+        width = len(names)
+    metatrader = "tick_volume" in columns and "<" in lines[start]
+    return Layout(path, encoding, separator, first, width, columns, ticker, metatrader)
+
+
+def _columns(path: Path, names: Sequence[str], strict: bool) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if (role := _role(name)) is None:
+            if strict and name.strip() not in ("", "-"):
+                raise DataError(f"--columns names {name!r}. Use -, or {', '.join(_NAMES)}.")
+        elif columns.setdefault(role, index) != index:
+            raise DataError(
+                f"{path}: columns {columns[role] + 1} and {index + 1} both hold the {role}. "
+                "Choose with --columns, giving - for each column to skip."
+            )
+    if absent := [role for role in PRICES if role not in columns]:
+        raise DataError(f"{path}: no column holds the {absent[0]}. Name it in --columns.")
+    return columns
+
+
+def _role(name: str) -> str | None:
+    """A unit in brackets, as in `Open (USD)`, is not part of the name."""
+    return ROLES.get(re.sub(r"[(\[].*|[\W_]", "", name.lower()))
+
+
+def _is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell.strip(PADDING)[:64]))
+
+
+@contextmanager
+def _opened(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+    """Without an encoding, it is the one that a byte-order mark names, or else UTF-8."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield io.TextIOWrapper(file, encoding or json.detect_encoding(file.peek(4)))
+    except (UnicodeError, OSError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise storage_error(path, error) from error
+        advice = "Check that it is a whole CSV file, and that every quote in it is closed"
+        if isinstance(error, UnicodeError):
+            advice = "If it is CSV text, give its encoding, such as --encoding cp1252"
+        raise DataError(f"{path}: it cannot be read ({error!s:.200}). {advice}.") from error

@@ -1,0 +1,76 @@
+"""From the text of numbers to exact decimals. No float comes between."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.bundles.importing.csv_layout import PADDING
+from drydock.catalog.bundles.quality.gauge import Mask
+from drydock.catalog.formats.columns import DECIMAL, SCALE
+from drydock.catalog.formats.fixed_point import nearest
+
+WIDE = pa.decimal256(76, 50)
+BLANKS = pa.array(["", "null", "nan", "n/a", "na", "#n/a", "none", "-"])
+OTHER_MARK = {".": ",", ",": "."}
+SPACES = " '’\xa0\u202f"  # noqa: RUF001 - the Swiss group thousands with either apostrophe
+
+
+class Numbers(NamedTuple):
+    values: pa.Array
+    """Null where the cell is blank or holds no number."""
+
+    blank: Mask
+    too_fine: Mask
+    """Where a value had more places than a catalog holds, and so was rounded."""
+
+
+def read_numbers(cells: pa.Array, mark: str) -> Numbers:
+    nowhere = np.zeros(len(cells), bool)
+    if mark == "." and not _has_exponent(cells):
+        try:
+            return Numbers(cells.cast(DECIMAL), nowhere, nowhere)
+        except pa.ArrowInvalid:
+            pass
+    cells = pc.utf8_trim(cells, PADDING + "$€£")
+    text = pc.if_else(pc.match_substring_regex(cells, _pattern(mark)), cells, None)
+    for separator in OTHER_MARK[mark] + SPACES:
+        if separator.encode() in bytes(text.buffers()[2] or b""):
+            text = pc.replace_substring(text, separator, "")
+    text = pc.replace_substring(text, mark, ".")
+    blank = nowhere
+    if text.null_count:
+        blank = pc.is_in(pc.utf8_lower(cells), BLANKS).to_numpy(zero_copy_only=False)
+    try:
+        return Numbers(text.cast(DECIMAL), blank, nowhere)
+    except pa.ArrowInvalid:
+        exact = text.cast(WIDE)
+    exact = pc.if_else(pc.less(pc.abs(exact), pa.scalar(10**18, WIDE)), exact, None)
+    held = nearest(exact, SCALE)
+    too_fine = pc.not_equal(held, exact).fill_null(False).to_numpy(zero_copy_only=False)
+    return Numbers(held.cast(DECIMAL), blank, too_fine)
+
+
+def decimal_mark(columns: Iterable[pa.Array]) -> tuple[str | None, str | None]:
+    """The mark that most cells prove, if any do, and a cell such as 1.234 that reads both ways."""
+    cells = pc.utf8_trim(pa.concat_arrays(list(columns)), PADDING + "$€£")
+    point, comma = (pc.match_substring_regex(cells, _pattern(mark)) for mark in ".,")
+    points, commas = pc.and_not(point, comma).true_count, pc.and_not(comma, point).true_count
+    if points or commas:
+        return "." if points >= commas else ",", None
+    either = cells.filter(pc.and_(point, pc.match_substring_regex(cells, "[.,]")))
+    return None, either[0].as_py() if len(either) else None
+
+
+def _pattern(mark: str) -> str:
+    """Its bounds keep every match within `WIDE`."""
+    grouped = rf"[1-9]\d{{0,2}}(?:[{OTHER_MARK[mark]}{SPACES}]\d{{3}}){{1,5}}"
+    plain = rf"(?:\d{{1,20}}|{grouped})(?:[{mark}]\d{{0,30}})?|[{mark}]\d{{1,30}}"
+    return rf"^[+-]?(?:{plain}|\d{{1,6}}(?:[{mark}]\d{{0,30}})?[eE][+-]?0?[01]?\d)$"
+
+
+def _has_exponent(cells: pa.Array) -> bool:
+    """Arrow reads a tiny one, such as 1e-400, as zero."""
+    return bool((np.frombuffer(cells.buffers()[2] or b"", np.uint8) > ord("9")).any())

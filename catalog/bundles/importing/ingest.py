@@ -1,0 +1,274 @@
+"""Importing a source into a bundle, as one verified commit."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from drydock.catalog.bundles.calendars import calendar_named
+from drydock.catalog.bundles.database import history, names
+from drydock.catalog.bundles.database.history import FileRecord, Provenance
+from drydock.catalog.bundles.database.metadata import BundleMetadata, require_name
+from drydock.catalog.bundles.importing.csv_source import CsvSource
+from drydock.catalog.bundles.importing.options import ImportOptions
+from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan, ImportedSeries
+from drydock.catalog.bundles.importing.source import Source
+from drydock.catalog.bundles.importing.staging import Staged, stage
+from drydock.catalog.bundles.importing.zipline import zipline_source
+from drydock.catalog.bundles.quality.series import SeriesQuality, quality_section
+from drydock.catalog.bundles.quality.validation import assess, quality_faults
+from drydock.catalog.bundles.recording import never_failing, record_run
+from drydock.catalog.bundles.tracker import fingerprints
+from drydock.catalog.changes.change import Change
+from drydock.catalog.changes.journal import require_migrated
+from drydock.catalog.changes.run import changing
+from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
+from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.home import drydock_home
+from drydock.catalog.query.selection import legacy_directories, needs_migration
+from drydock.catalog.report import Failure, Report, Section
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.secrets import scrub
+from drydock.catalog.storage.store import Store
+
+MOST_STEPS = 100
+
+
+@dataclass(kw_only=True)
+class IngestReport(Report):
+    job = "ingest"
+
+    bundle: str
+    source: str
+    source_type: str | None = None
+    series: list[ImportedSeries] = field(default_factory=list)
+    instruments_added: dict[str, str] = field(default_factory=dict)
+    actions_added: int = 0
+    rows_skipped: int = 0
+    skipped: list[Failure] = field(default_factory=list)
+    """The first of them."""
+
+    quality: list[SeriesQuality] = field(default_factory=list)
+
+    @property
+    def bars_added(self) -> int:
+        return sum(one.added for one in self.series)
+
+    def title(self) -> str:
+        return f"{self.job} {self.source} into {self.bundle}"
+
+    def figures(self) -> dict[str, str | int]:
+        return {
+            "Catalog": self.catalog,
+            "Bars added": self.bars_added,
+            "Bars already present": sum(one.present for one in self.series),
+            "Bad rows skipped": self.rows_skipped,
+            "Instruments added": len(self.instruments_added),
+            "Splits and dividends added": self.actions_added,
+        }
+
+    def sections(self) -> list[Section]:
+        columns = ["Bar type", "Precision", "First close", "Last close", "Added", "Present"]
+        return [
+            Section("Bars", columns, [list(asdict(one).values()) for one in self.series]),
+            Section("New instruments", ["ID", "Class"], list(self.instruments_added.items())),
+            Section("Skipped", ["Row", "Cause"], [(it.path, it.message) for it in self.skipped]),
+            quality_section(self.quality),
+        ]
+
+
+def ingest(
+    name: str,
+    source: str | os.PathLike[str] | None = None,
+    catalog: Location | None = None,
+    options: ImportOptions | None = None,
+    *,
+    storage_options: StorageOptions = None,
+    dry_run: bool = False,
+    steps: Steps = DIRECT,
+) -> IngestReport:
+    """Add a source's bars to a bundle's catalog. Anything wrong with it refuses all of it.
+
+    Without `source`, the last one is read again with its options. A new bundle without a
+    `catalog` is kept under `DRYDOCK_HOME`.
+    """
+    store = _catalog(name, catalog, storage_options)
+    path, options = _source(name, source, options or ImportOptions())
+    report = IngestReport(catalog=store.uri, bundle=name, source=str(path), dry_run=dry_run)
+    # The source is read before the lock is taken, so that a refusal leaves not even a directory.
+    with TemporaryDirectory(prefix="drydock-") as scratch:
+        try:
+            with explaining_storage(path):
+                reader = zipline_source(path, options) or CsvSource(path, options)
+            files = list(_fingerprints(reader))
+            plans = _plan(report, reader, store, Workspace(Path(scratch)), steps)
+            if files != list(_fingerprints(reader)):
+                raise DataError(f"{path}: it changed while it was read. Run again.")
+        except (DataError, MissingError) as error:
+            report.failures.append(Failure.of(str(path), error))
+        if report.failures:
+            raise report.refusal()
+        _describe(report, reader, plans)
+        if dry_run:
+            return report
+        with changing(store, report.job, steps) as run:
+            report.run_id = run.id
+            if (change := _change(plans)).added:
+                steps.run("commit", name, partial(run.commit, change))
+            report.notices += run.notices
+    with never_failing(report.notices):
+        _record(report, reader, files, store, steps)
+    return report
+
+
+def register(
+    name: str,
+    source: str | os.PathLike[str],
+    catalog: Location | None = None,
+    options: ImportOptions | None = None,
+    *,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Remember a bundle's source and how to read it, for `ingest(name)`. Nothing is imported."""
+    store = _catalog(name, catalog, storage_options)
+    path, options = _source(name, source, options or ImportOptions())
+    names.give_name(name, store)
+    BundleMetadata.update(name, source_url=str(path), source_options=options.given())
+
+
+def _catalog(name: str, catalog: Location | None, options: StorageOptions) -> Store:
+    require_name(name)
+    if catalog is None:
+        catalog = (BundleMetadata.get(name) or {}).get(
+            "catalog"
+        ) or drydock_home() / "bundles" / name
+    store = open_store(catalog, options)
+    names.require_free(name, store)
+    require_migrated(store)
+    if legacy := legacy_directories(store):
+        raise RefusedError(f"{store.uri}/{legacy[0]}: {needs_migration(store, 'directory')}")
+    return store
+
+
+def _source(
+    name: str, source: str | os.PathLike[str] | None, options: ImportOptions
+) -> tuple[Path, ImportOptions]:
+    if source is None:
+        bundle = BundleMetadata.require(name)
+        if bundle["source_options"] is None:
+            raise RefusedError(f"Nothing has been imported into {name!r} yet. Give a source.")
+        source, options = (
+            bundle["source_url"],
+            ImportOptions(**bundle["source_options"] | options.given()),
+        )
+    path = Path(source).expanduser().absolute()
+    if not (path.is_file() or path.is_dir()):
+        raise RefusedError(scrub(f"There is no file or directory at {source}. Give a local one."))
+    if options.calendar:
+        options = replace(options, calendar=calendar_named(options.calendar).name)
+    return path, options
+
+
+def _fingerprints(reader: Source) -> Iterator[FileRecord]:
+    root = reader.path if reader.path.is_dir() else reader.path.parent
+    found = {
+        os.path.relpath(path / file.path if path.is_dir() else path, root): file
+        for path in reader.inputs()
+        for file in fingerprints(path)
+    }
+    return (file._replace(path=Path(name).as_posix()) for name, file in found.items())
+
+
+def _plan(
+    report: IngestReport, reader: Source, store: Store, workspace: Workspace, steps: Steps
+) -> list[AssetPlan]:
+    def encode(assets: Sequence[Staged]) -> list[AssetPlan]:
+        return [AssetPlan(store, workspace).include(it, reader.options) for it in assets]
+
+    parts, plans = reader.parts(), []
+    steps.expect(len(parts), "symbols")
+    size = len(parts) // MOST_STEPS + 1
+    for start in range(0, len(parts), size):
+        titles, pieces = zip(*parts[start : start + size], strict=True)
+        subject = titles[0] if len(titles) == 1 else f"{titles[0]} to {titles[-1]}"
+        assets = steps.run("read", subject, partial(stage, reader, chain(*pieces), workspace))
+        if not reader.bad_rows or reader.options.skip_bad_rows:
+            plans += steps.run("encode", subject, partial(encode, assets))
+        steps.advance(len(titles))
+
+    bad = [Failure(reader.describe(place), f"{cause}.") for place, cause in reader.listed_bad_rows]
+    if bad and not (plans and reader.options.skip_bad_rows):
+        advice = "Correct them in a copy, or pass --skip-bad-rows to import the others."
+        report.failures += [
+            Failure(report.source, f"bad rows: {reader.bad_rows:,}. {advice}"),
+            *bad,
+        ]
+    elif not plans:
+        raise DataError("it holds no bars. Check that it is the right source.")
+    else:
+        report.rows_skipped, report.skipped = reader.bad_rows, bad
+    directories = Counter(
+        it for plan in plans for it in {f.added.path.rpartition("/")[0] for f in plan.added}
+    )
+    if shared := [directory for directory, count in directories.items() if count > 1]:
+        raise DataError(f"two of its symbols would share {shared[0]}. Rename one in a copy.")
+    return plans
+
+
+def _describe(report: IngestReport, reader: Source, plans: Sequence[AssetPlan]) -> None:
+    report.source_type = reader.kind
+    tallies = Counter(reader.tallies)
+    for plan in plans:
+        report.series += plan.series
+        report.instruments_added |= plan.new_instruments
+        report.actions_added += plan.new_actions
+        tallies.update(plan.tallies)
+    report.notices += reader.notices
+    report.notices += [f"{what}: {count:,}." for what, count in tallies.items() if count]
+    report.notices.append(
+        "Prices are unadjusted: they are as the source holds them, so a split in it shows as a "
+        f"jump. Its splits and dividends are kept beside the bars, as {ACTIONS.directory}."
+    )
+
+
+def _change(plans: Sequence[AssetPlan]) -> Change:
+    return Change(
+        added=[file for plan in plans for file in plan.added],
+        retired=[entry for plan in plans for entry in plan.retired],
+        seen=[entry for plan in plans for entry in plan.seen],
+        details={
+            "unmixed": [path for plan in plans for path in plan.unmixed],
+            "supplied": {one.bar_type: [one.start, one.end] for it in plans for one in it.series},
+        },
+    )
+
+
+def _record(
+    report: IngestReport, reader: Source, files: Sequence[FileRecord], store: Store, steps: Steps
+) -> None:
+    assert report.run_id
+    name = report.bundle
+    names.give_name(name, store)
+    libraries = [*reader.libraries, "exchange_calendars"]
+    version = reader.data_version or history.combined_checksum(files)[:16]
+    provenance = Provenance(reader.kind, report.source, None, version, files, libraries)
+    record_run(store, report.run_id, report.job, history.DONE, provenance)
+    BundleMetadata.update(name, source_options=reader.options.given())
+    # In a catalog that holds other data, this source's calendar may be wrong for the rest.
+    if reader.calendar and len(BundleMetadata.get_symbols(name)) == len(report.instruments_added):
+        BundleMetadata.update(name, calendar=reader.calendar)
+    imported = {one.bar_type for one in report.series}
+    validation = assess(name, store, only_new=True, steps=steps)
+    report.quality = [one for one in validation.series if one.identifier in imported]
+    if faults := quality_faults(report.quality):
+        report.notices.append(
+            f"{len(faults):,} of the series have quality faults, such as {faults[0]} "
+            f"See them all with: drydock bundle validate {name}"
+        )

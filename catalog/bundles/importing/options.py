@@ -1,0 +1,77 @@
+"""What a user can say about a source that the source cannot say itself."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.errors import DataError, RefusedError
+from drydock.catalog.formats.columns import SCALE
+from drydock.catalog.formats.identifiers import BarType
+from drydock.catalog.formats.instants import DAY, SECOND, parse_duration
+
+CHOICES = {"stamp": ("open", "close"), "date_order": ("dmy", "mdy", "ymd"), "decimal": (".", ",")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions:
+    """Each is the command's option of the same name. None leaves it to the source."""
+
+    symbol: str | None = None
+    venue: str | None = None
+    currency: str | None = None
+    calendar: str | None = None
+    interval: str | None = None
+    price_type: str | None = None
+    stamp: Literal["open", "close"] | None = None
+    timezone: str | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal[".", ","] | None = None
+    columns: str | None = None
+    encoding: str | None = None
+    price_precision: int | None = None
+    size_precision: int | None = None
+    skip_bad_rows: bool = False
+
+    def __post_init__(self) -> None:
+        for name, allowed in (CHOICES | {"price_type": ("LAST", "BID", "ASK", "MID")}).items():
+            if getattr(self, name) not in (None, *allowed):
+                raise self._refusal(name, " or ".join(map(repr, allowed)))
+        for name in ("price_precision", "size_precision"):
+            if getattr(self, name) not in (None, *range(SCALE + 1)):
+                raise self._refusal(name, f"a number of decimal places from 0 to {SCALE}")
+        if self.venue is not None and "." in self.venue:
+            raise self._refusal("venue", "a name without dots, such as XNYS")
+        if self.currency is not None and not self.currency.replace(".", "").isalnum():
+            raise self._refusal("currency", "a code such as USD")
+        if self.interval is not None and bar_spec(parse_duration(self.interval)) is None:
+            raise self._refusal("interval", "1d, or a length that divides a minute, hour or day")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise self._refusal("encoding", "a name such as cp1252 or utf-16") from None
+        try:
+            if self.timezone is not None:
+                pc.assume_timezone(pa.array([0], pa.timestamp("s")), self.timezone)
+        except pa.ArrowException:
+            raise self._refusal("timezone", "UTC, or a name such as America/New_York") from None
+
+    def given(self) -> dict[str, Any]:
+        return {k: it for k, it in vars(self).items() if it is not None and it is not False}
+
+    def _refusal(self, name: str, wanted: str) -> RefusedError:
+        return RefusedError(
+            f"--{name.replace('_', '-')} is {getattr(self, name)!r}. Give {wanted}."
+        )
+
+
+def bar_spec(length: int) -> str | None:
+    """Such as `1-HOUR`, if bars of this length can be imported."""
+    if length % SECOND or not 0 < length <= DAY:
+        return None
+    try:
+        spelled = BarType("", length // SECOND, "SECOND", "", "").respelled()
+    except DataError:
+        return None
+    return f"{spelled.step}-{spelled.aggregation}"

@@ -1,0 +1,137 @@
+"""Gathering a source's pieces into ordered series that Nautilus will accept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from drydock.catalog.bundles.importing.source import Action, Asset, Piece, Source
+from drydock.catalog.bundles.quality.gauge import PRICES, VALUES, Mask, broken_rules
+from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.columns import DECIMAL, ts_init, whole
+from drydock.catalog.formats.families import FAMILIES, Precision, measure
+from drydock.catalog.formats.fixed_point import off_step, out_of_range
+from drydock.catalog.formats.spool import Spool, Workspace
+
+BAR = FAMILIES["Bar"]
+FIELDS = VALUES["Bar"]
+SAMPLE_ROWS = 256
+NOISE_PLACES, NOISE_DIGITS = 9, 13
+
+
+@dataclass
+class Series:
+    rows: Spool
+    checksums: Checksums = field(default_factory=Checksums)
+    """Of the rows as the source gave them, less the copies that were dropped."""
+
+
+@dataclass
+class Staged:
+    """All that a source holds of one asset."""
+
+    asset: Asset
+    series: dict[int, Series] = field(default_factory=dict)
+    """By the length of a bar."""
+
+    actions: list[Action] = field(default_factory=list)
+    places: dict[str, int] = field(default_factory=lambda: dict.fromkeys(Precision._fields, 0))
+    """The fewest decimal places that hold every "price" and "size"."""
+
+    noise: dict[str, str] = field(default_factory=dict)
+    """A price or size with so many digits that it must have been through a float."""
+
+
+def stage(source: Source, pieces: Iterable[Piece], workspace: Workspace) -> list[Staged]:
+    assets: dict[Asset, Staged] = {}
+    for piece in pieces:
+        staged = assets.setdefault(piece.asset, Staged(piece.asset))
+        staged.actions += piece.actions
+        if len(bars := _acceptable(source, piece.bars)):
+            series = staged.series.setdefault(piece.length, Series(Spool(workspace)))
+            series.rows.append(bars)
+            series.checksums.add(as_bars(bars))
+            _measure_places(staged, bars)
+    for staged in assets.values():
+        for series in staged.series.values():
+            series.rows = series.rows.sorted()
+            series.rows = Spool(workspace, _without_repeats(source, series))
+    return [staged for staged in assets.values() if staged.series]
+
+
+def as_bars(table: pa.Table) -> pa.Table:
+    """In Nautilus's columns. Like `ts_init`, `ts_event` is the close."""
+    arrays = [table[name] for name in (*FIELDS, "ts_init", "ts_init")]
+    return pa.Table.from_arrays(arrays, schema=BAR.columns)
+
+
+def differing(ours: pa.Table, theirs: pa.Table) -> Mask:
+    unequal = reduce(pc.or_, (pc.not_equal(ours[name], theirs[name]) for name in FIELDS))
+    return np.asarray(whole(unequal).to_numpy(zero_copy_only=False))
+
+
+def _acceptable(source: Source, bars: pa.Table) -> pa.Table:
+    faults = {f"Nautilus rejects a {rule}": rows for rule, rows in broken_rules(bars).items()}
+    zero = pa.scalar(0, DECIMAL)
+    flat = pc.and_(pc.equal(bars["high"], zero), pc.equal(bars["low"], zero))
+    faults["all of its prices are 0"] = whole(flat).to_numpy(zero_copy_only=False)
+    for name in FIELDS:
+        rows = faults[f"its {name} is beyond what Nautilus holds"] = np.zeros(len(bars), bool)
+        rows[out_of_range(whole(bars[name]), measure(name))] = True
+    good = np.ones(len(bars), bool)
+    for cause, rows in faults.items():
+        if len(found := np.flatnonzero(rows & good)):
+            causes = (f"{cause} ({_shown(bars, row)})" for row in found)
+            source.reject(bars["place"].to_numpy()[found], causes)
+            good[found] = False
+    return bars if good.all() else bars.filter(good)
+
+
+def _measure_places(staged: Staged, bars: pa.Table) -> None:
+    for name in FIELDS:
+        kind, values = measure(name), whole(bars[name])
+        # Proving a miss is slow, so the first rows raise the count and the others confirm it.
+        for some in (values[:SAMPLE_ROWS], values):
+            while len(finer := off_step(some, staged.places[kind])):
+                some = some.take(finer)
+                staged.places[kind] += 1
+        if staged.places[kind] >= NOISE_PLACES and kind not in staged.noise:
+            finer = off_step(values, NOISE_PLACES - 1)[:SAMPLE_ROWS]
+            for value in values.take(finer).to_pylist():
+                if len(value.normalize().as_tuple().digits) >= NOISE_DIGITS:
+                    staged.noise.setdefault(kind, f"{value.normalize():f}")
+
+
+def _without_repeats(source: Source, series: Series) -> Iterator[pa.Table]:
+    """An exact copy of a bar is dropped. Another bar for the same close is a bad row."""
+    last = None
+    for table in series.rows:
+        carried = int(last is not None and ts_init(last)[0] == ts_init(table)[0])
+        table = pa.concat_tables([last, table]) if carried else table
+        times = ts_init(table)
+        first = np.append(True, times[1:] != times[:-1])
+        if not first.all():
+            repeats = table.filter(~first)
+            originals = table.take(times.searchsorted(ts_init(repeats)))
+            other = differing(repeats, originals)
+            rivals = originals["place"].to_numpy()[other].tolist()
+            source.reject(
+                repeats["place"].to_numpy()[other],
+                (f"it closes with a different bar ({source.describe(it)})" for it in rivals),
+            )
+            source.tallies["Exact copies of another row, left out"] += int((~other).sum())
+            series.checksums.remove(as_bars(repeats))
+            table = table.filter(first)
+        last = table.slice(len(table) - 1)
+        yield as_bars(table.slice(carried))
+
+
+def _shown(bars: pa.Table, row: int) -> str:
+    return ", ".join(
+        f"{name} {bars[name][row].as_py().normalize():f}" for name in (*PRICES, "volume")
+    )

@@ -1,0 +1,208 @@
+"""Naming a catalog, showing and opening bundles, and forgetting them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from drydock.catalog.api import Catalog
+from drydock.catalog.bundles.cache.reports import clean_cache
+from drydock.catalog.bundles.calendars import calendar_named
+from drydock.catalog.bundles.database import history, names
+from drydock.catalog.bundles.database.connection import Row, database_path, transaction
+from drydock.catalog.bundles.database.fields import when
+from drydock.catalog.bundles.database.metadata import BundleMetadata
+from drydock.catalog.bundles.quality.series import (
+    FAILED,
+    NOT_CHECKED,
+    PARTLY_CHECKED,
+    PASSED,
+    SeriesQuality,
+    quality_section,
+)
+from drydock.catalog.bundles.quality.validation import assess, quality_faults, stored_quality
+from drydock.catalog.formats.instants import SECOND, Instant
+from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.query.inventory import format_size
+from drydock.catalog.query.selection import select
+from drydock.catalog.report import Report, Section
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+
+RUNS_SHOWN = 20
+
+
+@dataclass(kw_only=True)
+class BundleList(Report):
+    job = "bundles in"
+
+    bundles: list[Row] = field(default_factory=list)
+
+    def figures(self) -> dict[str, str | int]:
+        return {"Bundles": len(self.bundles)}
+
+    def sections(self) -> list[Section]:
+        rows = [
+            [
+                *(it["bundle_name"], it["source_type"], _verdict(it), _rows(it)),
+                *(when(it["start_date"])[:10], when(it["end_date"])[:10], it["catalog"] or ""),
+            ]
+            for it in self.bundles
+        ]
+        columns = ["Name", "Source", "Quality", "Rows", "First", "Last", "Catalog"]
+        return [Section("Bundles", columns, rows)]
+
+
+@dataclass(kw_only=True)
+class BundleInfo(Report):
+    job = "bundle"
+
+    metadata: Row
+    symbols: list[Row]
+    quality: list[SeriesQuality]
+    runs: list[Row]
+    files: list[Row] = field(default_factory=list)
+
+    def title(self) -> str:
+        return f"{self.job} {self.metadata['bundle_name']}"
+
+    def figures(self) -> dict[str, str | int]:
+        it = self.metadata
+        shown = {
+            "Catalog": it["catalog"],
+            "Source": " ".join(filter(None, (it["source_type"], it["source_url"]))),
+            "API version": it["api_version"],
+            "Data version": it["data_version"],
+            "Fetched": when(it["fetch_timestamp"]),
+            "Calendar": it["calendar"],
+            "Size": it["file_size_bytes"] and format_size(it["file_size_bytes"]),
+            "Checksum": it["file_checksum"],
+            "Rows": _rows(it),
+            "Quality": _verdict(it),
+            "Validated": when(it["validation_timestamp"]),
+        }
+        return {label: value for label, value in shown.items() if value}
+
+    def sections(self) -> list[Section]:
+        symbols = [[value or "" for value in symbol.values()] for symbol in self.symbols]
+        faults = [(fault.path, fault.message) for fault in quality_faults(self.quality)]
+        runs = [
+            [
+                *(when(run["finished_at"]), run["run_id"], run["job"], run["outcome"] or ""),
+                *(run["files_added"], (run["versions"] or {}).get("drydock", "")),
+                run["source_url"] or "",
+            ]
+            for run in self.runs[-RUNS_SHOWN:]
+        ]
+        files = [[value or "" for value in file.values()] for file in self.files]
+        run_columns = ["Finished", "Run", "Job", "Outcome", "Files added", "Drydock", "Source"]
+        return [
+            Section("Symbols", ["Symbol", "Class", "Venue"], symbols),
+            quality_section(self.quality, stale=not self.metadata["validation_timestamp"]),
+            Section("Faults", ["Series", "Found"], faults),
+            Section(f"History ({len(runs):,} of {len(self.runs):,} runs)", run_columns, runs),
+            Section("Files", ["Run", "Role", "Path", "Bytes", "BLAKE3", "Retired by"], files),
+        ]
+
+
+@dataclass(kw_only=True)
+class BundleChange(Report):
+    job = "bundle"
+
+    action: str
+    bundle: str
+
+    def title(self) -> str:
+        return f"{self.job} {self.action} {self.bundle}"
+
+    def figures(self) -> dict[str, str | int]:
+        return {"Catalog": self.catalog}
+
+
+def add(
+    name: str,
+    catalog: Location,
+    options: StorageOptions = None,
+    *,
+    calendar: str | None = None,
+    source_type: str | None = None,
+    source_url: str | None = None,
+    dry_run: bool = False,
+    steps: Steps = DIRECT,
+) -> Report:
+    """Build a catalog's record from its files as they are now, accepting any that have changed."""
+    store = open_store(catalog, options)
+    select(store)
+    names.require_free(name, store, rename=True)
+    calendar = calendar and calendar_named(calendar).name
+    former = names.name_of(store)
+    notices = [f"The bundle {former!r} takes the new name."] if former not in (None, name) else []
+    if dry_run:
+        return BundleChange(
+            catalog=store.uri, action="add", bundle=name, dry_run=True, notices=notices
+        )
+    given = {"calendar": calendar, "source_type": source_type, "source_url": source_url}
+    with transaction():
+        names.give_name(name, store, rename=True)
+        BundleMetadata.update(name, **{key: value for key, value in given.items() if value})
+    found = assess(name, store, only_new=False, accept=True, steps=steps)
+    report = info(name)
+    report.notices, report.failures = notices + found.notices, found.failures
+    return report.checked()
+
+
+def list_bundles(
+    source_type: str | None = None,
+    symbol: str | None = None,
+    start: Instant | None = None,
+    end: Instant | None = None,
+) -> BundleList:
+    """With bounds, those whose rows lie wholly within them."""
+    first, last = (instant // SECOND for instant in Interval.between(start, end))
+    found = BundleMetadata.list_bundles(
+        source_type, None if start is None else first, None if end is None else last, symbol
+    )
+    return BundleList(catalog=str(database_path()), bundles=found)
+
+
+def info(name: str, *, files: bool = False) -> BundleInfo:
+    """From the database alone."""
+    bundle = BundleMetadata.require(name)
+    return BundleInfo(
+        catalog=bundle["catalog"] or "",
+        metadata=bundle,
+        symbols=BundleMetadata.get_symbols(name),
+        quality=stored_quality(name),
+        runs=history.runs(name),
+        files=history.files(name) if files else [],
+    )
+
+
+def load(name: str, options: StorageOptions = None) -> Catalog:
+    return Catalog(names.store_of(name, options))
+
+
+def remove(name: str, *, dry_run: bool = False) -> BundleChange:
+    """Forget a bundle and evict its cached files. Its catalog is not touched."""
+    catalog = BundleMetadata.require(name)["catalog"] or ""
+    if not dry_run:
+        with transaction():
+            clean_cache(name)
+            BundleMetadata.delete(name)
+    notices = [f"Its files stay in {catalog}."] if catalog else []
+    return BundleChange(
+        catalog=catalog, action="remove", bundle=name, dry_run=dry_run, notices=notices
+    )
+
+
+def _verdict(bundle: Row) -> str:
+    if bundle["validation_passed"] is None:
+        return (
+            PARTLY_CHECKED
+            if bundle["validation_timestamp"] and bundle["row_count"]
+            else NOT_CHECKED
+        )
+    return PASSED if bundle["validation_passed"] else FAILED
+
+
+def _rows(bundle: Row) -> str | int:
+    return "" if bundle["row_count"] is None else int(bundle["row_count"])

@@ -1,0 +1,151 @@
+"""Measuring a series file by file, so that what was measured once need not be read again."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.bundles.calendars import Calendar
+from drydock.catalog.bundles.database.connection import rows, transaction
+from drydock.catalog.bundles.quality.gauge import VALUES, Findings, Gauge
+from drydock.catalog.errors import DataError
+from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.families import Family, Precision
+from drydock.catalog.formats.identifiers import BarType
+from drydock.catalog.formats.instants import DAY, UNITS
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull
+from drydock.catalog.formats.reader import read_footer, read_tables
+from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.storage.store import Entry, Store
+
+STEP_LENGTHS = {
+    "MILLISECOND": UNITS["ms"],
+    "SECOND": UNITS["s"],
+    "MINUTE": UNITS["m"],
+    "HOUR": UNITS["h"],
+    "DAY": DAY,
+    "WEEK": 7 * DAY,
+    "MONTH": 31 * DAY,
+    "YEAR": 366 * DAY,
+}
+
+
+@dataclass
+class Stretch:
+    """One file of a series, or several whose rows overlap in time."""
+
+    identifier: str
+    files: list[Entry]
+    span: Interval
+    tick: float
+    calendar: str | None = None
+    findings: Findings | None = None
+
+
+def step_of(family: Family, identifier: str) -> int | None:
+    """The length of a series' bars, if they are bars cut by time."""
+    if family.name != "Bar":
+        return None
+    bar_type = BarType.parse(identifier)
+    return bar_type.step * STEP_LENGTHS.get(bar_type.aggregation, 0) or None
+
+
+def survey(store: Store, family: Family, entry: Entry) -> Stretch | None:
+    """A file as a stretch that is yet to be measured, or None if it has no rows."""
+    if not entry.size or not (footer := read_footer(store, entry)).rows:
+        return None
+    schema, identifier = footer.schema, family.identifier_in(footer.schema)
+    types = dict(zip(schema.names, schema.types, strict=True))
+    current = all(types.get(name) == family.columns.field(name).type for name in _columns(family))
+    if not current or identifier is None:
+        raise DataError("it is not in the current format. drydock check says what to do.")
+    step_of(family, identifier)  # A bar type that cannot be read fails this file alone.
+    digits = Precision.of(schema).price
+    span = footer.span or coverage_of(entry.path) or ALL_TIME
+    return Stretch(identifier, [entry], span, 0.0 if digits is None else 10.0**-digits)
+
+
+def joined(stretches: Iterable[Stretch]) -> list[Stretch]:
+    """In time order. Those that overlap become one, to be measured again."""
+    apart: list[Stretch] = []
+    for stretch in sorted(stretches, key=lambda it: it.span):
+        if apart and (last := apart[-1]).span.intersects(stretch.span):
+            span, tick = hull([last.span, stretch.span]), max(last.tick, stretch.tick)
+            apart[-1] = Stretch(last.identifier, last.files + stretch.files, span, tick)
+        else:
+            apart.append(stretch)
+    return apart
+
+
+def measure(
+    store: Store,
+    family: Family,
+    stretch: Stretch,
+    calendar: Calendar | None,
+    before: Findings | None,
+    workspace: Workspace,
+) -> Findings:
+    columns, step = _columns(family), step_of(family, stretch.identifier)
+    descents: dict[Entry, int] = {}
+
+    def stored_order() -> Iterator[pa.Table]:
+        for entry in stretch.files:
+            descents[entry], last = 0, np.empty(0, np.int64)
+            for table in read_tables(store, entry, columns):
+                times = np.append(last, ts_init(table))
+                descents[entry] += int(np.count_nonzero(times[1:] < times[:-1]))
+                last = times[-1:]
+                yield pa.table({name: table[name] for name in columns})
+
+    def gauged(tables: Iterable[pa.Table]) -> Findings:
+        gauge = Gauge(family.name, step, calendar, before)
+        for table in tables:
+            gauge.add(table, stretch.tick)
+        return gauge.found
+
+    found = gauged(stored_order()) if len(stretch.files) == 1 else None
+    if found is None or any(descents.values()):
+        found = gauged(Spool(workspace, stored_order()).sorted())
+    found.counts["out_of_order"] = sum(descents.values())
+    return found
+
+
+def remembered(name: str) -> list[Stretch]:
+    stretches = []
+    for row in rows("SELECT findings FROM bundle_stretches WHERE bundle_name = ?", [name]):
+        record = json.loads(row["findings"])
+        found = record.pop("findings")
+        findings = Findings(
+            **found | {"counts": Counter(found["counts"]), "days": {*found["days"]}}
+        )
+        record |= {
+            "files": [Entry(*it) for it in record["files"]],
+            "span": Interval(*record["span"]),
+        }
+        stretches.append(Stretch(**record, findings=findings))
+    return stretches
+
+
+def remember(name: str, stretches: Iterable[Stretch]) -> None:
+    def record(stretch: Stretch) -> str:
+        assert stretch.findings
+        files = [(entry.path, entry.size, entry.version) for entry in stretch.files]
+        findings = vars(stretch.findings) | {"days": sorted(stretch.findings.days)}
+        return json.dumps(vars(stretch) | {"files": files, "findings": findings})
+
+    with transaction() as database:
+        database.execute("DELETE FROM bundle_stretches WHERE bundle_name = ?", [name])
+        database.executemany(
+            "INSERT INTO bundle_stretches VALUES (?, ?, ?)",
+            ((name, stretch.files[0].path, record(stretch)) for stretch in stretches),
+        )
+
+
+def _columns(family: Family) -> list[str]:
+    trade_id = ["trade_id"] if family.name == "TradeTick" else []
+    return [*VALUES.get(family.name, ()), *trade_id, "ts_event", "ts_init"]
