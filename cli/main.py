@@ -48,6 +48,8 @@ AREAS: list[str] = [
     "migrate",
     "maintenance",
     "inspection",
+    "bundles",
+    "cache",
     "operate",
 ]
 

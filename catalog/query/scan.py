@@ -235,7 +235,7 @@ def naming(entry: Entry) -> Iterator[None]:
 def _files(store: Store, query: Query, bounds: Interval) -> list[tuple[Family, Entry]]:
     identifiers = query.identifiers
     if families_named(query.data_type) == (FAMILIES["Bar"],):
-        identifiers = [bar_type for name in identifiers for bar_type in _bar_types(store, name)]
+        identifiers = [bar_type for name in identifiers for bar_type in bar_types_of(store, name)]
     directories = select(store, query.data_type, identifiers, bounds, missing_ok=query.missing_ok)
     files = [(d.family, entry) for d in directories for entry in d.selected if entry.size]
     if query.files is None:
@@ -251,7 +251,7 @@ def _files(store: Store, query: Query, bounds: Interval) -> list[tuple[Family, E
     return [file for file in files if file[1].path in wanted]
 
 
-def _bar_types(store: Store, identifier: str) -> list[str]:
+def bar_types_of(store: Store, identifier: str) -> list[str]:
     """As in Nautilus, an instrument ID stands for all of its bar types."""
     if BAR_TYPE.fullmatch(identifier):
         return [identifier]

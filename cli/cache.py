@@ -1,0 +1,87 @@
+"""`drydock fetch` and `drydock cache ...`."""
+
+from typing import Annotated
+
+import typer
+
+from drydock.cli.options import (
+    AsJson,
+    CatalogArgument,
+    DryRun,
+    End,
+    Identifiers,
+    Options,
+    Start,
+    Types,
+    parse_options,
+)
+from drydock.cli.output import show
+from drydock.cli.running import flow_server
+
+commands = typer.Typer()
+cache = typer.Typer(no_args_is_help=True, help="Show or empty the cache of remote files.")
+commands.add_typer(cache, name="cache")
+
+Bundle = Annotated[str | None, typer.Option(metavar="NAME", help="Only this bundle's entries.")]
+
+
+@commands.command()
+def fetch(
+    catalog: CatalogArgument,
+    destination: Annotated[str, typer.Argument(metavar="DIR", help="The local catalog to fill.")],
+    types: Types = None,
+    identifiers: Identifiers = None,
+    start: Start = None,
+    end: End = None,
+    option: Options = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Lay a selection out as a local catalog, with its instruments, for a backtest."""
+    options, selection = parse_options(option), (types, identifiers, start, end)
+    if dry_run:
+        from drydock.catalog.bundles import fetch
+
+        report = fetch(catalog, destination, *selection, options=options, dry_run=True)
+    else:
+        with flow_server():
+            from drydock.flows.bundles import fetch_flow
+            from drydock.flows.profiles import profile_of
+
+            report = fetch_flow(catalog, destination, *selection, profile=profile_of(options))
+    show(report, as_json)
+
+
+@cache.command("list")
+def list_entries(bundle: Bundle = None, as_json: AsJson = False) -> None:
+    """List what is cached, the least recently used first."""
+    from drydock.catalog.bundles.cache.reports import cache_contents
+
+    show(cache_contents(bundle), as_json)
+
+
+@cache.command()
+def stats(
+    days: Annotated[int, typer.Option(min=1, metavar="N", help="How far back to look.")] = 30,
+    as_json: AsJson = False,
+) -> None:
+    """Show each day's hits, misses, size and latency."""
+    from drydock.catalog.bundles.cache.reports import cache_statistics
+
+    show(cache_statistics(days), as_json)
+
+
+@cache.command()
+def clean(
+    keep: Annotated[
+        str, typer.Option(metavar="SIZE", help="Keep this much of the latest, such as 2GB.")
+    ] = "0",
+    bundle: Bundle = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Empty the cache, except for what a running query is using."""
+    from drydock.catalog.bundles.cache.blocks import parse_size
+    from drydock.catalog.bundles.cache.reports import clean_cache
+
+    show(clean_cache(bundle, parse_size(keep, "--keep"), dry_run=dry_run), as_json)
