@@ -22,6 +22,7 @@ Hashes = npt.NDArray[np.uint64]
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 NULL = np.uint64(0xD6E8FEB86659FD93)
+PER_ITEM = np.uint64(0xA0761D6478BD642F)
 ONE, HALF = np.uint64(1), np.uint64(32)
 MODULUS = 2**64
 LONG_TEXT_BYTES = 256
@@ -96,7 +97,7 @@ def slot_hashes(slots: Iterable[tuple[pa.Array, npt.NDArray[np.bool_]]], rows: i
     for values, occupied in slots:
         hashes += row_hashes(values) * ((lengths + lengths + ONE) * occupied)
         lengths += occupied
-    hashes += lengths * NULL
+    hashes += lengths * PER_ITEM
     return hashes
 
 
@@ -104,7 +105,8 @@ def _present(array: pa.Array) -> Hashes:
     kind = array.type
     if _is_wide(kind):
         halves = words(array, 2)
-        combined: Hashes = halves[::2] + halves[1::2] * ODD
+        combined: Hashes = halves[1::2] * ODD
+        combined += halves[::2]
         return combined
     if pa.types.is_dictionary(kind):
         indices = array.indices.fill_null(0) if array.null_count else array.indices
@@ -150,7 +152,7 @@ def _lists(array: pa.Array) -> Hashes:
         running = np.zeros(len(items) + 1, np.uint64)
         np.cumsum(items * (2 * positions + 1).view(np.uint64), out=running[1:])
         totals = np.diff(running[offsets])
-    hashes: Hashes = totals + lengths.view(np.uint64) * NULL
+    hashes: Hashes = totals + lengths.view(np.uint64) * PER_ITEM
     return hashes
 
 

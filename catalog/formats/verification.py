@@ -10,6 +10,7 @@ from drydock.catalog.formats.checksums import Checksums, mismatch, row_hashes
 from drydock.catalog.formats.columns import ts_init, whole
 from drydock.catalog.formats.reader import decode
 from drydock.catalog.formats.writer import Draft
+from drydock.catalog.parallel import read_ahead
 
 
 def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
@@ -19,36 +20,43 @@ def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
     `Checksums.require_in`, since a wrong draft passes here.
     """
     written = Checksums()
+    for table in _checked(draft, file):
+        written.add(table)
+    return written
+
+
+def verify_small(files: Iterable[tuple[Draft, pa.NativeFile]]) -> Checksums:
+    """`verify` for files of one schema that fit in memory together. Their checksums add up."""
+    written = Checksums()
+    written.add(pa.concat_tables(table for draft, file in files for table in _checked(draft, file)))
+    return written
+
+
+def _checked(draft: Draft, file: pa.NativeFile) -> Iterator[pa.Table]:
     if not file.size():
         if draft.rows.rows:
             raise mismatch(f"the file is empty, and should hold {draft.rows.rows:,} rows")
-        return written
+        return
     try:
         footer, tables = decode(file)
-        if not footer.schema.equals(draft.schema, check_metadata=True) and (
-            not footer.schema.equals(draft.schema)
-            or footer.schema.metadata != draft.schema.metadata
-        ):
+        if footer.schema != draft.schema or footer.schema.metadata != draft.schema.metadata:
             raise mismatch("the file's schema or metadata is not the one for its rows")
         if footer.rows != draft.rows.rows:
             raise mismatch(f"the file holds {footer.rows:,} rows, not {draft.rows.rows:,}")
         if not footer.declares_order:
             raise mismatch("the file does not declare its ts_init order")
-        latest = draft.coverage.start
+        if len(footer.groups) > 1:
+            tables = read_ahead(tables)
+        done, (latest, last) = 0, draft.coverage
         for found, wanted in _aligned(tables, draft.rows):
-            _compare(found, wanted, written.rows)
+            _compare(found, wanted, done)
             times = ts_init(found)
-            if (
-                times[0] < latest
-                or times[-1] > draft.coverage.end
-                or (times[1:] < times[:-1]).any()
-            ):
+            if times[0] < latest or times[-1] > last or (times[1:] < times[:-1]).any():
                 raise mismatch(f"ts_init is out of order, or outside {draft.coverage}")
-            latest = int(times[-1])
-            written.add(found)
+            done, latest = done + len(times), int(times[-1])
+            yield found
     except DataError as error:
         raise mismatch(f"the file does not read back ({error.__cause__ or error})") from error
-    return written
 
 
 def _aligned(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -98,13 +99,15 @@ def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:
         # Nautilus will not consolidate its own files with any whose list items are "element".
         use_compliant_nested_type=False,
         write_page_checksum=True,
-        **_column_options(draft.schema),
+        **_column_options(draft.schema.serialize().to_pybytes()),
     ) as writer:
         for group in _row_groups(draft.rows, encoding.row_group_rows):
             writer.write_table(group, encoding.row_group_rows)
 
 
-def _column_options(schema: pa.Schema) -> dict[str, Any]:
+@lru_cache(maxsize=256)
+def _column_options(serialized_schema: bytes) -> dict[str, Any]:
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized_schema))
     leaves = [leaf for field in schema for leaf in _leaves(field.name, field.type)]
     times = [path for path, kind in leaves if pa.types.is_timestamp(kind)]
     encodings = dict.fromkeys(times, "DELTA_BINARY_PACKED")

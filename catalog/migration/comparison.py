@@ -26,6 +26,7 @@ from drydock.catalog.formats.intervals import Interval, coverage_of, missing, un
 from drydock.catalog.formats.reader import read_footer, read_tables
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.formats.verification import verify as verify_file
+from drydock.catalog.formats.writer import Draft
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration import stages
 from drydock.catalog.migration.destination import recorded_choices
@@ -115,9 +116,9 @@ class _Comparison:
             return _Outcome(failures=[Failure.of(stages.name_of([unit]), error)])
         outcome = _Outcome(converted.tally)
         for output in converted.outputs:
-            draft = output.draft
+            (draft,) = output.drafts
             candidates = self.named.get(Target(draft.directory, draft.coverage), [])
-            entry = next((e for e in candidates if self._resembles(e, output)), None)
+            entry = next((e for e in candidates if self._resembles(e, draft)), None)
             if entry is None:
                 outcome.elsewhere.append((draft.directory, _labels(draft.schema), output.expected))
                 continue
@@ -129,15 +130,15 @@ class _Comparison:
                 outcome.failures.append(_difference(entry.path, error))
         return outcome
 
-    def _resembles(self, entry: Entry, output: stages.Output) -> bool:
-        if not entry.size or not output.draft.rows.rows:
-            return not entry.size and not output.draft.rows.rows
+    def _resembles(self, entry: Entry, draft: Draft) -> bool:
+        if not entry.size or not draft.rows.rows:
+            return not entry.size and not draft.rows.rows
         try:
             footer = read_footer(self.new, entry)
         except DrydockError:
             return True  # So that the comparison reports it.
-        same_labels = _labels(footer.schema) == _labels(output.draft.schema)
-        return same_labels and footer.rows == output.draft.rows.rows
+        same_labels = _labels(footer.schema) == _labels(draft.schema)
+        return same_labels and footer.rows == draft.rows.rows
 
     def conclude(self, outcomes: Iterable[_Outcome], report: VerificationReport) -> None:
         tally, matched = Tally(), set()

@@ -13,8 +13,9 @@ from drydock.catalog.changes.run import Run
 from drydock.catalog.errors import DrydockError, LockLostError, TransientError
 from drydock.catalog.formats.spool import MEMORY_BUDGET
 from drydock.catalog.legacy.context import Context
-from drydock.catalog.migration import stages
+from drydock.catalog.migration import joining, stages
 from drydock.catalog.migration.destination import source_details
+from drydock.catalog.migration.joining import Joined
 from drydock.catalog.migration.plan import Unit, task_groups
 from drydock.catalog.migration.report import Tally
 from drydock.catalog.migration.survey import failure
@@ -25,6 +26,7 @@ from drydock.catalog.storage.store import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
+Item = tuple[Unit, T]
 
 SHARED_COMMIT_BYTES = 8 << 20
 
@@ -50,10 +52,10 @@ class Pipeline:
             self._publish(verified)
 
     def _gathered(
-        self, groups: Iterable[list[tuple[Unit, stages.Verified]]]
-    ) -> Iterator[list[tuple[Unit, stages.Verified]]]:
+        self, groups: Iterable[list[Item[stages.Verified]]]
+    ) -> Iterator[list[Item[stages.Verified]]]:
         """A commit costs a remote store several round trips, so small files share one."""
-        held: list[tuple[Unit, stages.Verified]] = []
+        held: list[Item[stages.Verified]] = []
         for group in groups:
             held += group
             size = sum(file.added.size for _, verified in held for file in verified.files)
@@ -62,46 +64,61 @@ class Pipeline:
                 held = []
         yield held
 
-    def _prepare(self, group: list[Unit]) -> list[tuple[Unit, stages.Verified]]:
-        convert = partial(
-            stages.convert, store=self.source, context=self.context, workspace=self.run.workspace
-        )
-        units = [(unit, unit) for unit in group]
-        converted = self._step("convert", convert, units, self.source.concurrency)
-        encoded = self._step("re-encode", stages.reencode, converted)
-        return self._step("verify", partial(stages.check, taken=self.taken), encoded)
+    def _prepare(self, group: list[Unit], join: bool = True) -> list[Item[stages.Verified]]:
+        # From a remote source the requests cost the most, and they are better made side by side.
+        work = joining.join(group) if join and self.source.concurrency == 1 else group
+        again: list[Unit] = []
+        units = [(unit, unit) for unit in work]
+        converted = self._step("convert", self._convert, units, again, self.source.concurrency)
+        encoded = self._step("re-encode", stages.reencode, converted, again)
+        verified = self._step("verify", partial(stages.check, taken=self.taken), encoded, again)
+        return verified + self._prepare(again, join=False) if again else verified
+
+    def _convert(self, unit: Unit) -> stages.Converted:
+        if isinstance(unit, Joined):
+            return joining.convert(unit, self.source, self.context, self.run.workspace)
+        return stages.convert(unit, self.source, self.context, self.run.workspace)
 
     def _step(
-        self, step: str, stage: Callable[[T], R], items: list[tuple[Unit, T]], at_once: int = 1
-    ) -> list[tuple[Unit, R]]:
-        """One task run for all the items, then one of its own for each that failed."""
+        self,
+        step: str,
+        stage: Callable[[T], R],
+        items: list[Item[T]],
+        again: list[Unit],
+        at_once: int = 1,
+    ) -> list[Item[R]]:
+        """One task run for all the items, then one of its own for each file that failed.
 
-        def attempt(item: tuple[Unit, T]) -> R | DrydockError:
+        Joined files that fail are added to `again`, to find out which of them it was.
+        """
+
+        def attempt(item: Item[T]) -> R | DrydockError:
             try:
                 return stage(item[1])
             except DrydockError as error:
                 return error
 
-        shared: Sequence[R | DrydockError | None] = [None] * len(items)
-        if len(items) > 1:
+        outcomes: Sequence[R | DrydockError | None] = [None] * len(items)
+        if len(items) > 1 or any(isinstance(unit, Joined) for unit, _ in items):
             name = stages.name_of(unit for unit, _ in items)
-            shared = self.steps.run(step, name, lambda: list(ordered_map(attempt, items, at_once)))
+            outcomes = self.steps.run(step, name, lambda: [*ordered_map(attempt, items, at_once)])
         results = []
-        for (unit, item), outcome in zip(items, shared, strict=True):
-            if outcome is None or isinstance(outcome, DrydockError):
-                alone = outcome is None or isinstance(outcome, TransientError)
-                work = partial(stage, item) if alone else partial(_raise, outcome)
+        for (unit, item), outcome in zip(items, outcomes, strict=True):
+            if outcome is not None and not isinstance(outcome, DrydockError):
+                results.append((unit, outcome))
+            elif isinstance(unit, Joined):
+                again += unit.apart()
+            else:
+                final = outcome is not None and not isinstance(outcome, TransientError)
+                work = partial(_raise, outcome) if outcome and final else partial(stage, item)
                 try:
-                    outcome = self.steps.run(
-                        step, stages.name_of([unit]), partial(_naming, unit, work)
-                    )
+                    name = stages.name_of([unit])
+                    results.append((unit, self.steps.run(step, name, partial(_naming, name, work))))
                 except DrydockError as error:
                     self._fail([unit], error)
-                    continue
-            results.append((unit, outcome))
         return results
 
-    def _publish(self, group: list[tuple[Unit, stages.Verified]]) -> None:
+    def _publish(self, group: list[Item[stages.Verified]]) -> None:
         if not group:
             return
         work, tally = [unit for unit, _ in group], Tally()
@@ -121,6 +138,9 @@ class Pipeline:
                 for one in group:
                     self._publish([one])
                 return
+            if isinstance(work[0], Joined):
+                self._publish(self._prepare(work[0].apart(), join=False))
+                return
             with suppress(DrydockError):
                 self.steps.run("publish", stages.name_of(work), partial(_raise, error))
             self._fail(work, error)
@@ -129,19 +149,19 @@ class Pipeline:
             self.steps.advance(stages.rows_in(work))
 
     def _fail(self, work: Sequence[Unit], error: DrydockError) -> None:
-        self.failures += [Failure.of(f.source.entry.path, error) for unit in work for f in unit]
+        cause = Failure.of(stages.name_of(work), error).message
+        self.failures += [Failure(file.source.entry.path, cause) for unit in work for file in unit]
         self.steps.advance(stages.rows_in(work))
 
 
-def _naming(unit: Unit, work: Callable[[], R]) -> R:
+def _naming(path: str, work: Callable[[], R]) -> R:
     """Do `work`, so that an error names the file and keeps its type, which decides retries."""
     try:
         return work()
     except DrydockError as error:
-        error.args = (str(failure(stages.name_of([unit]), error)),)
+        error.args = (str(failure(path, error)),)
         raise
 
 
-def _raise(error: DrydockError | None) -> NoReturn:
-    assert error is not None
+def _raise(error: DrydockError) -> NoReturn:
     raise error

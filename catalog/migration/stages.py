@@ -14,7 +14,7 @@ from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.intervals import coverage_of, file_name
 from drydock.catalog.formats.reader import BATCH_ROWS, read_tables, require_unchanged
 from drydock.catalog.formats.spool import Spool, Workspace
-from drydock.catalog.formats.verification import verify
+from drydock.catalog.formats.verification import verify, verify_small
 from drydock.catalog.formats.writer import Draft, Encoded, encode
 from drydock.catalog.legacy import conversion
 from drydock.catalog.legacy.alterations import Alterations, Altered
@@ -27,7 +27,9 @@ from drydock.catalog.storage.store import Store
 
 @dataclass
 class Output:
-    draft: Draft
+    drafts: list[Draft]
+    """One, unless they are small files that were converted together."""
+
     expected: Checksums
 
 
@@ -41,7 +43,7 @@ class Converted:
 @dataclass
 class Reencoded:
     converted: Converted
-    files: list[Encoded]
+    files: list[list[Encoded]]
 
 
 @dataclass
@@ -87,7 +89,7 @@ def convert(unit: Unit, store: Store, context: Context, workspace: Workspace) ->
             parts[empty] = []
             schema = file.empty_schema or pa.schema([])
             draft = Draft(empty.directory, schema, Spool(workspace), empty.coverage)
-            converted.outputs.append(Output(draft, Checksums()))
+            converted.outputs.append(Output([draft], Checksums()))
     return converted
 
 
@@ -132,12 +134,12 @@ def _outputs(target: Target, sharing: list[conversion.Series], tally: Tally) -> 
             detail = f"into {file_name(target.coverage)}, which each would have been named"
             tally.note(target.directory, Alterations({(Altered.MERGED, detail): len(others) + 1}))
         draft = Draft(target.directory, first.schema, rows.sorted(), target.coverage)
-        outputs.append(Output(draft, first.expected))
+        outputs.append(Output([draft], first.expected))
     return outputs
 
 
 def reencode(converted: Converted) -> Reencoded:
-    return Reencoded(converted, [encode(output.draft) for output in converted.outputs])
+    return Reencoded(converted, [[*map(encode, output.drafts)] for output in converted.outputs])
 
 
 def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
@@ -146,18 +148,24 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
     tally.include(converted.tally)
     files: list[NewFile] = []
     ours: set[str] = set()
-    for output, encoded in zip(converted.outputs, reencoded.files, strict=True):
-        draft = output.draft
-        with encoded.open() as file:
-            output.expected.require_in(verify(draft, file))
-        path = free_path(draft.directory, draft.coverage, encoded.digest, ())
+    written = []
+    for output, encodings in zip(converted.outputs, reencoded.files, strict=True):
+        pairs = list(zip(output.drafts, encodings, strict=True))
+        if len(pairs) > 1:
+            output.expected.require_in(verify_small((draft, e.open()) for draft, e in pairs))
+        else:
+            with encodings[0].open() as file:
+                output.expected.require_in(verify(output.drafts[0], file))
+        written += pairs
+    for draft, encoded in written:
+        path = f"{draft.directory}/{file_name(draft.coverage)}"
         if path in ours or path in taken:
             path = free_path(draft.directory, draft.coverage, encoded.digest, {*ours, *taken})
             detail = "another file, of other identity or labels, has the same interval"
             tally.note(draft.directory, Alterations({(Altered.SUFFIXED, detail): 1}))
         ours.add(path)
         files.append(NewFile.of(path, encoded, draft.rows.rows))
-        tally.counts.update(written_files=1, written_rows=draft.rows.rows)
+    tally.counts.update(written_files=len(files), written_rows=sum(f.added.rows for f in files))
     return Verified(converted.unit, files, tally)
 
 

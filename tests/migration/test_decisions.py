@@ -9,6 +9,7 @@ import pytest
 
 from drydock.catalog import migrate, verify
 from drydock.catalog.formats.families import Precision
+from drydock.catalog.formats.instants import DAY
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.steps import Steps
@@ -205,8 +206,12 @@ def test_exclude_takes_a_glob_or_a_directory(old, new, pattern):
 
 def test_workers_and_shared_tasks_write_the_same_catalog(old, tmp_path):
     legacy_days(old, 7)
-    migrate(old, tmp_path / "a")
-    migrate(old, tmp_path / "b", workers=3, files_per_task=2)
+    write_legacy(old, legacy_quotes([START + 4, START + 3]))
+    write_legacy(old, legacy_quotes([START + 2 * DAY + 5], [UNIT + 1]))
+    write_legacy(old, legacy_quotes([START + 3 * DAY + 5], [UNIT // 1000]))
+    alone = migrate(old, tmp_path / "a")
+    shared = migrate(old, tmp_path / "b", workers=3, files_per_task=2)
+    assert len(alone.alterations) == 3 and shared.alterations == alone.alterations
     assert snapshot(tmp_path / "a" / "data") == snapshot(tmp_path / "b" / "data")
 
 

@@ -21,9 +21,10 @@ BAR_TYPE = "EUR/USD.SIM-1-MINUTE-BID-EXTERNAL"
 
 
 def fixture_catalog(root, price_precision=5):
-    """The quotes and bars fixtures, with the currency pair fixture made their instrument."""
+    """The EUR/USD quotes and bars, with the currency pair fixture made their instrument."""
     for case in ("quotes", "bars"):
-        shutil.copytree(CYTHON / case / "data", root / "data", dirs_exist_ok=True)
+        (directory,) = (CYTHON / case).glob("data/*/EURUSD.SIM*")
+        shutil.copytree(directory, root / directory.relative_to(CYTHON / case))
     (path,) = (CYTHON / "instrument_ts_zero").rglob("*.parquet")
     table = pq.read_table(path)
     pair = {
@@ -46,7 +47,7 @@ def test_a_backtest_receives_every_row_of_a_catalog_migrated_by_the_command(old,
     seen, skipped = backtest(new, EURUSD, BAR_TYPE)
 
     for case, price in (("quotes", "bid_price"), ("bars", "close")):
-        (group,) = load_expected(CYTHON / case)["groups"]
+        (group,) = (g for g in load_expected(CYTHON / case)["groups"] if EURUSD in g["identifier"])
         assert seen[case] == [[row["ts_init"], row[price]] for row in group["rows"]]
     assert skipped == []
     assert report["migrated_rows"] == len(seen["quotes"]) + len(seen["bars"]) + 1

@@ -1,6 +1,7 @@
 """Verification can fail, during a migration and afterwards."""
 
 import shutil
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -45,6 +46,18 @@ def test_a_migration_catches_it_and_publishes_nothing(old, new, source, monkeypa
     plant(monkeypatch, fault)
     (failure,) = failures(migrate, old, new)
     assert failure.path == source and "verification failed" in failure.message
+    assert not list(new.rglob("*.parquet"))
+
+
+@faults
+@pytest.mark.parametrize("plant", [plant_in_conversion, plant_in_file])
+def test_small_files_that_are_converted_together_are_checked_too(
+    old, new, monkeypatch, plant, fault
+):
+    paths = legacy_days(old)
+    plant(monkeypatch, fault)
+    found = failures(partial(migrate, files_per_task=10), old, new)
+    assert [failure.path for failure in found] == paths
     assert not list(new.rglob("*.parquet"))
 
 
