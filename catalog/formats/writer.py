@@ -138,14 +138,17 @@ def _leaves(path: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
 
 def _row_groups(tables: Iterable[pa.Table], most_rows: int) -> Iterator[pa.Table]:
     """Full row groups, however the rows were cut before."""
-    held = None
+    held: list[pa.Table] = []
+    rows = size = 0
     for table in tables:
-        held = table if held is None else pa.concat_tables([held, table])
-        if whole_groups := held.num_rows // most_rows * most_rows:
-            yield held.slice(0, whole_groups)
-            held = held.slice(whole_groups) if held.num_rows > whole_groups else None
-        elif held is not table and held.nbytes >= ROW_GROUP_BYTES:
-            yield held
-            held = None
-    if held is not None:
-        yield held
+        held.append(table)
+        rows += table.num_rows
+        size += table.nbytes
+        if rows >= most_rows or (len(held) > 1 and size >= ROW_GROUP_BYTES):
+            joined = pa.concat_tables(held)
+            taken = rows // most_rows * most_rows or rows
+            yield joined.slice(0, taken)
+            held = [joined.slice(taken)] if rows > taken else []
+            rows, size = rows - taken, sum(rest.nbytes for rest in held)
+    if held:
+        yield pa.concat_tables(held)
