@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from drydock.catalog.storage.store import Store
+
 T = TypeVar("T")
 
 
@@ -21,6 +23,9 @@ class Steps:
         It may be called again after a `TransientError`, so it must be safe to repeat.
         """
         return work()
+
+    def begin(self, store: Store, run_id: str | None = None) -> None:
+        """Announce the catalog that the job is about. A job that only reads it has no run."""
 
     def expect(self, total: int, unit: str) -> None:
         """Announce how much work there is, in units such as "rows"."""

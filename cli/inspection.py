@@ -55,6 +55,8 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """List what a catalog holds, with its gaps and overlaps."""
+    from drydock.catalog.bundles.database.connection import DatabaseError
+    from drydock.catalog.bundles.quality.validation import quality_of
     from drydock.catalog.errors import JobFailedError
     from drydock.catalog.query import inventory
     from drydock.catalog.query.page import render_page
@@ -68,8 +70,13 @@ def inspect(
         assert isinstance(error.report, inventory.Inventory)
         report = error.report
     if html:
+        try:
+            quality = quality_of(store)
+        except DatabaseError as error:
+            tell(f"The page leaves out quality. {error}")
+            quality = []
         with _output(html, store) as file:
-            file.write(render_page(report).encode(errors="backslashreplace"))
+            file.write(render_page(report, quality).encode(errors="backslashreplace"))
         tell(f"Wrote {html}")
     show(report.checked(), as_json)
 

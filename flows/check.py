@@ -1,8 +1,12 @@
 """Checking a catalog, as a flow."""
 
+from drydock.catalog.bundles.quality.validation import validate_new_files
+from drydock.catalog.bundles.recording import never_failing
+from drydock.catalog.errors import JobFailedError
 from drydock.catalog.query.check import CheckReport, check
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import open_store
+from drydock.flows.artifacts import publish_report
 from drydock.flows.job import job_flow
 from drydock.flows.profiles import storage_options
 
@@ -20,6 +24,8 @@ def check_flow(
 ) -> CheckReport:
     """Read a catalog and report what is wrong with it. The run fails if anything is.
 
+    A check of the whole catalog also judges the quality of the files that are new since the last.
+
     Args:
         catalog: The catalog, as a path or URI. It is only read.
         types: Only these types, such as quotes. Empty checks them all.
@@ -30,4 +36,16 @@ def check_flow(
         profile: The storage profile, from the settings, for a remote catalog.
     """
     store = open_store(catalog, storage_options(profile))
-    return check(store, types, identifiers, start, end, quick=quick, steps=steps)
+    steps.begin(store)
+    try:
+        report = check(store, types, identifiers, start, end, quick=quick, steps=steps)
+    except JobFailedError as error:
+        assert isinstance(error.report, CheckReport)
+        report = error.report
+    if not (types or identifiers or start or end):
+        with never_failing(report.notices):
+            quality = validate_new_files(store, steps)
+            publish_report(quality)
+            reported = {failure.path for failure in report.failures}
+            report.failures += (it for it in quality.failures if it.path not in reported)
+    return report.checked()

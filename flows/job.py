@@ -31,6 +31,7 @@ from prefect.runtime import flow_run
 from prefect.states import Completed
 from pydantic_core import to_jsonable_python
 
+from drydock.catalog.bundles.recording import never_failing, record_flow
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.report import Report
 from drydock.catalog.steps import Steps
@@ -62,7 +63,7 @@ def job_flow(
     def decorate(job: Callable[Concatenate[Steps, P], R]) -> Flow[P, R]:
         @wraps(job)
         def body(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
-            return _run_job(lambda steps: job(steps, *args, **kwargs))
+            return _run_job(name, lambda steps: job(steps, *args, **kwargs))
 
         signature = inspect.signature(job, eval_str=True)
         parameters = list(signature.parameters.values())[1:]
@@ -79,18 +80,29 @@ def job_flow(
     return decorate
 
 
-def _run_job(job: Callable[[Steps], Report]) -> State[Any]:
+def _run_job(name: str, job: Callable[[Steps], Report]) -> State[Any]:
     with closing(TaskSteps()) as steps:
         try:
             report = job(steps)
         except Exception as error:
-            if isinstance(error, DrydockError) and error.report is not None:
-                publish_report(error.report)
+            so_far = error.report if isinstance(error, DrydockError) else None
+            if not isinstance(error, RefusedError):
+                _record(name, steps, so_far, succeeded=False)
+            if so_far is not None:
+                publish_report(so_far)
             # Alerts go by the state's name, and a refused command has already told its user.
             seen = isinstance(error, RefusedError) and not steps.flow_run.deployment_id
             return failed_state(error, "Refused" if seen else "Failed")
+        _record(name, steps, report, succeeded=True)
         publish_report(report)
         return Completed(message=_headline(report), data=report)
+
+
+def _record(job: str, steps: TaskSteps, report: Report | None, succeeded: bool) -> None:
+    """Put the run in its bundle's history. A dry run takes no lock, so it has begun nothing."""
+    for store, run_id in steps.catalogs.items():
+        with never_failing(report.notices if report else []):
+            record_flow(store, run_id, job, report, succeeded)
 
 
 def _headline(report: Report) -> str:

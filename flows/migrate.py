@@ -4,6 +4,7 @@ from drydock.catalog.migration.comparison import verify
 from drydock.catalog.migration.job import migrate
 from drydock.catalog.migration.report import MigrationReport, VerificationReport
 from drydock.catalog.steps import Steps
+from drydock.catalog.storage.locations import open_store
 from drydock.flows.job import job_flow
 from drydock.flows.pool import pool_for
 from drydock.flows.profiles import storage_options
@@ -83,10 +84,5 @@ def verify_flow(
         source_profile: The storage profile, from the settings, for a remote source.
         target_profile: The storage profile, from the settings, for a remote destination.
     """
-    return verify(
-        source,
-        destination,
-        source_options=storage_options(source_profile),
-        target_options=storage_options(target_profile),
-        steps=steps,
-    )
+    steps.begin(store := open_store(destination, storage_options(target_profile)))
+    return verify(source, store, source_options=storage_options(source_profile), steps=steps)

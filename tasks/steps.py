@@ -19,6 +19,7 @@ from prefect.context import FlowRunContext
 from drydock.catalog.errors import TransientError
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.secrets import scrub
+from drydock.catalog.storage.store import Store
 from drydock.tasks.failures import failed_state
 from drydock.tasks.progress import ProgressArtifact
 from drydock.tasks.recording import wait_until_recorded
@@ -65,6 +66,11 @@ class TaskSteps(Steps):
         self._lock = threading.Lock()
         self._task_runs = 0
         self._pacing = True
+        self.catalogs: dict[Store, str | None] = {}
+        """The catalogs that the job was about, with its run on each."""
+
+    def begin(self, store: Store, run_id: str | None = None) -> None:
+        self.catalogs[store] = run_id
 
     def run(self, step: str, subject: str, work: Callable[[], T]) -> T:
         with self._lock:

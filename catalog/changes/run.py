@@ -148,6 +148,7 @@ def changing(
             permit.close()
         shutil.rmtree(store.scratch(), ignore_errors=True)
         run = Run(store, lock, job, new_run_id())
+        steps.begin(store, run.id)
         try:
             run.recover()
             yield run

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.families import Precision
-from drydock.catalog.query.reading import read_table
+from drydock.catalog.query.merge import Merged
 from drydock.catalog.query.scan import Query
 from drydock.catalog.storage.store import Store
 
@@ -12,7 +14,9 @@ from drydock.catalog.storage.store import Store
 def instrument_precisions(store: Store, identifiers: Sequence[str] = ()) -> dict[str, Precision]:
     """The precision of each instrument's latest definition. Nothing, if they cannot be read."""
     try:
-        table = read_table(store, Query("instruments", identifiers))
+        # Not through the cache, since dry runs come here too.
+        merged = Merged(store, [Query("instruments", identifiers)])
+        table = pa.concat_tables([merged.schema.empty_table(), *merged])
     except (DataError, RefusedError):
         return {}
     wanted = [

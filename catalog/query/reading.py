@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
 
+from drydock.catalog.bundles.cache.store import through_cache
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import FAMILIES, families_named
 from drydock.catalog.formats.instants import Instant
@@ -74,7 +76,12 @@ def read_stream(
 def _results(
     store: Store, queries: Sequence[Query], floats: bool
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
-    merged = Merged(store, queries)
-    if floats:
-        return with_floats(merged.schema.empty_table()).schema, map(with_floats, merged)
-    return merged.schema, iter(merged)
+    with ExitStack() as planning:
+        merged = Merged(planning.enter_context(through_cache(store)), queries)
+        cache = planning.pop_all()
+
+    def tables() -> Iterator[pa.Table]:
+        with cache:
+            yield from map(with_floats, merged) if floats else merged
+
+    return with_floats(merged.schema.empty_table()).schema if floats else merged.schema, tables()
