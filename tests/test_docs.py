@@ -1,0 +1,67 @@
+"""The examples in the docs run, and the docs point only at what exists."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from drydock.catalog import migrate
+from drydock.catalog.sample.unpack import unpack_sample
+from drydock.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, languages):
+    fenced = rf"^```(?:{languages})\n(.*?)^```$"
+    return re.findall(fenced, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh|bash|console")).replace("\\\n", " ").splitlines()
+    lines = (line.removeprefix("$ ") for line in lines)
+    calls = (re.split(r" [>|&]", line)[0] for line in lines if line.startswith("drydock "))
+    return [shlex.split(call, comments=True)[1:] for call in calls]
+
+
+def pages_with(find):
+    return pytest.mark.parametrize("page", filter(find, PAGES), ids=lambda page: page.name)
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    migrate(*unpack_sample(folder))
+    return folder
+
+
+@pages_with(lambda page: blocks(page, "python"))
+def test_python_examples_run(page, sample, tmp_path):
+    shutil.copytree(sample, tmp_path, dirs_exist_ok=True)
+    program = "\n".join(blocks(page, "python"))
+    result = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@pages_with(commands)
+def test_commands_in_examples_exist_and_take_their_options(page):
+    for words in commands(page):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands") and not words[0].startswith("-"):
+            command = command.commands[words.pop(0)]
+        if "--help" not in words:
+            command.make_context("drydock", words)
+
+
+@pages_with(bool)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
