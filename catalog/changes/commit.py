@@ -38,15 +38,17 @@ def require_sources(store: Store, sources: Sequence[Entry]) -> None:
 
 
 def publish(store: Store, lock: Lock, files: Sequence[NewFile]) -> None:
+    def copy(paths: tuple[str, str]) -> None:
+        lock.confirm()
+        store.copy(*paths)
+
     lock.confirm()
     try:
         store.create_all(
             [(f.added.path, f.content.content) for f in files if not isinstance(f.content, Entry)]
         )
-        for file in files:
-            if isinstance(file.content, Entry):
-                lock.confirm()
-                store.copy(file.content.path, file.added.path)
+        copies = [(f.content.path, f.added.path) for f in files if isinstance(f.content, Entry)]
+        list(ordered_map(copy, copies, store.concurrency))
     except AlreadyExistsError as error:
         raise ConflictError(str(error)) from error
 

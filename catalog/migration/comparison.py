@@ -30,7 +30,14 @@ from drydock.catalog.formats.writer import Draft
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration import stages
 from drydock.catalog.migration.destination import recorded_choices
-from drydock.catalog.migration.plan import Target, Unit, plan_files, task_groups, units
+from drydock.catalog.migration.plan import (
+    SHARED_TASK_FILES,
+    Target,
+    Unit,
+    plan_files,
+    task_groups,
+    units,
+)
 from drydock.catalog.migration.report import MigrationReport, Tally, VerificationReport
 from drydock.catalog.migration.survey import survey
 from drydock.catalog.parallel import ordered_map
@@ -75,14 +82,15 @@ def verify(
             outcomes = steps.run(
                 "verify",
                 stages.name_of(group),
-                lambda: list(
-                    ordered_map(comparison.compare, group, min(len(group), new.concurrency))
-                ),
+                lambda: list(ordered_map(comparison.compare, group, min(len(group), at_once))),
             )
             steps.advance(stages.rows_in(group))
             return outcomes
 
-        groups = ordered_map(compare, task_groups(work, None), workers)
+        # On a remote store, files taken one by one would spend their time waiting.
+        at_once = max(old.concurrency, new.concurrency)
+        files_per_task = SHARED_TASK_FILES if at_once > 1 else None
+        groups = ordered_map(compare, task_groups(work, files_per_task), workers)
         comparison.conclude((outcome for group in groups for outcome in group), report)
     maintained = any(commit.job != MigrationReport.job for commit in commits(new))
     report.failures += _coverage_failures(work, files, maintained)

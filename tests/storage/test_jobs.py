@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drydock.catalog import Catalog, DrydockError, migrate
+from drydock.catalog import Catalog, DrydockError, migrate, verify
 from drydock.catalog.formats.instants import HOUR
 from support import nautilus
 from support.corpus import TEST_DATA
+from support.legacy import legacy_days
 from support.servers import Place
 from support.tables import EURUSD, START, hourly, put, quotes
 
@@ -129,3 +130,29 @@ def test_of_two_overlapping_writes_exactly_one_lands(place):
     with ThreadPoolExecutor(2) as pool:
         winners = list(filter(None, pool.map(write, [TIMES[:8], TIMES[4:]])))
     assert winners == [times(place)]
+
+
+@pytest.mark.slow
+def test_verify_and_undo_keep_several_requests_in_flight(servers, proxied, tmp_path):
+    proxy, place = proxied(servers.place("s3"))
+    legacy_days(tmp_path, count=2)
+    migrate(tmp_path, place.uri, target_options=place.options)
+
+    def pair_up(method):
+        """Hold each such request for a data file until another has arrived."""
+        both = threading.Barrier(2, timeout=30)
+
+        def rule(request):
+            if request.method == method and f"{place.path}/data/" in request.target:
+                both.wait()
+
+        proxy.rule = rule
+        return both
+
+    reads = pair_up("GET")
+    verify(tmp_path, place.uri, target_options=place.options)
+    proxy.rule = lambda request: None
+    catalog_at(place).delete_range("quotes", EURUSD)
+    copies = pair_up("PUT")
+    catalog_at(place).undo()
+    assert not reads.broken and not copies.broken

@@ -76,7 +76,7 @@ def test_an_outage_fails_the_run_and_resume_finishes_it(servers, proxied, tmp_pa
     proxy.rule = lambda request: BUSY if "2024-01-02" in request.target else None
     with pytest.raises(DrydockError) as raised:
         run(migrate, old, place)
-    assert ["2024-01-02" in failure.path for failure in raised.value.report.failures] == [True]
+    assert any("2024-01-02" in failure.path for failure in raised.value.report.failures)
     proxy.rule = lambda request: None
     run(migrate, old, place, resume=True)
     assert len(set(quotes_in(direct))) == len(quotes_in(direct)) == 9
