@@ -46,6 +46,7 @@ from drydock.cli.output import show, tell
 AREAS: list[str] = [
     "demo",
     "migrate",
+    "promote",
     "maintenance",
     "inspection",
     "bundles",

@@ -105,16 +105,20 @@ def _coverage(draft: Draft) -> Interval:
 
 def priceless(draft: Draft) -> bool:
     """Nautilus labels a file of CLEARs or of empty books 0/0. It belongs with its neighbours."""
-    if Precision.of(draft.schema) != (0, 0):
+    if Precision.of(draft.schema) != (0, 0) or not {"order_id", "bids"} & {*draft.schema.names}:
         return False
-    if {"action", "order_id"} <= set(draft.schema.names):
-        tests = (pc.equal(table["action"].cast(pa.string()), "CLEAR") for table in draft.rows)
-    elif {"bids", "asks"} <= set(draft.schema.names):
-        sides = (table[side] for table in draft.rows for side in ("bids", "asks"))
-        tests = (pc.equal(pc.list_value_length(side), 0) for side in sides)
-    else:
-        return False
-    return all(pc.all(test).as_py() for test in tests)
+    tests = map(priceless_rows, draft.rows)
+    return all(test is not None and pc.all(test).as_py() for test in tests)
+
+
+def priceless_rows(table: pa.Table) -> pa.ChunkedArray | None:
+    """Which rows are a CLEAR or an empty book. None for types that have neither."""
+    if {"action", "order_id"} <= set(table.column_names):
+        return pc.equal(table["action"].cast(pa.string()), "CLEAR")
+    if {"bids", "asks"} <= set(table.column_names):
+        levels = pc.add(pc.list_value_length(table["bids"]), pc.list_value_length(table["asks"]))
+        return pc.equal(levels, 0)
+    return None
 
 
 def _disjoint(

@@ -1,0 +1,1 @@
+"""Promoting the Feather streams that Nautilus stages into a catalog, exactly once."""

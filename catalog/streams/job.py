@@ -1,0 +1,118 @@
+"""Promoting staged runs into a catalog. docs/promotion.md states the exactly-once rule."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from drydock.catalog.changes.journal import PENDING, commits, require_migrated
+from drydock.catalog.changes.run import changing
+from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.families import BY_DIRECTORY, DATA, Family, families_named
+from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.query.selection import Names, legacy_directories, listed, needs_migration
+from drydock.catalog.report import Failure
+from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.store import STATE, Store
+from drydock.catalog.streams.layout import ENVIRONMENTS, find_runs, require_staging
+from drydock.catalog.streams.plan import Choices
+from drydock.catalog.streams.promoter import Promoter
+from drydock.catalog.streams.report import PromotionReport
+
+
+def promote(
+    staging: Location,
+    catalog: Location,
+    *,
+    environments: Names = None,
+    runs: Names = None,
+    types: Names = None,
+    identifiers: Names = None,
+    use_ts_event_for_ts_init: bool = False,
+    salvage: bool = False,
+    refill: bool = False,
+    remove_staged: bool = False,
+    dry_run: bool = False,
+    options: StorageOptions = None,
+    staging_options: StorageOptions = None,
+    steps: Steps = DIRECT,
+) -> PromotionReport:
+    """Add each sealed row below `staging` to `catalog` once. `options` are the catalog's."""
+    if staging_options is None and staging == catalog:
+        staging_options = options
+    origin, target = open_store(staging, staging_options), open_store(catalog, options)
+    families = [family for name in listed(types) for family in families_named(name)]
+    require_staging(origin, target)
+    paths = find_runs(origin, listed(environments), listed(runs))
+    report = PromotionReport(catalog=target.uri, staging=origin.uri, dry_run=dry_run)
+    if not _holds_catalog(target):
+        report.notices.append(f"{target.uri} was not a catalog before this run.")
+    if not paths:
+        report.notices.append(f"{origin.uri} holds no runs yet.")
+    choices = Choices(listed(identifiers), use_ts_event_for_ts_init, salvage, refill)
+
+    if dry_run:
+        if pending := commits(target, PENDING):
+            report.notices.append(
+                f"Run {pending[0].run} is under way or was cut short. A real run sees to it first."
+            )
+        with tempfile.TemporaryDirectory(prefix="drydock-") as spill:
+            promoter = Promoter(origin, target, None, Workspace(Path(spill)), report, steps)
+            _carry_out(promoter, paths, families, choices, remove_staged=False)
+    else:
+        with changing(target, report.job, steps) as run:
+            promoter = Promoter(origin, target, run, run.workspace, report, steps)
+            _carry_out(promoter, paths, families, choices, remove_staged)
+        report.notices[:0] = run.notices
+    _name_the_unknown(promoter, choices)
+    return report.checked()
+
+
+def _carry_out(
+    promoter: Promoter,
+    paths: Sequence[str],
+    families: Sequence[Family],
+    choices: Choices,
+    remove_staged: bool,
+) -> None:
+    promoter.promote(paths, families, choices)
+    promoter.promote(
+        promoter.deferred, [BY_DIRECTORY["bars"]], replace(choices, internal_bars=True)
+    )
+    if remove_staged:
+        promoter.remove(paths, families)
+    promoter.conclude()
+
+
+def _holds_catalog(target: Store) -> bool:
+    """A new directory becomes a catalog. Refuses a place where these rows would be misfiled."""
+    require_migrated(target)
+    present = set(target.directories())
+    if not present and target.stat("") is not None:
+        raise RefusedError(f"{target.uri} is a file. Give a catalog, or a new directory.")
+    if DATA in present and (legacy := legacy_directories(target)):
+        raise RefusedError(f"{target.uri}/{legacy[0]}: {needs_migration(target, 'directory')}")
+    if present.isdisjoint((DATA, STATE, *ENVIRONMENTS)) and present.intersection(BY_DIRECTORY):
+        raise RefusedError(f"{target.uri} is inside a catalog. Give the directory above {DATA}/.")
+    return not present.isdisjoint((DATA, STATE))
+
+
+def _name_the_unknown(promoter: Promoter, choices: Choices) -> None:
+    """An identifier that no file holds is a mistake, unless an open file may yet bring it."""
+    report = promoter.report
+    unknown = [name for name in choices.identifiers if name not in promoter.identifiers]
+    if not unknown or report.failures:
+        return
+    if report.waiting:
+        report.notices += [f"No sealed file holds {name} yet." for name in unknown]
+        return
+    known = ", ".join(sorted(promoter.identifiers)[:10]) or "none"
+    report.failures = [
+        Failure(name, f"no chosen file holds this identifier. They hold: {known}.")
+        for name in unknown
+    ]
+    if not (report.promoted_files or report.removed):
+        raise report.refusal()

@@ -1,0 +1,171 @@
+"""The record of what has been promoted from one run, in `_drydock/promotions/<run>/`.
+
+It is a series of pages, `<number>-<hash>.json`. A commit replaces the last page by a longer one,
+or starts another, so the record changes, recovers and is undone with the data.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from drydock.catalog.changes.change import NewFile
+from drydock.catalog.changes.journal import read_state, write_state
+from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.formats.writer import Encoded
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.store import STATE, Entry, Store
+from drydock.catalog.streams.layout import StagedFile
+from drydock.catalog.streams.matching import Tail
+from drydock.catalog.streams.pieces import Piece
+
+PROMOTIONS = f"{STATE}/promotions"
+PAGE_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class Portion:
+    """The first `rows` rows of one series in one file, which have been promoted."""
+
+    identifier: str | None
+    promoted_as: str | None
+    rows: int
+    fingerprint: str
+    retimed: bool
+    """Whether they have `ts_event` for `ts_init` in the catalog."""
+
+    first: int
+    last: int
+    latest_keys: str
+    """Base64, of the rows on the `last` timestamp. A rotation can fall among them."""
+
+    @classmethod
+    def of(cls, piece: Piece, promoted_as: str | None) -> Portion:
+        keys = np.concatenate(list(piece.latest_keys())).astype("<u8").tobytes()
+        rows, identifier = piece.rows.rows, piece.series.identifier
+        fingerprint, encoded = piece.fingerprint(rows), base64.b64encode(keys).decode()
+        return cls(
+            identifier, promoted_as, rows, fingerprint, piece.is_retimed, *piece.span, encoded
+        )
+
+    @property
+    def span(self) -> Interval:
+        return Interval(self.first, self.last)
+
+    @property
+    def tail(self) -> Tail:
+        return Tail(self.last, np.frombuffer(base64.b64decode(self.latest_keys), "<u8"))
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A staged file as it was once read."""
+
+    name: str
+    size: int
+    version: str
+    root: str
+    """A hash of the staging root's URI, which only Nautilus's marker depends on."""
+
+    digest: str
+    identifiers: list[str] | None
+    unread_bytes: int
+    portions: Mapping[str, Portion]
+    """By the series' name."""
+
+    pending: Sequence[str | None]
+    """The identifiers whose rows were not chosen, or failed."""
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Sighting:
+        portions = {name: Portion(**portion) for name, portion in stored["portions"].items()}
+        return cls(**{**stored, "portions": portions})
+
+
+class Ledger:
+    def __init__(self, catalog: Store, run: str) -> None:
+        self._catalog = catalog
+        self._directory = f"{PROMOTIONS}/{run}"
+        self._pages: dict[Entry, list[Sighting]] = {}
+        self._by_name: dict[str, list[Sighting]] = {}
+        self._by_stream: dict[str, dict[str, StagedFile]] = {}
+
+    def refresh(self) -> Ledger:
+        """Read the pages that are new since the last call."""
+        entries = _page_entries(self._catalog, self._directory)
+        if entries != list(self._pages):
+            new = [entry for entry in entries if entry not in self._pages]
+            pages = self._pages | dict(zip(new, _read_pages(self._catalog, new), strict=True))
+            self._pages = {entry: pages[entry] for entry in entries}
+            self._by_name, self._by_stream = defaultdict(list), defaultdict(dict)
+            for sighting in (sighting for page in self._pages.values() for sighting in page):
+                self._by_name[sighting.name].insert(0, sighting)
+                if file := StagedFile.of(Entry(sighting.name, sighting.size, sighting.version)):
+                    self._by_stream[file.stream][file.name] = file
+        return self
+
+    def current(self, file: StagedFile, root: str | None = None) -> Sighting | None:
+        """The file's latest record, if it has not changed since; by preference, under `root`."""
+        stamp = (file.entry.size, file.entry.version)
+        same = [s for s in self._by_name.get(file.name, ()) if (s.size, s.version) == stamp]
+        under_root = [s for s in same if s.root == root and s.portions == same[0].portions]
+        return next(iter(under_root or same), None)
+
+    def portion_of(self, piece: Piece, digest: str) -> Portion | None:
+        """The most of a piece's first rows that were promoted, however the file has grown."""
+        sightings = self._by_name.get(piece.file.name, [])
+        known = [
+            (s.portions[piece.series.name], s) for s in sightings if piece.series.name in s.portions
+        ]
+        for portion, sighting in sorted(known, key=lambda pair: -pair[0].rows):
+            if sighting.digest == digest or portion.fingerprint == piece.fingerprint(portion.rows):
+                return portion
+        return None
+
+    def of_stream(self, stream: str) -> Iterator[tuple[StagedFile, Sighting]]:
+        """Each file's latest record, whether or not the file is still there."""
+        for name, file in self._by_stream.get(stream, {}).items():
+            yield file, self._by_name[name][0]
+
+    def extended(self, sightings: Sequence[Sighting]) -> tuple[NewFile, list[Entry]]:
+        """The page to publish, and the one that it replaces, if any."""
+        last = next(reversed(self._pages), None)
+        replaced = [last] if last and last.size < PAGE_BYTES else []
+        number = int(last.name.partition("-")[0]) + (not replaced) if last else 1
+        files = [*(old for entry in replaced for old in self._pages[entry]), *sightings]
+        page = Encoded(write_state({"files": [asdict(sighting) for sighting in files]}))
+        return NewFile.of(f"{self._directory}/{number:08}-{page.digest[:16]}.json", page), replaced
+
+
+def renamed_spans(catalog: Store, identifier: str | None) -> list[Interval]:
+    """Where any run's `INTERNAL` bars were promoted as this bar type."""
+    return [
+        portion.span
+        for page in _read_pages(catalog, _page_entries(catalog, PROMOTIONS))
+        for sighting in page
+        for portion in sighting.portions.values()
+        if portion.promoted_as == identifier != portion.identifier
+    ]
+
+
+def _page_entries(catalog: Store, directory: str) -> list[Entry]:
+    listed = catalog.files(directory)
+    return [e for e in listed if e.name.endswith(".json") and e.name.partition("-")[0].isdecimal()]
+
+
+def _read_pages(catalog: Store, entries: Sequence[Entry]) -> Iterator[list[Sighting]]:
+    def read(entry: Entry) -> list[Sighting]:
+        try:
+            return list(map(Sighting.from_dict, read_state(catalog, entry.path)["files"]))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise RefusedError(
+                f"{catalog.uri}/{entry.path} is damaged. Restore it from a backup."
+            ) from error
+
+    return ordered_map(read, entries, catalog.concurrency)

@@ -1,0 +1,247 @@
+"""Taking staged runs through their plans and commits, and keeping the account of it."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+from drydock.catalog.changes.journal import PENDING
+from drydock.catalog.changes.run import Run
+from drydock.catalog.errors import (
+    ConflictError,
+    DataError,
+    DrydockError,
+    LockLostError,
+    MissingError,
+)
+from drydock.catalog.formats.families import Family
+from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.legacy.layouts import WITHOUT_SUCCESSOR
+from drydock.catalog.migration.survey import Omitted
+from drydock.catalog.report import Failure
+from drydock.catalog.steps import Steps
+from drydock.catalog.storage.store import Store
+from drydock.catalog.streams.layout import StagedFile, Stream, list_run
+from drydock.catalog.streams.ledger import Sighting
+from drydock.catalog.streams.pieces import external_of
+from drydock.catalog.streams.placement import Shelves
+from drydock.catalog.streams.plan import Choices, Due, Plan
+from drydock.catalog.streams.removal import absent_rows, removable
+from drydock.catalog.streams.report import Outcome, PromotionReport
+from drydock.catalog.streams.sealing import NotSealedError, sealed
+from drydock.catalog.streams.source import Source, defines_instruments
+
+PLANS = 3
+# A commit costs several flushes, so small streams of one run share one.
+COMMIT_BYTES = 64 << 20
+
+Batch = list[list[Due]]
+"""The files that are due, stream by stream."""
+
+
+class _ReportedError(DataError):
+    """Fails a task run over failures that the report already has."""
+
+
+class Promoter:
+    """Without a `run`, it plans and changes nothing."""
+
+    def __init__(
+        self,
+        staging: Store,
+        catalog: Store,
+        run: Run | None,
+        workspace: Workspace,
+        report: PromotionReport,
+        steps: Steps,
+    ) -> None:
+        self.report = report
+        self.deferred: list[str] = []
+        """The runs that hold `INTERNAL` bars."""
+
+        self.identifiers: set[str] = set()
+        self._staging, self._catalog, self._run = staging, catalog, run
+        self._workspace, self._steps = workspace, steps
+        self._outcomes: dict[str, Outcome] = {}
+        self._waiting: dict[str, str] = {}
+        self._unpromotable: dict[str, str] = {}
+        self._earlier: set[str] = set()
+        self._failures: list[Failure] = []
+        self._forecast = Shelves(catalog, workspace, dry_run=True)
+
+    def promote(self, paths: Sequence[str], families: Sequence[Family], choices: Choices) -> None:
+        for path in list(paths):
+            with self._failing_alone(path):
+                source = self._source(path)
+                streams = [s for s in source.run.streams if not families or s.holds_any(families)]
+                due = [files for s in streams if (files := list(self._due(source, s, choices)))]
+                if due:
+                    self._steps.expect(sum(map(len, due)), "files")
+                for batch in _batches(due):
+                    self._promote_batch(source, batch, choices)
+                    self._steps.advance(sum(map(len, batch)))
+
+    def remove(self, paths: Sequence[str], families: Sequence[Family]) -> None:
+        for path in paths:
+            with self._failing_alone(path):
+                if self._run:
+                    self._run.settle()
+                source = self._source(path)
+                others_remain = False
+                known = (stream for stream in source.run.streams if stream.place)
+                for stream in sorted(known, key=defines_instruments):
+                    left = len(stream.files)
+                    if not families or stream.holds_any(families):
+                        with self._failing_alone(stream.name):
+                            left -= self._remove_from(source, stream, others_remain)
+                    others_remain |= left > 0 and not defines_instruments(stream)
+
+    def conclude(self) -> None:
+        report, outcomes = self.report, list(self._outcomes.values())
+        if self._run:
+            with self._failing_alone(PENDING):
+                self._run.settle()
+            outcomes = [self._outcomes[commit.details["plan"]] for commit in self._run.committed]
+            report.run_id = self._run.id if outcomes else None
+        report.count(outcomes)
+        report.earlier_files = len(self._earlier.difference(*(one.files for one in outcomes)))
+        report.waiting = [Omitted(*pair) for pair in sorted(self._waiting.items())]
+        report.unpromotable = [Omitted(*pair) for pair in sorted(self._unpromotable.items())]
+        report.failures = list(dict.fromkeys(self._failures))
+
+    def _source(self, path: str) -> Source:
+        return Source(self._staging, self._catalog, list_run(self._staging, path), self._workspace)
+
+    def _due(self, source: Source, stream: Stream, choices: Choices) -> Iterator[Due]:
+        if stream.place is None:
+            name = stream.type_directory.partition("/")[0]
+            reason = f"Nautilus 2.x catalogs have no {name} type"
+            reason = (
+                reason if name in WITHOUT_SUCCESSOR else "it is of no type that Nautilus stages"
+            )
+            self._unpromotable |= {file.entry.path: reason for file in stream.files}
+            return
+        for _, sighting in source.ledger.of_stream(stream.name):
+            self._notice(source, stream, sighting)
+        for file in stream.files:
+            known = None if choices.refill else source.ledger.current(file, source.root)
+            if known and not any(choices.selects(stream.family, name) for name in known.pending):
+                self._earlier.add(file.name)
+                if known.root != source.root:  # It needs only a marker for where it is now.
+                    yield Due(stream, file, False)
+                continue
+            try:
+                yield Due(stream, *sealed(self._staging, file, choices.salvage))
+            except NotSealedError as reason:
+                self._waiting[file.entry.path] = str(reason)
+            except MissingError:
+                continue
+
+    def _notice(self, source: Source, stream: Stream, sighting: Sighting) -> None:
+        """Learn a file's identifiers, and whether it holds `INTERNAL` bars."""
+        names = {portion.identifier for portion in sighting.portions.values()}
+        bars = stream.family is not None and stream.family.name == "Bar"
+        for name in names.union(sighting.pending):
+            external = external_of(name) if bars else None
+            self.identifiers.update(filter(None, (name, external)))
+            if external and source.run.path not in self.deferred:
+                self.deferred.append(source.run.path)
+
+    def _promote_batch(self, source: Source, batch: Batch, choices: Choices) -> None:
+        subject = batch[0][0].stream.name if len(batch) == 1 else source.run.path
+        failures: list[Failure] = []
+        try:
+            with suppress(_ReportedError):
+                work = partial(self._until_current, source, batch, choices, failures)
+                self._steps.run("promote", subject, work)
+        except LockLostError:
+            raise
+        except DrydockError as error:
+            if len(batch) > 1:  # Find which of the streams it is.
+                for files in batch:
+                    self._promote_batch(source, [files], choices)
+                return
+            failures.append(Failure.of(subject, error))
+        self._failures += failures
+
+    def _until_current(
+        self, source: Source, batch: Batch, choices: Choices, failures: list[Failure]
+    ) -> None:
+        """Plan again if another writer, such as Nautilus's own promotion, gets in the way."""
+        for left in reversed(range(PLANS)):
+            try:
+                self._once(source, batch, choices, failures)
+                break
+            except (ConflictError, MissingError):
+                if not left:
+                    raise
+        if failures:
+            raise _ReportedError("\n".join(map(str, failures)))
+
+    def _once(
+        self, source: Source, batch: Batch, choices: Choices, failures: list[Failure]
+    ) -> None:
+        run, shelves = self._run, self._forecast
+        if run:
+            run.settle()
+            source.ledger.refresh()
+            shelves = Shelves(self._catalog, self._workspace, dry_run=False)
+        plan = Plan(source, shelves, choices)
+        for files in batch:
+            plan.add(files[0].stream, files)
+        change = plan.change(encode=run is not None)
+        failures[:] = plan.failures
+        self._waiting |= plan.waiting
+        streams = {due.file.name: due.stream for files in batch for due in files}
+        for sighting in plan.sightings:
+            self._notice(source, streams[sighting.name], sighting)
+        self._outcomes[token := secrets.token_hex(4)] = plan.outcome
+        if run and change:
+            run.commit(replace(change, details={**change.details, "plan": token}))
+
+    def _remove_from(self, source: Source, stream: Stream, others_remain: bool) -> int:
+        keep = self.report.kept.append
+        files = removable(source, stream, keep)
+        if others_remain and defines_instruments(stream) and not stream.files[0].sealed_by_name:
+            for file in files:
+                keep(Omitted(file.entry.path, "the run's other files are converted with its help"))
+            return 0
+        if not files:
+            return 0
+        absent = self._steps.run("verify", stream.name, partial(absent_rows, source, stream, files))
+        verified: list[StagedFile] = []
+        for file in files:
+            if rows := absent[file.name]:
+                keep(Omitted(file.entry.path, f"{rows:,} of its rows are not in the catalog"))
+            elif self._staging.stat(file.entry.path) == file.entry:
+                verified.append(file)
+        for file in verified:
+            self._staging.delete(file.entry.path)
+            self.report.removed.append(file.entry.path)
+        return len(verified)
+
+    @contextmanager
+    def _failing_alone(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except LockLostError:
+            raise
+        except DrydockError as error:
+            self._failures.append(Failure.of(path, error))
+
+
+def _batches(due: Batch) -> Iterator[Batch]:
+    batch: Batch = []
+    size = 0
+    for files in due:
+        own = sum(one.file.entry.size for one in files)
+        if batch and size + own > COMMIT_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(files)
+        size += own
+    if batch:
+        yield batch
