@@ -259,7 +259,9 @@ def _lay_out(site: Site, group: Files, policy: Policy, walls: Sequence[Interval]
         for cluster in overlapping(drafts, lambda draft: draft.coverage):
             yield merge(sorted(cluster, key=span_of), combine) if len(cluster) > 1 else cluster
 
-    return rewrite.finish(by_period(merged(), policy.period, policy.max_gap, walls))
+    work = rewrite.finish(by_period(merged(), policy.period, policy.max_gap, walls))
+    # Zero-row files alone stay Parquet: Nautilus cannot query a directory of only zero bytes.
+    return work if rewrite.rows_read or not any(entry.size for entry in group) else Work()
 
 
 def _coverage(site: Site, entry: Entry) -> Interval | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from drydock.catalog.errors import RefusedError
@@ -63,7 +63,16 @@ def _delete(bounds: Interval, site: Site) -> None:
     def cut(entry: Entry) -> Work | None:
         return site.attempt(partial(_cut, site, entry, bounds))
 
-    for work in ordered_map(cut, site.directory.selected, site.store.concurrency):
+    works = list(filter(None, ordered_map(cut, site.directory.selected, site.store.concurrency)))
+    retired = {entry for work in works for entry in work.retired}
+    staying = [entry for entry in site.directory.files if entry not in retired]
+    remnants = [file.added for work in works for file in work.added]
+    if any(entry.size for entry in retired) and not (
+        any(entry.size for entry in staying) or any(file.size or file.rows for file in remnants)
+    ):
+        # A directory of nothing but zero-byte files fails Nautilus's every query of that type.
+        works = [_removal(entry, 0) for entry in staying] + [replace(w, added=[]) for w in works]
+    for work in works:
         site.submit(work)
     site.flush()
     if not site.dry_run:
@@ -79,7 +88,7 @@ def _cut(site: Site, entry: Entry, bounds: Interval) -> Work | None:
     if coverage is None or not coverage.intersects(bounds):
         return None
     if bounds.covers(coverage) and bounds.covers(span or coverage):
-        return Work([], [entry], rows, [FileChange(entry.path, "delete", rows)])
+        return _removal(entry, rows)
     rewrite = Rewrite(site)
     (draft,) = rewrite.read({entry: coverage})
     rewrite.drop(draft.rows.between(bounds))
@@ -90,3 +99,7 @@ def _cut(site: Site, entry: Entry, bounds: Interval) -> Work | None:
     action = f"split, keeping {rows - work.rows_removed:,} rows"
     work.files.append(FileChange(entry.path, action, work.rows_removed))
     return work
+
+
+def _removal(entry: Entry, rows: int) -> Work:
+    return Work([], [entry], rows, [FileChange(entry.path, "delete", rows)])

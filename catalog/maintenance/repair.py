@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from drydock.catalog.formats.families import DATA, families_named, family_at
+from drydock.catalog.formats.families import DATA, Kind, families_named, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull, overlapping
+from drydock.catalog.formats.reader import read_footer
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.maintenance.duplicates import sift
@@ -20,13 +20,13 @@ from drydock.catalog.maintenance.rewrite import Rewrite
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import Contents, read_contents
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.check import TEMPORARY
 from drydock.catalog.query.selection import Directory, Names, listed
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry
 
-TEMPORARY = re.compile(rf"(\.parquet(#\d+|\.tmp)|{re.escape(TEMPORARY_SUFFIX)})\Z")
 STALE_SECONDS = 3600
 
 
@@ -76,8 +76,12 @@ def _repair(site: Site) -> None:
     scanned = zip(selected, ordered_map(scan, selected, site.store.concurrency), strict=True)
     contents = {entry: found for entry, found in scanned if found}
     spans = {e: span for e, found in contents.items() if (span := _right_coverage(e, found))}
-    for cluster in overlapping(sorted(spans, key=spans.__getitem__), spans.__getitem__):
-        faults = {e: list(_faults(e, contents[e], len(cluster) > 1)) for e in cluster}
+    # Zero-row files alone stay Parquet: Nautilus cannot query a directory of only zero bytes.
+    bare = any(entry.size for entry in spans) and not any(found.rows for found in contents.values())
+    for cluster in (
+        () if bare else overlapping(sorted(spans, key=spans.__getitem__), spans.__getitem__)
+    ):
+        faults = {e: list(_faults(site, e, contents[e], len(cluster) > 1)) for e in cluster}
         if any(faults.values()):
             work = site.attempt(partial(_mend, site, {entry: spans[entry] for entry in cluster}))
             if work:
@@ -101,7 +105,7 @@ def _right_coverage(entry: Entry, contents: Contents) -> Interval | None:
     return named or span
 
 
-def _faults(entry: Entry, contents: Contents, overlaps: bool) -> Iterator[str]:
+def _faults(site: Site, entry: Entry, contents: Contents, overlaps: bool) -> Iterator[str]:
     named = coverage_of(entry.path)
     if overlaps:
         yield "overlaps another file"
@@ -109,6 +113,8 @@ def _faults(entry: Entry, contents: Contents, overlaps: bool) -> Iterator[str]:
         yield "its name does not cover its rows"
     if not contents.ordered:
         yield "its rows are unsorted or their order is undeclared"
+    if not contents.rows and bool(entry.size) != (site.directory.family.kind is Kind.CUSTOM):
+        yield "it is empty in a way that upsets Nautilus's queries"
 
 
 def _mend(site: Site, files: Mapping[Entry, Interval]) -> Work:
@@ -126,6 +132,10 @@ def _mend(site: Site, files: Mapping[Entry, Interval]) -> Work:
             f"{site.directory.path}: files of different identifiers still overlap, since their "
             "rows are never mixed. Keep one of the identifiers in another catalog."
         )
+    if site.directory.family.kind is Kind.CUSTOM and not drafts[0].schema.names:
+        # An empty file of custom data needs a schema, and only its neighbours have one.
+        for neighbour in [entry for entry in site.directory.selected if entry.size][:1]:
+            drafts[0] = replace(drafts[0], schema=read_footer(site.store, neighbour).schema)
     return rewrite.finish(drafts)
 
 

@@ -13,6 +13,7 @@ from drydock.catalog.changes.change import NewFile, finish
 from drydock.catalog.changes.journal import Added
 from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.families import Kind
 from drydock.catalog.formats.intervals import Interval, coverage_of
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft, Encoded
@@ -35,6 +36,7 @@ class Rewrite:
 
     def __init__(self, site: Site) -> None:
         self.work = Work()
+        self.rows_read = 0
         self._site = site
         self._read: list[Entry] = []
         self._expected = Checksums()
@@ -59,6 +61,7 @@ class Rewrite:
         for source in ordered_map(read, files, site.store.concurrency):
             entry, draft = source.entry, source.draft
             self._read.append(entry)
+            self.rows_read += draft.rows.rows
             self._expected.include(source.checksums)
             if not draft.rows.rows:
                 self._empty[coverage_of(entry.path)] = entry
@@ -83,8 +86,8 @@ class Rewrite:
                     self._unchanged.add(original.entry)
                 else:
                     self.work.added.append(renamed(self._site, original.entry, draft.coverage))
-            elif not draft.rows.rows and draft.coverage in self._empty:
-                self._unchanged.add(self._empty[draft.coverage])
+            elif empty := self._empty_file_for(draft):
+                self._unchanged.add(empty)
             else:
                 self.work.added.append(self._encoded(draft))
         if not self._site.dry_run:
@@ -97,10 +100,16 @@ class Rewrite:
             )
         return self.work
 
+    def _empty_file_for(self, draft: Draft) -> Entry | None:
+        """Only custom data keeps a span without rows as Parquet; the rest, as zero bytes."""
+        entry = None if draft.rows.rows else self._empty.get(draft.coverage)
+        as_parquet = self._site.directory.family.kind is Kind.CUSTOM and len(draft.schema) > 0
+        return entry if entry and bool(entry.size) == as_parquet else None
+
     def _encoded(self, draft: Draft) -> NewFile:
         site = self._site
         if site.dry_run:
-            return _planned(site, draft.coverage, draft.rows.rows)
+            return _planned(site, draft.coverage, 0, draft.rows.rows)
         encoded = Encoded(b"")
         if draft.schema.names:
             file, written = finish(draft)
@@ -117,10 +126,10 @@ class Rewrite:
 def renamed(site: Site, entry: Entry, coverage: Interval) -> NewFile:
     """The file's bytes under the name for `coverage`. Retire `entry` with it."""
     if site.dry_run:
-        return _planned(site, coverage, 0)
+        return _planned(site, coverage, entry.size, 0)
     added = NewFile.copy_of(site.store, entry, "").added
     return NewFile(added._replace(path=site.claim(coverage, added.digest)), entry)
 
 
-def _planned(site: Site, coverage: Interval, rows: int) -> NewFile:
-    return NewFile(Added(site.claim(coverage, secrets.token_hex(32)), 0, "", rows), Encoded(b""))
+def _planned(site: Site, coverage: Interval, size: int, rows: int) -> NewFile:
+    return NewFile(Added(site.claim(coverage, secrets.token_hex(32)), size, "", rows), Encoded(b""))

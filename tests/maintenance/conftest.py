@@ -1,0 +1,1 @@
+from support.maintained import root  # noqa: F401
