@@ -61,6 +61,8 @@ def planned_tally(file: Planned, tally: Tally) -> None:
     if origin:
         tally.counts["transcoded_rows"] += 0 if origin.is_current else source.rows
         tally.counts["path_derived_identifier_rows"] += origin.identifier_from_path * source.rows
+        if origin.remarks and source.rows:
+            tally.note(source.entry.directory, Alterations(origin.remarks.items()))
     named = coverage_of(source.entry.path)
     if any(target.coverage != named for target in file.targets.values()):
         what = Altered.WIDENED if named else Altered.NAMED
