@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 8
 MAX_DECODERS = 8
+ROWS_WORTH_A_THREAD = 4000
 FILES_MOVED = (ConflictError, MissingError)
 
 
@@ -94,10 +95,11 @@ class Merged:
 
         def load(read: _Read) -> _Held:
             table = read.scan.read(read.source, read.piece)
-            columns = labels.of(read.source, table.num_rows) | columns_of(table)
-            return _Held(read, widened(columns, table.num_rows, read.scan.schema))
+            return _Held(read, labels.shaped(read.source, table, read.scan.schema))
 
-        workers = max(self._store.concurrency, min(os.cpu_count() or 1, MAX_DECODERS))
+        workers = self._store.concurrency
+        if sum(read.piece.rows for read in reads) > len(reads) * ROWS_WORTH_A_THREAD:
+            workers = max(workers, min(os.cpu_count() or 1, MAX_DECODERS))
         carried: list[_Held] = []
         fresh: list[_Held] = []
         due = BATCH_ROWS
@@ -119,31 +121,36 @@ class Merged:
         read, rows = held
         if read.scan.schema is self.schema:
             return held
-        columns = labels.of(read.source, rows.num_rows) | columns_of(rows)
-        return _Held(read, widened(columns, rows.num_rows, self.schema))
+        return _Held(read, labels.shaped(read.source, rows, self.schema))
 
 
 class _Labels:
     """The columns that say whose rows these are. One dictionary for all keeps merging cheap."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
-        self._dictionaries = []
-        for names in zip(*map(self._names, sources), strict=True):
-            codes = {name: code for code, name in enumerate(sorted(filter(None, set(names))))}
-            self._dictionaries.append((codes, pa.array(codes, pa.string())))
+        self._types = _repeater({source.family.name for source in sources})
+        self._identifiers = _repeater({source.identifier for source in sources})
 
-    @staticmethod
-    def _names(source: Source) -> tuple[str, str | None]:
-        return source.family.name, source.identifier
+    def shaped(self, source: Source, table: pa.Table, schema: pa.Schema) -> pa.Table:
+        columns, rows = columns_of(table), table.num_rows
+        if "identifier" not in columns:
+            columns["identifier"] = self._identifiers(source.identifier, rows)
+        if "type_name" not in columns and schema.get_field_index("type_name") >= 0:
+            columns["type_name"] = self._types(source.family.name, rows)
+        return widened(columns, rows, schema)
 
-    def of(self, source: Source, rows: int) -> dict[str, pa.Array]:
-        columns = (
-            pa.DictionaryArray.from_arrays(
-                pa.repeat(pa.scalar(codes.get(name or ""), pa.int32()), rows), values, safe=False
-            )
-            for name, (codes, values) in zip(self._names(source), self._dictionaries, strict=True)
-        )
-        return dict(zip(("type_name", "identifier"), columns, strict=True))
+
+def _repeater(names: Collection[str | None]) -> Callable[[str | None, int], pa.Array]:
+    codes = {name: code for code, name in enumerate(sorted(filter(None, names)))}
+    dictionary = pa.array(list(codes), pa.string())
+
+    def repeat(name: str | None, rows: int) -> pa.Array:
+        if not name:
+            return pa.nulls(rows, LABEL)
+        indices = pa.py_buffer(np.full(rows, codes[name], np.int32))
+        return pa.DictionaryArray.from_buffers(LABEL, rows, [None, indices], dictionary, 0)
+
+    return repeat
 
 
 def persistently(read: Callable[[], T]) -> T:

@@ -80,7 +80,7 @@ def _type(name: str, series: Sequence[Series]) -> str:
     """Each type has its own axis: an instrument defined in 1970 must not flatten the quotes."""
     covered = [span for each in series for span in each.covered[:1] + each.covered[-1:]]
     axis = hull(covered) if covered else None
-    ticks = "".join(f"<span>{label}</span>" for label in _ticks(axis)) if axis else ""
+    ticks = "".join(f"<span><b>{label}</b></span>" for label in _ticks(axis)) if axis else ""
     return (
         f'<section class="type"><h2>{escape(name)}</h2><div class="heading"><span>Identifier</span>'
         f'<span class="axis">{ticks}</span><span>Files</span><span>Rows</span><span>Gaps</span>'
@@ -89,10 +89,10 @@ def _type(name: str, series: Sequence[Series]) -> str:
 
 
 def _ticks(axis: Interval) -> Iterator[str]:
-    length = axis.end - axis.start
+    length = _length(axis)
     shown = 10 if length > 30 * DAY else 16 if length > 30 * MINUTE else 19
     instants = (axis.start + length * tick // (TICKS - 1) for tick in range(TICKS))
-    labels = [format_instant(instant)[:shown].replace("T", " ") for instant in instants]
+    labels = [format_instant(instant)[:shown].replace("T", "<br>") for instant in instants]
     yield from labels if len(set(labels)) == TICKS else dict.fromkeys([labels[0], labels[-1]])
 
 

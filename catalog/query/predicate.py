@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from drydock.catalog.errors import DataError, DrydockError, RefusedError
+from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.columns import DECIMAL, SCALE, TIMESTAMP, whole
 from drydock.catalog.formats.instants import LAST_INSTANT, parse_instant
 from drydock.catalog.formats.intervals import Interval
@@ -40,7 +40,6 @@ class Predicate:
         self._session = datafusion.SessionContext(config)
         self._sql = sql
         self._multiplies = "*" in bare or "/" in bare
-        self._columns = schema.names
         self._expression = self._parse(schema)
         mentioned = (name for name in schema.names if name.replace('"', '""') in sql)
         named = {token.lower() for token in TOKEN.findall(sql)}.intersection(schema.names)
@@ -87,7 +86,7 @@ class Predicate:
                 return expression
         raise self._refusal(_cause(errors[0]), schema) from errors[0]
 
-    def _refusal(self, cause: str, schema: pa.Schema) -> DrydockError:
+    def _refusal(self, cause: str, schema: pa.Schema) -> RefusedError:
         return RefusedError(
             f"{self._sql!r:.200} is not a filter: {cause} "
             f"Give an SQL condition on {', '.join(schema.names)}."
@@ -134,8 +133,9 @@ def _conditions_on_ts_init(expression: Any) -> Iterator[tuple[str, int | str]]:
         compared = [(node.expr(), ">=", node.low()), (node.expr(), "<=", node.high())]
     for column, operator, literal in compared:
         name = column.canonical_name().replace(f"{TABLE}.", "")
-        if name in ("ts_init", "CAST(ts_init AS Int64)") and literal.variant_name() == "Literal":
-            yield operator, str(literal.python_value())
+        kind = literal.variant_name() == "Literal" and literal.to_variant().data_type()
+        if name in ("ts_init", "CAST(ts_init AS Int64)") and kind in ("Int64", "Utf8"):
+            yield operator, literal.python_value()
 
 
 def _cause(error: Exception) -> str:

@@ -74,6 +74,7 @@ class Piece(NamedTuple):
     """Neighbouring row groups of one file, which are read together."""
 
     groups: list[int]
+    rows: int
     span: Interval
     extent: range | None
     """Their bytes, if the rest of the file is worth leaving unread."""
@@ -95,7 +96,8 @@ class Scan:
         self.store = store
         self.families = families_named(query.data_type)
         self.bounds = query.bounds
-        self.predicate = None
+        self.predicate: Predicate | None = None
+        self._readable: dict[tuple[str, int], pa.Schema] = {}
         # Where the columns are known beforehand, the filter can spare even the footers.
         if query.where and len(self.families) == 1 and self.families[0].columns:
             self._filter(query.where, self._schema([]))
@@ -109,17 +111,20 @@ class Scan:
         """The piece's rows within the bounds, in `ts_init` order."""
         with naming(source.entry), self._open(source.entry, piece.extent) as file:
             try:
-                table = pa.concat_tables(decode(file, None, piece.groups)[1])
+                first, *more = decode(file, None, piece.groups)[1]
             finally:
                 require_unchanged(self.store, source.entry)
+            table = pa.concat_tables([first, *more]) if more else first
             if table["ts_init"].null_count:
                 raise DataError("a row has no ts_init. Correct it in a copy of the file.")
         times = ts_init(table)
         if (times[1:] < times[:-1]).any():
             order = np.argsort(times, kind="stable")
             table, times = table.take(order), times[order]
-        first = int(times.searchsorted(self.bounds.start))
-        return table[first : int(times.searchsorted(self.bounds.end, "right"))]
+        if self.bounds.covers(piece.span):
+            return table
+        start, end = self.bounds
+        return table[int(times.searchsorted(start)) : int(times.searchsorted(end, "right"))]
 
     def _filter(self, where: str, schema: pa.Schema) -> None:
         self.predicate = Predicate(where, schema)
@@ -130,7 +135,10 @@ class Scan:
         family, entry = file
         with naming(entry):
             footer = read_footer(self.store, entry)
-            require_readable(self.store, family, footer.schema)
+            # Files of one schema share the object. Keeping it keeps its id from being reused.
+            if (key := (family.name, id(footer.schema))) not in self._readable:
+                require_readable(self.store, family, footer.schema)
+                self._readable[key] = footer.schema
             identifier = identifier_of(self.store, family, entry, footer)
             pieces = list(self._pieces(entry, footer))
         return Source(family, entry, identifier or named_by(family, entry), footer.schema, pieces)
@@ -150,10 +158,11 @@ class Scan:
             groups = [index for index, _ in run]
             span = Interval(min(s.start for _, s in run), max(s.end for _, s in run))
             in_part = len(groups) < len(footer.groups) and entry.size > STREAM_BUFFER_BYTES
-            yield Piece(groups, span, _extent(footer, groups) if in_part else None)
+            rows = sum(footer.groups[index].num_rows for index in groups)
+            yield Piece(groups, rows, span, _extent(footer, groups) if in_part else None)
 
     def _schema(self, sources: Sequence[Source]) -> pa.Schema:
-        stored = list({id(source.schema): source.schema for source in sources}.values())
+        stored = list({id(s.schema): s.schema for s in sources}.values())
         if self.families[0].kind is Kind.CUSTOM:
             schemas = stored or [pa.schema({"ts_event": TIMESTAMP, "ts_init": TIMESTAMP})]
         else:

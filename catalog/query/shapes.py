@@ -81,10 +81,10 @@ def common_labels(schemas: Iterable[pa.Schema]) -> dict[str, str]:
 def widened(columns: dict[str, pa.ChunkedArray], rows: int, schema: pa.Schema) -> pa.Table:
     """The columns in the order and types of `schema`, with nulls for those that are missing."""
     arrays = []
-    for field in schema:
-        column = columns[field.name] if field.name in columns else pa.nulls(rows, field.type)
-        if column.type != field.type:
-            column = (column.cast(pa.string()) if is_text(field.type) else column).cast(field.type)
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        column = columns[name] if name in columns else pa.nulls(rows, kind)
+        if column.type != kind:
+            column = (column.cast(pa.string()) if is_text(kind) else column).cast(kind)
         arrays.append(column)
     return pa.Table.from_arrays(arrays, schema=schema)
 

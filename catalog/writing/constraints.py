@@ -44,6 +44,11 @@ def check_constraints(family: Family, table: pa.Table) -> None:
         rests = pc.is_in(whole(table["action"]), pa.array(["ADD", "UPDATE"]))
         wrong = where(pc.and_(rests, _is_zero(sizes).fill_null(True)))
         reject("size", sizes, wrong, "an ADD or UPDATE must have a positive size")
+        prices = whole(table["price"])
+        reject("price", prices, where(pc.and_(rests, prices.is_null())), "an order needs a price")
+    elif family.labelled == ("price",):  # A null would read back as the undefined price.
+        name, prices = table.column_names[0], whole(table[0])
+        reject(name, prices, where(prices.is_null()), "a value is required")
     elif family.name == "OrderBookDepth":
         for column in measures(table):
             if column.kind == "size" and len(empty := where(_is_zero(column.values))):

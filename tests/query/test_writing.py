@@ -187,6 +187,14 @@ LEVEL = {"price": Decimal(1), "size": Decimal(1), "count": 1, "order_id": 0}
             depths([1, 2], bids=[[LEVEL] * 3, [LEVEL | {"size": 0}]]),
             "bids.size, row 1",
         ),
+        ("order_book_deltas", deltas([1]).drop_columns("price"), "price, row 0"),
+        (
+            "mark_prices",
+            pd.DataFrame(
+                {"instrument_id": EURUSD, "value": ["1", np.nan], "ts_event": 1, "ts_init": 1}
+            ),
+            "value, row 1",
+        ),
         ("instruments", [pair()], "type_name, row 0"),
         ("currency_pair", [pair(id="A.SIM"), pair(price_increment="0.1")], "increment, row 1"),
         ("currency_pair", [pair(multiplier="0")], "multiplier.*positive"),
