@@ -39,7 +39,6 @@ class GcsStore(BucketStore):
         if not any(map(options.get, _KEY_SOURCES)):
             # GOOGLE_APPLICATION_CREDENTIALS is left to Google's own chain.
             options.inherit("service_account_key", "service_account_path")
-        options.inherit("base_url")
         self._options = options
         self._bucket = address.host
         self._account = _account(options)

@@ -37,6 +37,7 @@ class Vocabulary:
     keys: Collection[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     prefixes: tuple[str, ...] = ()
+    """Only the first marks environment variables: AZURE_ENDPOINT may be another service's."""
 
     def canonical(self, key: str) -> str | None:
         for prefix in ("", *self.prefixes):
@@ -82,7 +83,7 @@ class Options:
             {
                 name: os.environ[variable]
                 for variable in sorted(os.environ)
-                if variable.lower().startswith(self._vocabulary.prefixes)
+                if variable.lower().startswith(self._vocabulary.prefixes[:1])
                 and (name := self._vocabulary.canonical(variable.lower())) in names
             }
         )

@@ -55,7 +55,12 @@ class S3Store(BucketStore):
         if self._endpoint and self._virtual_hosted:
             # Nautilus wants the bucket in such an endpoint, where botocore adds it.
             self._endpoint = self._endpoint.replace(f"://{address.host}.", "://", 1)
-        self._url = self._endpoint or "https://s3.amazonaws.com"
+        self._session = botocore.session.Session(profile=options.get("profile"))
+        try:
+            profile = self._session.get_scoped_config()
+        except exceptions.BotoCoreError as error:
+            raise options.refusal(f"{error}. Check the AWS profile and its files.") from None
+        self._url = self._endpoint or profile.get("endpoint_url") or "https://s3.amazonaws.com"
         options.check_endpoint(self._url)
         super().__init__(address, ("s3", server_name(self._url, "amazonaws.com"), address.host))
 
@@ -70,7 +75,7 @@ class S3Store(BucketStore):
 
     def _connect(self) -> Any:
         options = self._options
-        client = botocore.session.Session(profile=options.get("profile")).create_client(
+        client = self._session.create_client(
             "s3",
             region_name=options.get("region") or options.get("default_region"),
             endpoint_url=self._endpoint,
@@ -91,7 +96,7 @@ class S3Store(BucketStore):
                 response_checksum_validation="when_required",
             ),
         )
-        options.check_endpoint(client.meta.endpoint_url)  # A profile can name one.
+        options.check_endpoint(client.meta.endpoint_url)  # A profile's services can name one.
         return client
 
     def _call(self, operation: str, **parameters: Any) -> Any:

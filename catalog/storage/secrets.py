@@ -18,15 +18,15 @@ _SECRET_NAME = (
     r"(?:secret|password|token|(?:access|account|master|sas|private)_?key(?:_id)?"
     r"|connection_string|sse_customer_key_base64|encryption_key)"
 )
-_SECRET_OPTION = re.compile(rf"(?:^key|{_SECRET_NAME})$", re.IGNORECASE)
+_SECRET_OPTION = re.compile(rf"(?:^key|_key|{_SECRET_NAME})$", re.IGNORECASE)
 _CREDENTIAL_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_")
 _CLIENT_LOGGERS = ("azure", "botocore", "google", "msal", "requests", "urllib3")
 # Group 1 is kept and the rest of the match is masked.
 _SHAPES = [
     re.compile(shape, re.IGNORECASE)
     for shape in (
-        r"(://)[^\s/:@\[]*:(?!\d+/)\S*(?=@)",
-        r"(https?://)[^\s/@]+(?=@)",
+        r"(://)[^\s/:@\[]*:(?!\d+/)[^\s\"]*(?=@)",
+        r"(https?://)[^\s/@\"]+(?=@)",
         r"(\b(?:sig|signature|credential)(?:=|%3D))[^\s&,;'\"]+",
         rf"({_SECRET_NAME}=)[^\s&,;'\"]+",
         rf"({_SECRET_NAME}['\"]\s*[:,]\s*b?['\"])[^'\"]+",
@@ -67,8 +67,9 @@ def is_secret_option(key: str) -> bool:
 def remember_options(options: Mapping[str, object]) -> None:
     """Have `scrub` mask the values of the storage options that are credentials."""
     for key, value in options.items():
-        if is_secret_option(key):
-            remember(str(value))
+        if value and is_secret_option(key):
+            for secret in (str(value), *re.findall(r"\bsig=([^&]+)", str(value))):
+                remember(secret)
 
 
 @cache

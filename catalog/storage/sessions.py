@@ -1,5 +1,6 @@
 """Applying the client options to `requests`, which carries GCS, Azure and WebDAV."""
 
+import io
 from typing import Any
 
 import requests
@@ -25,6 +26,10 @@ class _Adapter(HTTPAdapter):
             kwargs["proxies"] = proxies
         if not options.verify_certificates:
             kwargs["verify"] = False
+        if isinstance(request.body, bytes) and request.body:
+            # Sent in one call, a whole part would have to arrive within the connect timeout.
+            request = request.copy()
+            request.body = io.BytesIO(request.body)  # type: ignore[arg-type]
         return super().send(request, *args, **kwargs)
 
 

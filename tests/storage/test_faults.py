@@ -2,10 +2,13 @@
 
 import random
 import threading
+import time
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow.parquet as pq
 import pytest
+import requests
 
 from drydock.catalog.errors import (
     AlreadyExistsError,
@@ -15,6 +18,8 @@ from drydock.catalog.errors import (
 )
 from drydock.catalog.storage import buckets, ranges, retries
 from drydock.catalog.storage.locations import open_store
+from drydock.catalog.storage.options import Options, Vocabulary
+from drydock.catalog.storage.sessions import configured
 from support.emulators import BUCKET
 from support.proxy import BUSY, DROP, FAULTS, LOSE_REPLY
 from support.servers import ACCOUNT, SECRET
@@ -135,6 +140,22 @@ def test_a_silent_server_times_out(remote_place, proxied):
     _, place = proxied(remote_place, delay=5)
     with pytest.raises(TransientError, match=r"(?i)time"):
         open_store(place.uri, {**place.options, "timeout": "20ms"}).read("a")
+
+
+def test_a_slow_upload_is_not_held_to_the_connect_timeout():
+    class SlowReader(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            for _ in range(30):
+                self.rfile.read(1 << 20)
+                time.sleep(0.1)
+            self.send_response_only(201)
+            self.end_headers()
+
+    options = Options("", {"allow_http": "true", "connect_timeout": "2s"}, Vocabulary())
+    with HTTPServer(("127.0.0.1", 0), SlowReader) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        assert configured(requests.Session(), options).put(url, bytes(30 << 20)).status_code == 201
 
 
 def test_a_server_that_ignores_create_only_is_refused(remote_place, proxied):

@@ -24,6 +24,8 @@ def isolated(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) and name != "AWS_EC2_METADATA_DISABLED":
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
     look_up = socket.getaddrinfo
 
     def loopback_only(host, *args, **kwargs):
@@ -161,6 +163,12 @@ def test_different_places_neither_overlap_nor_share_scratch(drydock_home):
     assert len({store.scratch().relative_to(drydock_home) for store in stores}) == len(stores)
 
 
+def test_another_services_variables_are_not_taken(monkeypatch):
+    before = open_store(ABFS).location
+    monkeypatch.setenv("AZURE_ENDPOINT", "https://models.example")
+    assert open_store(ABFS).location == before
+
+
 def test_a_local_catalog_imports_no_cloud_client():
     program = """
 import sys
@@ -200,7 +208,10 @@ def test_s3_signs_with_legacy_keys_or_a_profile(servers, proxied, tmp_path, monk
     open_store(place.uri, {"profile": "research"} | HTTP).files()
     assert [re.search("Credential=(.*?)/", s)[1] for s in signers] == ["legacy-id", "profile-id"]
     with pytest.raises(RefusedError, match="allow_http"):
-        open_store(place.uri, {"profile": "research"}).files()
+        open_store(place.uri, {"profile": "research"})
+    with pytest.raises(RefusedError, match=r"\(absent\) could not be found"):
+        open_store(place.uri, {"profile": "absent"})
+    assert open_store(place.uri, {"profile": "research"} | HTTP).overlaps(place.store())
 
 
 @pytest.mark.slow
@@ -255,10 +266,13 @@ def test_a_service_account_signs_in(servers, proxied, tmp_path, monkeypatch, sou
 
 
 @pytest.mark.slow
-def test_webdav_signs_in_with_the_uris_login(servers, proxied):
+def test_webdav_signs_in_with_the_uris_login_or_netrc(servers, proxied, tmp_path, monkeypatch):
     proxy, place = proxied(servers.place("webdav"))
     logins = []
     proxy.rule = lambda request: logins.append(request.headers["Authorization"])
     store = open_store(place.uri.replace("//", "//me:open%40sesame@"), HTTP)
     store.files()
-    assert (store.uri, logins) == (place.uri, ["Basic bWU6b3BlbkBzZXNhbWU="])
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password open@sesame")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    place.store().files()
+    assert (store.uri, logins) == (place.uri, ["Basic bWU6b3BlbkBzZXNhbWU="] * 2)

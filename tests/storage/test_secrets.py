@@ -52,6 +52,7 @@ def test_what_is_shaped_like_a_secret_is_masked(text):
         "http://127.0.0.1:9000/data/bars/ES.GLBX-1-MINUTE-LAST-INTERNAL@1-SECOND-EXTERNAL",
         "Set the option secret_access_key, or allow_http=true.",
         "s3://minio/minio-data/latest",
+        '{"endpoint":"http://127.0.0.1:9000","contact":"me@example.test"}',
     ],
 )
 def test_ordinary_messages_are_left_alone(text):
@@ -60,10 +61,10 @@ def test_ordinary_messages_are_left_alone(text):
 
 
 def test_a_known_secret_is_masked_however_it_is_spelled(monkeypatch):
-    remember_options({"azure_storage_account_key": HIDDEN, "secret": "tiny"})
+    remember_options({"azure_storage_key": HIDDEN, "secret": "tiny", "sas_token": "a=1&sig=s%2Fig"})
     monkeypatch.setenv("AWS_SESSION_TOKEN", "from-the-environment")
-    text = f"x{HIDDEN}x hunter2%2Fhunter2%2Bx 'tiny' from-the-environment"
-    assert scrub(text) == "x***x *** '***' ***"
+    text = f"x{HIDDEN}x hunter2%2Fhunter2%2Bx 'tiny' from-the-environment s/ig"
+    assert scrub(text) == "x***x *** '***' *** ***"
 
 
 @pytest.mark.parametrize(
