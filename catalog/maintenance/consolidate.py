@@ -23,7 +23,7 @@ from drydock.catalog.maintenance.job import Job, Scope, maintaining
 from drydock.catalog.maintenance.merge import merge, span_of
 from drydock.catalog.maintenance.periods import WHOLE, by_period, periods_of
 from drydock.catalog.maintenance.report import MaintenanceReport
-from drydock.catalog.maintenance.rewrite import Rewrite
+from drydock.catalog.maintenance.rewrite import Rewrite, fails_queries
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import read_contents
 from drydock.catalog.parallel import ordered_map
@@ -260,8 +260,7 @@ def _lay_out(site: Site, group: Files, policy: Policy, walls: Sequence[Interval]
             yield merge(sorted(cluster, key=span_of), combine) if len(cluster) > 1 else cluster
 
     work = rewrite.finish(by_period(merged(), policy.period, policy.max_gap, walls))
-    # Zero-row files alone stay Parquet: Nautilus cannot query a directory of only zero bytes.
-    return work if rewrite.rows_read or not any(entry.size for entry in group) else Work()
+    return Work() if fails_queries(site, work) else work
 
 
 def _coverage(site: Site, entry: Entry) -> Interval | None:

@@ -8,11 +8,10 @@ from functools import partial
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import Kind, families_named
 from drydock.catalog.formats.instants import Instant
-from drydock.catalog.formats.intervals import Interval, coverage_of, missing
-from drydock.catalog.formats.writer import Draft
+from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull, missing
 from drydock.catalog.maintenance.job import Scope, maintaining
 from drydock.catalog.maintenance.report import FileChange, MaintenanceReport
-from drydock.catalog.maintenance.rewrite import Rewrite
+from drydock.catalog.maintenance.rewrite import Rewrite, renamed
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import read_contents
 from drydock.catalog.parallel import ordered_map
@@ -60,26 +59,31 @@ def delete_range(
 
 
 def _delete(bounds: Interval, site: Site) -> None:
-    def cut(entry: Entry) -> Work | None:
+    def cut(entry: Entry) -> tuple[Work, list[Interval]] | None:
         return site.attempt(partial(_cut, site, entry, bounds))
 
-    works = list(filter(None, ordered_map(cut, site.directory.selected, site.store.concurrency)))
-    retired = {entry for work in works for entry in work.retired}
-    staying = [entry for entry in site.directory.files if entry not in retired]
-    remnants = [file.added for work in works for file in work.added]
+    cuts = list(filter(None, ordered_map(cut, site.directory.selected, site.store.concurrency)))
+    retired = {entry for work, _ in cuts for entry in work.retired}
+    staying = {e: coverage_of(e.path) for e in site.directory.files if e not in retired}
+    remnants = [file.added for work, _ in cuts for file in work.added]
     if any(entry.size for entry in retired) and not (
         any(entry.size for entry in staying) or any(file.size or file.rows for file in remnants)
     ):
         # A directory of nothing but zero-byte files fails Nautilus's every query of that type.
-        works = [_removal(entry, 0) for entry in staying] + [replace(w, added=[]) for w in works]
-    for work in works:
+        cuts = [(_removal(entry, 0), []) for entry in staying] + [
+            (replace(work, added=[]), []) for work, _ in cuts
+        ]
+    for work, spans in cuts:
+        for span in spans:
+            _fold(site, span, staying, work)
         site.submit(work)
     site.flush()
     if not site.dry_run:
         site.store.prune(site.directory.path)
 
 
-def _cut(site: Site, entry: Entry, bounds: Interval) -> Work | None:
+def _cut(site: Site, entry: Entry, bounds: Interval) -> tuple[Work, list[Interval]] | None:
+    """The work on one file, and the parts of its name that are left without rows."""
     named = coverage_of(entry.path)
     if named and not named.intersects(bounds):
         return None
@@ -88,17 +92,28 @@ def _cut(site: Site, entry: Entry, bounds: Interval) -> Work | None:
     if coverage is None or not coverage.intersects(bounds):
         return None
     if bounds.covers(coverage) and bounds.covers(span or coverage):
-        return _removal(entry, rows)
+        return _removal(entry, rows), []
     rewrite = Rewrite(site)
     (draft,) = rewrite.read({entry: coverage})
     rewrite.drop(draft.rows.between(bounds))
-    work = rewrite.finish(
-        Draft(draft.directory, draft.schema, draft.rows.between(remnant), remnant)
-        for remnant in missing(coverage, [bounds])
-    )
+    parts = missing(coverage, [bounds])
+    remnants = [replace(draft, rows=draft.rows.between(part), coverage=part) for part in parts]
+    # No zero-byte file is made where there was none: Nautilus's own maintenance fails on one.
+    work = rewrite.finish(remnant for remnant in remnants if remnant.rows.rows or not entry.size)
     action = f"split, keeping {rows - work.rows_removed:,} rows"
     work.files.append(FileChange(entry.path, action, work.rows_removed))
-    return work
+    return work, [remnant.coverage for remnant in remnants if entry.size and not remnant.rows.rows]
+
+
+def _fold(site: Site, span: Interval, staying: dict[Entry, Interval | None], work: Work) -> None:
+    """Keep a span without rows covered, in the name of a contiguous file if there is one."""
+    for entry, named in staying.items():
+        if named and (named.end + 1 == span.start or span.end + 1 == named.start):
+            del staying[entry]
+            work.added.append(renamed(site, entry, wider := hull([named, span])))
+            work.retired.append(entry)
+            work.files.append(FileChange(entry.path, f"rename to {file_name(wider)}", 0))
+            return
 
 
 def _removal(entry: Entry, rows: int) -> Work:

@@ -16,7 +16,7 @@ from drydock.catalog.maintenance.duplicates import sift
 from drydock.catalog.maintenance.job import Job, Scope, maintaining
 from drydock.catalog.maintenance.merge import merge, span_of
 from drydock.catalog.maintenance.report import FileChange, MaintenanceReport
-from drydock.catalog.maintenance.rewrite import Rewrite
+from drydock.catalog.maintenance.rewrite import Rewrite, fails_queries
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import Contents, read_contents
 from drydock.catalog.parallel import ordered_map
@@ -76,11 +76,7 @@ def _repair(site: Site) -> None:
     scanned = zip(selected, ordered_map(scan, selected, site.store.concurrency), strict=True)
     contents = {entry: found for entry, found in scanned if found}
     spans = {e: span for e, found in contents.items() if (span := _right_coverage(e, found))}
-    # Zero-row files alone stay Parquet: Nautilus cannot query a directory of only zero bytes.
-    bare = any(entry.size for entry in spans) and not any(found.rows for found in contents.values())
-    for cluster in (
-        () if bare else overlapping(sorted(spans, key=spans.__getitem__), spans.__getitem__)
-    ):
+    for cluster in overlapping(sorted(spans, key=spans.__getitem__), spans.__getitem__):
         faults = {e: list(_faults(site, e, contents[e], len(cluster) > 1)) for e in cluster}
         if any(faults.values()):
             work = site.attempt(partial(_mend, site, {entry: spans[entry] for entry in cluster}))
@@ -136,7 +132,14 @@ def _mend(site: Site, files: Mapping[Entry, Interval]) -> Work:
         # An empty file of custom data needs a schema, and only its neighbours have one.
         for neighbour in [entry for entry in site.directory.selected if entry.size][:1]:
             drafts[0] = replace(drafts[0], schema=read_footer(site.store, neighbour).schema)
-    return rewrite.finish(drafts)
+    work = rewrite.finish(drafts, reform_empty=True)
+    if fails_queries(site, work):
+        site.notices.append(
+            f"{work.retired[0].path}: it has no rows, and is left alone since zero bytes in its "
+            "place would fail Nautilus's queries. drydock consolidate folds it into a neighbour."
+        )
+        return Work()
+    return work
 
 
 def _clear_temporary(site: Site) -> None:

@@ -219,7 +219,7 @@ def test_shared_rows_leave_the_directory_to_repair_or_deduplicate(root):
     twice = once.take([0, 1, 1, 2, 3])
     put(root, twice), put(root, once[1:3])
     before = data(root)
-    with pytest.raises(JobFailedError, match="share 2 identical rows.*drydock repair"):
+    with pytest.raises(JobFailedError, match=r"share 2 identical rows.*drydock repair"):
         consolidate(root)
     assert data(root) == before
     assert consolidate(root, deduplicate=True).rows_removed == 2

@@ -31,6 +31,7 @@ END = START + 3 * HOUR - 1
         (START + 15 * MINUTE, START + 15 * MINUTE),
         (START + HOUR, START + 2 * HOUR - 1),
         (START, START + 50 * MINUTE),
+        (START + HOUR, START + 105 * MINUTE),
         (START + 170 * MINUTE, END),
     ],
 )
@@ -45,6 +46,7 @@ def test_just_the_range_goes_and_becomes_missing(root, start, end):
     assert nautilus.open_catalog(root).get_missing_intervals_for_request(
         START, END, nautilus.selector("quotes"), EURUSD
     ) == [(start, end)]
+    assert all(data(root).values())
     assert (plan.directories, plan.files) == (report.directories, report.files)
     assert report.rows_removed == sum(file.rows for file in report.files) == len(before) - len(kept)
     assert report.directories[QUOTES].uncovered == [str(Interval(start, end))]

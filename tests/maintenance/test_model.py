@@ -51,11 +51,16 @@ class Maintained(RuleBasedStateMachine):
         self.precisions = {}
         self.standing = []  # Each run, with the states before and after it.
         self.interrupted = None
+        self.wrote_empty = False
 
     def teardown(self):
         self.recover()
         self.agrees()
-        read = nautilus.read_rows(self.root, "quotes") if self.state.rows else []
+        for path in self.root.glob("data/**/*.parquet"):
+            if not path.stat().st_size:  # Nautilus copes with these only under one precision.
+                assert self.wrote_empty
+                path.unlink()
+        read = nautilus.read_rows(self.root, "quotes")
         found = [
             (row["ts_init"], row["ts_event"], len(row["bid_price"].split(".")[1])) for row in read
         ]
@@ -83,6 +88,7 @@ class Maintained(RuleBasedStateMachine):
         if offsets:
             put(self.root, table, (start, end))
         else:
+            self.wrote_empty = True
             put_bytes(self.root, f"{QUOTES}/{file_name(Interval(start, end))}")
         self.state = with_rows(self.state, rows_of(table), instants_of([(start, end)]))
 
@@ -116,7 +122,18 @@ class Maintained(RuleBasedStateMachine):
 
     @rule(bounds=st.tuples(instants, instants).map(sorted), crash=crashes)
     def delete(self, bounds, crash):
-        gone = instants_of([bounds])
+        self.recover()
+        gone, named = set(instants_of([bounds])), spans(self.root)
+        times = {row["ts_init"] for row in self.state.rows}
+        # What is left of a name without rows stays covered if a neighbour can take it.
+        for start, end in named:
+            if times & instants_of([(start, end)]) and start <= bounds[1] and bounds[0] <= end:
+                for part, beyond in (
+                    ((start, bounds[0] - 1), start - 1),
+                    ((bounds[1] + 1, end), end + 1),
+                ):
+                    if beyond not in self.state.covered and not times & instants_of([part]):
+                        gone |= instants_of([part])
         self.perform(
             lambda store: delete_range(store, start=bounds[0], end=bounds[1]),
             crash,

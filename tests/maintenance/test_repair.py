@@ -177,7 +177,11 @@ def test_a_row_counts_as_often_as_in_the_file_that_has_it_most(files):
     assert sifted.copies.rows == sum(map(len, files)) - len(kept)
 
 
-def test_a_directory_of_zero_row_files_stays_readable(root):
+@pytest.mark.parametrize("precisions", [[], [3, 5]], ids=["no rows", "two precisions"])
+def test_no_zero_byte_file_is_made_where_it_would_fail_queries(root, precisions):
     put(root, quotes([]), (0, 9)), put(root, quotes([]), (10, 19))
+    for digits in precisions:
+        put(root, quotes([digits * HOUR], precision=(digits, 0)))
+    before = data(root)
     Catalog(root).repair(), Catalog(root).consolidate()
-    assert (nautilus.read_rows(root, "quotes"), spans(root)) == ([], [(0, 9), (10, 19)])
+    assert (len(nautilus.read_rows(root, "quotes")), data(root)) == (len(precisions), before)
