@@ -23,6 +23,7 @@ class Altered(StrEnum):
     RENAMED = "rows under a new identifier"
     SORTED = "rows in a file that was sorted"
     INFERRED = "files with an inferred type name"
+    OPAQUE = "files whose class needs an Arrow schema of its own"
     IDENTIFIED = "files with a recovered identity"
     LABELLED = "files with a recovered precision"
     NAMED = "files named from their rows"

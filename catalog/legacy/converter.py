@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from drydock.catalog.formats.checksums import row_hashes
 from drydock.catalog.formats.columns import DECIMAL, whole
-from drydock.catalog.formats.rules import ENUM_NAMES
+from drydock.catalog.formats.rules import ENUM_NAMES, RowError
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.casts import Cast, cast_for
 from drydock.catalog.legacy.shape import Batch, Derived, Shape
@@ -113,7 +113,10 @@ class Converter:
         for name, adjustments in self._adjusted.items():
             column = whole(table.column(name))
             for adjustment in adjustments:
-                before, column = column, adjustment.apply(column)
+                try:
+                    before, column = column, adjustment.apply(column)
+                except RowError as error:
+                    raise RowError(name, error.row, error.cause) from None
                 if adjustment.what and column is not before:
                     count = np.count_nonzero(row_hashes(before) != row_hashes(column))
                     batch.alterations.note(

@@ -64,13 +64,15 @@ def has_integer_times(schema: pa.Schema) -> bool:
     return any(name in schema.names and schema.field(name).type != TIMESTAMP for name in TIMES)
 
 
-def shape_of(family: Family, schema: pa.Schema) -> Shape:
+def shape_of(family: Family, schema: pa.Schema, first: Row) -> Shape:
     """The file's own columns, with the changes that Nautilus 2.x needs and no others."""
     _require_nanoseconds(schema)
     labels = {**(schema.metadata or {}), b"type_name": family.name.encode()}
     if not has_integer_times(schema):
         return Shape(family, columns=schema.with_metadata(labels))
     fields = [_current(field) for field in schema]
+    if first.get(TYPE_COLUMN) == family.name:  # As `@customdataclass` now declares it.
+        fields = [f.with_nullable(False) if f.name == TYPE_COLUMN else f for f in fields]
     if DATA_TYPE.name not in schema.names:
         fields.append(DATA_TYPE)
     for stale in (b"type", b"class"):

@@ -13,6 +13,7 @@ from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.rules import check_identifier
 from drydock.catalog.legacy import custom
 from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.legacy.casts import is_bytes
 from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Supplied
 from drydock.catalog.legacy.converter import Converter
 from drydock.catalog.legacy.layouts import UNPREFIXED, Place
@@ -81,7 +82,7 @@ def recognise(
     if place.family and place.family.kind is Kind.CUSTOM:
         return _custom(place, place.family, schema, supplied, first or {})
     family = _family(place, schema)
-    converter = converter_for(family, schema)
+    converter = converter_for(family, schema, {})
     precision = _precision(converter, schema, supplied)
     column = "id" if family.kind is Kind.INSTRUMENT else family.identity_key
     if column in schema.names:
@@ -132,7 +133,12 @@ def _custom(
         remarks[Altered.INFERRED] = (
             f"{family.name}; if the class is not called that, use --type-name"
         )
-    converter = converter_for(family, schema)
+    converter = converter_for(family, schema, first)
+    if opaque := [column.name for column in converter.shape.target if is_bytes(column.type)]:
+        remarks[Altered.OPAQUE] = (
+            f"Nautilus 2.x registers no schema with bytes: leave {', '.join(opaque)} out of the "
+            "class's arrow_schema_py, and they are still read"
+        )
 
     identifier, column, from_path = None, None, False
     described = custom.data_type(first)

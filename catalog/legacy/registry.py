@@ -31,7 +31,7 @@ SHAPES = [
 """A file takes the first shape of its family that fits."""
 
 
-def converter_for(family: Family, schema: pa.Schema) -> Converter:
+def converter_for(family: Family, schema: pa.Schema, first: custom.Row) -> Converter:
     if len(set(schema.names)) < len(schema):
         raise DataError("two of its columns have one name. Remove one in a copy of the file.")
     misfits = []
@@ -42,7 +42,7 @@ def converter_for(family: Family, schema: pa.Schema) -> Converter:
                 return converter
             misfits.append(converter.misfits)
     if family.kind is Kind.CUSTOM and not (misfits and custom.has_integer_times(schema)):
-        return Converter(custom.shape_of(family, schema), schema)
+        return Converter(custom.shape_of(family, schema, first), schema)
     nearest = min(misfits, key=len, default=[])
     raise DataError(
         f"its columns are no known form of {family.name}: {'; '.join(nearest[:MISFITS_SHOWN])}. "
