@@ -10,6 +10,7 @@ order and then gets the lock knows that the shard has stopped, even if it was on
 
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,12 +38,14 @@ class Permit:
 
     def claim(self) -> tuple[Lock, Record]:
         """The lock to commit under, and the order. A permit serves one worker, once."""
-        lock = self.store.try_lock(self.directory) if self.stands() else None
-        if lock and self.stands() and not self._has("claimed"):
-            self._write("claimed", {})
-            return _PermitLock(self, lock), self._read("order")
-        if lock:
-            lock.release()
+        if self.stands() and (lock := self.store.try_lock(self.directory)):
+            with ExitStack() as unless_claimed:
+                unless_claimed.callback(lock.release)
+                if self.stands() and not self._has("claimed"):
+                    order = self._read("order")
+                    self._write("claimed", {})
+                    unless_claimed.pop_all()
+                    return _PermitLock(self, lock), order
         raise LockLostError(
             f"{self.store.uri}: shard {self.name} was withdrawn or has been run. "
             "Its parent run, if it is still going, starts another."
