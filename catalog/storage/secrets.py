@@ -15,7 +15,7 @@ SHORTEST = 4
 DISTINCTIVE = 8
 
 _SECRET_NAME = (
-    r"(?:secret|password|token|(?:access|account|master|sas|private)_?key(?:_id)?"
+    r"(?:secret|password|token|(?:access|account|api|master|sas|private)_?key(?:_id)?"
     r"|connection_string|sse_customer_key_base64|encryption_key)"
 )
 _SECRET_OPTION = re.compile(rf"(?:^key|_key|{_SECRET_NAME})$", re.IGNORECASE)
