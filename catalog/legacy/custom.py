@@ -117,7 +117,8 @@ def _data_types(family: Family, batch: Batch) -> pa.Array:
         identity = {} if identifier is None else {"identifier": identifier}
         return compact({"type_name": family.name, "metadata": None, **identity})
 
-    if (column := identifier_column(batch.table.schema)) is None:
+    column = identifier_column(batch.table.schema)
+    if batch.supplied.identifier or column is None:
         return pa.repeat(describe(batch.supplied.identifier), batch.table.num_rows)
     encoded = batch.column(column).cast(pa.string()).dictionary_encode("encode")
     return pa.array(map(describe, encoded.dictionary.to_pylist())).take(encoded.indices)

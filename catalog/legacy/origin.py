@@ -140,20 +140,7 @@ def _custom(
             "class's arrow_schema_py, and they are still read"
         )
 
-    identifier, column, from_path = None, None, False
-    described = custom.data_type(first)
-    if key := converter.shape.identity_key:
-        column = key if key in schema.names else None
-        identifier = None if column else _labelled_identity(converter, schema, supplied)
-    elif described and isinstance(described.get("identifier"), str):
-        identifier = described["identifier"] or None
-    elif not (place.snake_case and not described and (column := custom.identifier_column(schema))):
-        labels = labels_of(schema) if place.snake_case else {}
-        identifier = labels.get("bar_type") or labels.get("instrument_id") or supplied.identifier
-        if identifier is None and place.identifier:
-            # The Cython writer did not percent-encode.
-            identifier = place.identifier if place.snake_case else unquote(place.identifier)
-            from_path = True
+    identifier, column, from_path = _custom_identity(place, converter, schema, supplied, first)
     signed = any(n in schema.names and schema.field(n).type == pa.int64() for n in custom.TIMES)
     return Origin(
         family,
@@ -167,3 +154,27 @@ def _custom(
         unit_in_doubt=signed and not stated,
         remarks=remarks,
     )
+
+
+def _custom_identity(
+    place: Place, converter: Converter, schema: pa.Schema, supplied: Supplied, first: custom.Row
+) -> tuple[str | None, str | None, bool]:
+    """The file's identifier or else the column of its rows', and whether it is from the path."""
+    if key := converter.shape.identity_key:
+        if key in schema.names:
+            return None, key, False
+        return _labelled_identity(converter, schema, supplied), None, False
+    if described := custom.data_type(first):
+        if isinstance(identifier := described.get("identifier"), str) and identifier:
+            return identifier, None, False
+    elif place.snake_case or (not place.identifier and custom.has_integer_times(schema)):
+        if column := custom.identifier_column(schema):
+            return None, column, False
+        labels = labels_of(schema)
+        if identifier := labels.get("bar_type") or labels.get("instrument_id"):
+            return identifier, None, False
+    if not place.identifier:
+        return None, None, False
+    # The Cython writer did not percent-encode.
+    in_path = place.identifier if place.snake_case else unquote(place.identifier)
+    return supplied.identifier or in_path, None, not supplied.identifier

@@ -53,7 +53,9 @@ class Choices:
 
     def facts(self) -> Iterator[tuple[str, str, str]]:
         """Each as its field, its glob and its value."""
-        return ((name, *fact) for name in FACTS for fact in getattr(self, name).items())
+        for name in FACTS:
+            for pattern, value in getattr(self, name).items():
+                yield name, pattern, value
 
     def supplied(self, path: str) -> Supplied:
         if not (self.type_names or self.identities or self.precisions or self.pnl_currencies):

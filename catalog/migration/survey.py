@@ -115,18 +115,18 @@ def _idle_facts(choices: Choices, found: Survey) -> Iterator[Failure]:
     """An option that changes nothing is a slip that would otherwise go unseen."""
     unread = [file.path for file in found.skipped] + [file.path for file in found.problems]
     for name, pattern, value in choices.facts():
-        sources = [source for source in found.sources if matches(pattern, source.entry.path)]
-        origins = [source.origin for source in sources if source.origin]
         if any(matches(pattern, path) for path in unread):
             continue
+        sources = [source for source in found.sources if matches(pattern, source.entry.path)]
+        origins = [source.origin for source in sources if source.origin]
+        outcomes = {
+            "type_names": {origin.family.name for origin in origins},
+            "identities": {FROM_PATH, *(origin.identifier for origin in origins)},
+        }
         option = f"{FACTS[name][0]} {pattern}={value}"
         if not sources:
             yield Failure(option, "it matches no file that can be migrated. Check the glob.")
-        elif origins and not (
-            (name == "type_names" and any(o.family.name == value for o in origins))
-            or (name == "identities" and value in (FROM_PATH, *(o.identifier for o in origins)))
-            or name not in ("type_names", "identities")
-        ):
+        elif origins and name in outcomes and value not in outcomes[name]:
             yield Failure(option, "the files that it matches say otherwise. Leave it out.")
 
 

@@ -103,9 +103,17 @@ def test_rows_go_to_the_directory_of_their_own_identifier(old, new):
 
 
 def test_a_nested_path_is_the_identifier_where_nothing_else_says(old, new):
-    put_custom(old, "custom/News/group/%5EA%23.SIM")
+    put_custom(old, "custom/News/group/%5EA%23.SIM", instrument_id=["B.SIM", "C.SIM"])
     migrate(old, new)
     assert directories(new) == ["custom/News/group_A%23.SIM"]
+    assert {json.loads(row["data_type"])["identifier"] for row in stored(new)} == {"group/^A#.SIM"}
+
+
+def test_a_broad_identity_does_not_reach_data_that_never_had_one(old, new):
+    put_custom(old, "custom_news")
+    copy_case(old, PYO3 / "closes")
+    migrate(old, new, identities={"*": "A.SIM"})
+    assert directories(new) == ["custom/News", "instrument_closes/A.SIM"]
 
 
 @pytest.mark.parametrize(
