@@ -108,5 +108,5 @@ def _names() -> dict[str, str]:
 
 
 def _nanoseconds(times: Any) -> Integers:
-    found: Integers = times.values.astype("datetime64[ns]").view(np.int64)
+    found: Integers = times.to_numpy("datetime64[ns]").view(np.int64)
     return found

@@ -28,7 +28,7 @@ def never_failing(notices: list[str]) -> Iterator[None]:
     except Exception as error:
         notices.append(
             scrub(
-                f"The run is not in the bundle database, and the catalog is unaffected: {error} "
+                f"The bundle database was not updated, and the catalog is unaffected: {error} "
                 "The next run or validation catches up from the catalog's journal."
             )
         )

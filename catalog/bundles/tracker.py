@@ -93,9 +93,8 @@ def fingerprints(path: Path) -> Iterator[FileRecord]:
     """A file's size and checksum, or those of every file below a directory, by relative path."""
     with explaining_storage(path):
         for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
-            size = file.stat().st_size
-            with file.open("rb") as content:
-                checksum = digest(pa.PythonFile(content, mode="r"))
+            with pa.OSFile(os.fsencode(file)) as content:
+                size, checksum = content.size(), digest(content)
             name = file.name if file == path else file.relative_to(path).as_posix()
             yield FileRecord(name, size, checksum)
 
@@ -112,8 +111,8 @@ def _bars(data: object) -> pa.Table:
     symbol = next((columns[name] for name in SYMBOL_COLUMNS if name in columns), None)
     try:
         if is_text(time.type):
-            zoned = pc.any(pc.match_substring_regex(time, r":.*[Z+-]")).as_py()
-            time = time.cast(TIMESTAMP if zoned else pa.timestamp("ns"))
+            zoned = pc.any(pc.match_substring_regex(time.cast(pa.string()), r":.*[Z+-]")).as_py()
+            time = time.cast(pa.string()).cast(TIMESTAMP if zoned else pa.timestamp("ns"))
         if not pa.types.is_temporal(time.type):
             raise pa.ArrowTypeError(f"its times are of the type {time.type}")
         if getattr(time.type, "tz", None) and _dated(local := pc.local_timestamp(time)):

@@ -35,6 +35,7 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND, format_duration, parse_duration
+from drydock.catalog.parallel import read_ahead
 
 Cells = dict[str, pa.Array]
 
@@ -61,10 +62,10 @@ class CsvFile:
 
     def pieces(self) -> Iterator[Piece]:
         def ragged(line: int, cells: int) -> None:
-            cause = f"it has {cells} cells, and the table has {self.layout.width}"
+            cause = f"the table has {self.layout.width} cells a row, and it has {cells}"
             self.source.reject(np.array([self.first_place + line]), [cause])
 
-        for cells, lines in self.layout.blocks(self.layout.columns, ragged):
+        for cells, lines in read_ahead(self.layout.blocks(self.layout.columns, ragged)):
             yield from self._convert(cells, self.first_place + lines)
 
     def _convert(self, cells: Cells, places: Integers) -> Iterator[Piece]:
@@ -91,7 +92,10 @@ class CsvFile:
             self.source.reject(places[found], (cause.format(text[i].as_py()[:60]) for i in found))
             good[found] = False
 
-        reject(stamps.wall == NONE, times, "{!r} is not a date or time from 1970 to 2262")
+        if (timeless := stamps.wall == NONE).any():
+            serial = _true(pc.match_substring_regex(times, r"^\d{5}([.,]\d+)?$"))
+            reject(serial, times, "{!r} is a spreadsheet's day number: format the column as dates")
+        reject(timeless, times, "{!r} is not a date or time from 1970 to 2262")
         for name, column in numbers.items():
             wrong = _true(column.values.is_null())
             wrong = wrong if name in bars else wrong & ~column.blank
@@ -119,6 +123,13 @@ class CsvFile:
 
     def _closes(self, stamps: Stamps, good: Mask, reject: Callable[[Mask, str], None]) -> Integers:
         wall, stamp, daily = np.where(good, stamps.wall, 0), self._stamp, self._length == DAY
+        apart = np.abs(np.diff(wall[good]))
+        if (
+            not self.options.interval
+            and (closer := apart[(apart > 0) & (apart < self._length)]).size
+        ):
+            lengths = f"{format_duration(self._length)} and {format_duration(int(closer.min()))}"
+            raise self._question(f"its rows are both {lengths} apart", "--interval")
         if stamp is None and daily and self._calendar and not (wall % DAY).any():
             closes = calendar_named(self._calendar).close_of(wall // DAY)
             reject(closes == NO_DAY, f"{{!r}} is not a trading day of {self._calendar}")

@@ -53,6 +53,7 @@ _NAMES = {
 }
 ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
 TIME_ROLES = ("open_time", "timestamp", "date", "time", "close_time")
+EXAMPLE = "date,open,high,low,close,-,volume"
 KLINES = "open_time,open,high,low,close,volume,close_time"
 KLINES_ROW = re.compile(
     r'"?\d{13}(\d{3})?(\W+[\d.,eE+-]+){5}\W+\d{10}(\d{3})?999(\W+[\d.,eE+-]+){5}'
@@ -147,8 +148,7 @@ def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str |
     if start is None or (header is None and not given):
         raise DataError(
             f"{path}: none of its first {HEAD_LINES} lines names the open, high, low and close. "
-            "Name the columns in order, with - for one to skip: "
-            "--columns date,open,high,low,close,-,volume"
+            f"Name the columns in order, with - for one to skip: --columns {EXAMPLE}"
         )
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)  # A comma may be a decimal mark, so it comes last.
@@ -156,6 +156,13 @@ def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str |
     rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
     names = given.split(",") if given else rows[start]
     columns = _columns(path, names, strict=bool(given))
+
+    unknown = [name for name in names[1:] if name.strip(PADDING) and not _role(name)]
+    if unknown and not given and not columns.keys() & {"volume", "tick_volume"}:
+        raise DataError(
+            f"{path}: no column is named as the volume, and {unknown[-1]!r} may be it. "
+            f"Name the columns in order, with - for one to skip: --columns {EXAMPLE}"
+        )
 
     ticker, first = None, start if header is None else start + 1
     # Below the header may come more of it: units, or yfinance's rows for the ticker and the date.

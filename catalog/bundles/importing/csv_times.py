@@ -20,6 +20,9 @@ from drydock.catalog.formats.instants import DAY, EPOCH, HOUR, LAST_INSTANT, MIN
 
 NONE = np.iinfo(np.int64).min
 LAST_DAY = LAST_INSTANT // DAY - 2
+SHOWN = "shown"
+"""The order of dates such as 2024-01-31 and 31 Jan 2024, which need none."""
+
 MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
@@ -27,6 +30,7 @@ MONTHS = (
 # UNIX time is told from a date, and its unit found, by its digits: 1973 to 2262.
 UNIX_TIME = r"^(?:\d{9,10}(?:\.0*)?|[3-9]\d{11}|1\d{12}|\d{15,16}|\d{18}|[1-8]\d{18})$"
 RUN_TOGETHER = r"^((?:19|20)\d{6}|.*\D\d+[ T]|\d{8}[ T])(\d\d)(\d\d)(\d\d)?$"
+PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?")
 DATE_AND_HOUR = re.compile(r"(.+?)[T ,]+(\d{1,2})", re.ASCII)
 CLOCK = re.compile(
     r"([0-5]\d)(?::([0-5]\d)(?:[.,](\d{1,9}))?)?\s*([ap]m)?"
@@ -47,6 +51,13 @@ class Stamps(NamedTuple):
 
 def read_stamps(cells: pa.Array, order: str | None) -> Stamps:
     """`order`, such as "dmy", applies to dates that do not show it."""
+    if len(cells) and PLAIN_ISO.fullmatch(cells[0].as_py()):
+        with suppress(pa.ArrowInvalid):  # The commonest form, which Arrow reads ten times faster.
+            seconds = cells.cast(pa.timestamp("s")).view(pa.int64()).to_numpy()
+            valid = (seconds >= 0) & (seconds < LAST_DAY * (DAY // SECOND))
+            has_clock = pc.binary_length(cells).to_numpy() > len("2024-01-31")
+            wall = np.where(valid, seconds * SECOND, NONE)
+            return Stamps(wall, np.full(len(cells), NONE), has_clock)
     unix = _mask(pc.match_substring_regex(cells, UNIX_TIME))
     if unix.any():
         return _unix_stamps(cells, unix)
@@ -65,7 +76,7 @@ def date_order(cells: pa.Array) -> tuple[str | None, str | None]:
         readings = {order: _day_and_hour(text, order)[0] for order in ("dmy", "mdy", "ymd")}
         possible = [order for order, day in readings.items() if day != NONE]
         if possible and _day_and_hour(text, None)[0] != NONE:
-            return "ymd", None
+            return SHOWN, None
         if len(possible) == 1:
             return possible[0], None
         if possible and not doubtful:
@@ -132,9 +143,9 @@ def _day(text: str, order: str | None) -> int:
                     order = ("mdy", "dmy")[index]
     if len(parts[0]) == 4:
         order = "ymd"
-    if order is None or not all(part.isascii() and part.isdigit() for part in parts):
+    if order in (None, SHOWN) or not all(part.isascii() and part.isdigit() for part in parts):
         return NONE
-    year, month, day = (parts[order.index(letter)] for letter in "ymd")
+    year, month, day = (parts[str(order).index(letter)] for letter in "ymd")
     if len(year) == 2:
         year = ("20" if year < "70" else "19") + year
     with suppress(ValueError, OverflowError):

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from drydock.catalog.bundles.calendars import calendar_named
+from drydock.catalog.bundles.calendars import calendar_named, venue_calendar
 from drydock.catalog.bundles.database import history, names
 from drydock.catalog.bundles.database.history import FileRecord, Provenance
 from drydock.catalog.bundles.database.metadata import BundleMetadata, require_name
@@ -29,11 +29,13 @@ from drydock.catalog.changes.change import Change
 from drydock.catalog.changes.journal import require_migrated
 from drydock.catalog.changes.run import changing
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
+from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.home import drydock_home
 from drydock.catalog.query.selection import legacy_directories, needs_migration
 from drydock.catalog.report import Failure, Report, Section
 from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.secrets import scrub
 from drydock.catalog.storage.store import Store
@@ -107,9 +109,9 @@ def ingest(
         try:
             with explaining_storage(path):
                 reader = zipline_source(path, options) or CsvSource(path, options)
-            files = list(_fingerprints(reader))
+            versions, files = _versions(reader), list(_fingerprints(reader))
             plans = _plan(report, reader, store, Workspace(Path(scratch)), steps)
-            if files != list(_fingerprints(reader)):
+            if versions != _versions(reader):
                 raise DataError(f"{path}: it changed while it was read. Run again.")
         except (DataError, MissingError) as error:
             report.failures.append(Failure.of(str(path), error))
@@ -140,7 +142,7 @@ def register(
     store = _catalog(name, catalog, storage_options)
     path, options = _source(name, source, options or ImportOptions())
     names.give_name(name, store)
-    BundleMetadata.update(name, source_url=str(path), source_options=options.given())
+    BundleMetadata.update(name, source_options={"source": str(path), **options.given()})
 
 
 def _catalog(name: str, catalog: Location | None, options: StorageOptions) -> Store:
@@ -161,19 +163,23 @@ def _source(
     name: str, source: str | os.PathLike[str] | None, options: ImportOptions
 ) -> tuple[Path, ImportOptions]:
     if source is None:
-        bundle = BundleMetadata.require(name)
-        if bundle["source_options"] is None:
+        if (last := BundleMetadata.require(name)["source_options"]) is None:
             raise RefusedError(f"Nothing has been imported into {name!r} yet. Give a source.")
-        source, options = (
-            bundle["source_url"],
-            ImportOptions(**bundle["source_options"] | options.given()),
-        )
+        source = str(last.pop("source"))
+        options = ImportOptions(**last | options.given())
     path = Path(source).expanduser().absolute()
     if not (path.is_file() or path.is_dir()):
         raise RefusedError(scrub(f"There is no file or directory at {source}. Give a local one."))
     if options.calendar:
         options = replace(options, calendar=calendar_named(options.calendar).name)
     return path, options
+
+
+def _versions(reader: Source) -> list[object]:
+    return [
+        LocalStore(path).files() if path.is_dir() else LocalStore(path.parent).stat(path.name)
+        for path in reader.inputs()
+    ]
 
 
 def _fingerprints(reader: Source) -> Iterator[FileRecord]:
@@ -260,11 +266,9 @@ def _record(
     version = reader.data_version or history.combined_checksum(files)[:16]
     provenance = Provenance(reader.kind, report.source, None, version, files, libraries)
     record_run(store, report.run_id, report.job, history.DONE, provenance)
-    BundleMetadata.update(name, source_options=reader.options.given())
-    # In a catalog that holds other data, this source's calendar may be wrong for the rest.
-    if reader.calendar and len(BundleMetadata.get_symbols(name)) == len(report.instruments_added):
-        BundleMetadata.update(name, calendar=reader.calendar)
+    BundleMetadata.update(name, source_options={"source": report.source, **reader.options.given()})
     imported = {one.bar_type for one in report.series}
+    _adopt_calendar(name, reader.calendar, {BarType.parse(it).instrument_id for it in imported})
     validation = assess(name, store, only_new=True, steps=steps)
     report.quality = [one for one in validation.series if one.identifier in imported]
     if faults := quality_faults(report.quality):
@@ -272,3 +276,12 @@ def _record(
             f"{len(faults):,} of the series have quality faults, such as {faults[0]} "
             f"See them all with: drydock bundle validate {name}"
         )
+
+
+def _adopt_calendar(name: str, calendar: str | None, instruments: set[str]) -> None:
+    """Only where the venues do not imply it, and the bundle has nothing that it may not fit."""
+    symbols = BundleMetadata.get_symbols(name)
+    if calendar and {it["symbol"] for it in symbols} <= instruments:
+        implied = (venue_calendar(venue) for venue in {it["exchange"] for it in symbols})
+        if any(it is None or calendar_named(it).name != calendar for it in implied):
+            BundleMetadata.update(name, calendar=calendar)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -66,6 +67,7 @@ class Source(ABC):
 
         self.bad_rows = 0
         self.listed_bad_rows: list[tuple[int, str]] = []
+        self._rejecting = threading.Lock()
 
     @abstractmethod
     def inputs(self) -> Sequence[Path]:
@@ -83,6 +85,7 @@ class Source(ABC):
         """Leave rows out. `causes` is read only as far as the rows are listed."""
         if not len(places):
             return
-        self.bad_rows += len(places)
-        listed = zip(places[:BAD_ROWS_LISTED].tolist(), causes, strict=False)
-        self.listed_bad_rows = sorted([*self.listed_bad_rows, *listed])[:BAD_ROWS_LISTED]
+        listed = list(zip(places[:BAD_ROWS_LISTED].tolist(), causes, strict=False))
+        with self._rejecting:  # Reading runs ahead on another thread.
+            self.bad_rows += len(places)
+            self.listed_bad_rows = sorted(self.listed_bad_rows + listed)[:BAD_ROWS_LISTED]

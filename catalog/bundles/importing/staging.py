@@ -17,6 +17,7 @@ from drydock.catalog.formats.columns import DECIMAL, ts_init, whole
 from drydock.catalog.formats.families import FAMILIES, Precision, measure
 from drydock.catalog.formats.fixed_point import off_step, out_of_range
 from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.parallel import read_ahead
 
 BAR = FAMILIES["Bar"]
 FIELDS = VALUES["Bar"]
@@ -49,7 +50,7 @@ class Staged:
 
 def stage(source: Source, pieces: Iterable[Piece], workspace: Workspace) -> list[Staged]:
     assets: dict[Asset, Staged] = {}
-    for piece in pieces:
+    for piece in read_ahead(pieces):
         staged = assets.setdefault(piece.asset, Staged(piece.asset))
         staged.actions += piece.actions
         if len(bars := _acceptable(source, piece.bars)):

@@ -18,9 +18,10 @@ from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family, Precision
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.instants import DAY, UNITS
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull
-from drydock.catalog.formats.reader import read_footer, read_tables
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, overlapping
+from drydock.catalog.formats.reader import STREAM_BUFFER_BYTES, read_footer, read_tables
 from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.parallel import read_ahead
 from drydock.catalog.storage.store import Entry, Store
 
 STEP_LENGTHS = {
@@ -70,16 +71,12 @@ def survey(store: Store, family: Family, entry: Entry) -> Stretch | None:
     return Stretch(identifier, [entry], span, 0.0 if digits is None else 10.0**-digits)
 
 
-def joined(stretches: Iterable[Stretch]) -> list[Stretch]:
+def joined(stretches: Iterable[Stretch]) -> Iterator[Stretch]:
     """In time order. Those that overlap become one, to be measured again."""
-    apart: list[Stretch] = []
-    for stretch in sorted(stretches, key=lambda it: it.span):
-        if apart and (last := apart[-1]).span.intersects(stretch.span):
-            span, tick = hull([last.span, stretch.span]), max(last.tick, stretch.tick)
-            apart[-1] = Stretch(last.identifier, last.files + stretch.files, span, tick)
-        else:
-            apart.append(stretch)
-    return apart
+    for group in overlapping(sorted(stretches, key=lambda it: it.span), lambda it: it.span):
+        files, span = [file for it in group for file in it.files], hull(it.span for it in group)
+        first = group[0]
+        yield Stretch(first.identifier, files, span, first.tick) if group[1:] else first
 
 
 def measure(
@@ -92,6 +89,7 @@ def measure(
 ) -> Findings:
     columns, step = _columns(family), step_of(family, stretch.identifier)
     descents: dict[Entry, int] = {}
+    large = stretch.files[0].size > STREAM_BUFFER_BYTES
 
     def stored_order() -> Iterator[pa.Table]:
         for entry in stretch.files:
@@ -104,7 +102,7 @@ def measure(
 
     def gauged(tables: Iterable[pa.Table]) -> Findings:
         gauge = Gauge(family.name, step, calendar, before)
-        for table in tables:
+        for table in read_ahead(tables) if large else tables:
             gauge.add(table, stretch.tick)
         return gauge.found
 
