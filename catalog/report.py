@@ -60,10 +60,10 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         return {"job": self.job, **asdict(self)}
 
-    def checked(self) -> Self:
+    def checked(self, *next_steps: str) -> Self:
         """Return the report, or raise it inside a `JobFailedError` if any part failed."""
         if self.failures:
-            raise JobFailedError(self._summary("failed"), self)
+            raise JobFailedError("\n".join([self._summary("failed"), *next_steps]), self)
         return self
 
     def refusal(self) -> RefusedError:

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from drydock.cli.options import Port
-from drydock.cli.output import printable, tell
+from drydock.cli.output import tell
+from drydock.tasks.text import printable
 
 commands = typer.Typer()
 

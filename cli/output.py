@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from drydock.tasks.text import printable, printable_lines
+
 if TYPE_CHECKING:
     from drydock.catalog.report import Report, Section
 
@@ -19,7 +21,7 @@ def show(report: Report, as_json: bool = False) -> None:
 
 def tell(message: str) -> None:
     """Write a message, which may span lines, to standard error."""
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+    print(printable_lines(message), file=sys.stderr, flush=True)
 
 
 def confirm(question: str, yes: bool) -> None:
@@ -32,13 +34,6 @@ def confirm(question: str, yes: bool) -> None:
         raise RefusedError(f"{question} There is no terminal to ask on: pass --yes to go ahead.")
     if not typer.confirm(printable(question), err=True):
         raise RefusedError("Nothing was changed.")
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def table(rows: Sequence[Sequence[str | int]], columns: Sequence[str] = ()) -> Iterator[str]:

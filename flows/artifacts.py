@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from prefect.artifacts import create_markdown_artifact
 
 from drydock.catalog.report import Report, Section
-from drydock.catalog.storage.secrets import scrub
+from drydock.tasks.failures import for_server
 
 MAX_ROWS = 200
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
@@ -48,5 +48,5 @@ def _row(cells: Iterable[str | int]) -> str:
 
 def _text(text: str) -> str:
     """Markdown that shows `text` as it is, on one line."""
-    one_line = "".join(c if c.isprintable() else " " for c in scrub(text))
+    one_line = for_server(text).replace("\n", " ")
     return _PUNCTUATION.sub(r"\\\g<0>", one_line)

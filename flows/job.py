@@ -35,9 +35,8 @@ from drydock.catalog.bundles.recording import never_failing, record_flow
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.report import Report
 from drydock.catalog.steps import Steps
-from drydock.catalog.storage.secrets import scrub
 from drydock.flows.artifacts import publish_report
-from drydock.tasks.failures import failed_state
+from drydock.tasks.failures import failed_state, for_server
 from drydock.tasks.steps import TaskSteps
 
 P = ParamSpec("P")
@@ -48,8 +47,10 @@ class JobFlow(Flow[P, R]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """What the server stores. A location may carry a password or a signature."""
         # Prefect's own way imports FastAPI, which is a tenth of a short command's time.
-        stored = to_jsonable_python(parameters)
-        return {key: scrub(it) if isinstance(it, str) else it for key, it in stored.items()}
+        return {
+            key: for_server(it) if isinstance(it, str) else to_jsonable_python(it)
+            for key, it in parameters.items()
+        }
 
 
 def job_flow(
@@ -58,7 +59,7 @@ def job_flow(
     """Runs are called `name`, then `run_name` filled in from the flow's parameters."""
 
     def name_run() -> str:
-        return scrub(f"{name} {run_name.format_map(flow_run.parameters)}")
+        return for_server(f"{name} {run_name.format_map(flow_run.parameters)}")
 
     def decorate(job: Callable[Concatenate[Steps, P], R]) -> Flow[P, R]:
         @wraps(job)
@@ -106,4 +107,4 @@ def _record(job: str, steps: TaskSteps, report: Report | None, succeeded: bool) 
 
 
 def _headline(report: Report) -> str:
-    return scrub("; ".join(f"{label}: {value}" for label, value in report.figures().items()))
+    return for_server("; ".join(f"{label}: {value}" for label, value in report.figures().items()))

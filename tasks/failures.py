@@ -10,6 +10,7 @@ from prefect.states import Failed
 
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.storage.secrets import scrub
+from drydock.tasks.text import printable_lines
 
 
 def _is_unexplained(record: logging.LogRecord) -> bool:
@@ -20,15 +21,19 @@ def _is_unexplained(record: logging.LogRecord) -> bool:
 logging.getLogger("prefect.flow_runs").addFilter(_is_unexplained)
 
 
+def for_server(text: str) -> str:
+    return printable_lines(scrub(text))
+
+
 def failed_state(error: Exception, name: str = "Failed") -> State[Any]:
     """Return this rather than raise: Prefect would store the exception's text unscrubbed."""
     error.explained_to_prefect = True  # type: ignore[attr-defined]
     if isinstance(error, DrydockError):
         message = str(error)
     else:
-        get_run_logger().error("%s", scrub("".join(traceback.format_exception(error))))
+        get_run_logger().error("%s", for_server("".join(traceback.format_exception(error))))
         message = (
             f"Unexpected {type(error).__name__}: {error}. "
             "Run the job again; if this repeats, report it with the traceback in this run's log."
         )
-    return Failed(name=name, message=scrub(message), data=error)
+    return Failed(name=name, message=for_server(message), data=error)

@@ -18,9 +18,8 @@ from prefect.context import FlowRunContext
 
 from drydock.catalog.errors import TransientError
 from drydock.catalog.steps import DIRECT, Steps
-from drydock.catalog.storage.secrets import scrub
 from drydock.catalog.storage.store import Store
-from drydock.tasks.failures import failed_state
+from drydock.tasks.failures import failed_state, for_server
 from drydock.tasks.progress import ProgressArtifact
 from drydock.tasks.recording import wait_until_recorded
 
@@ -78,7 +77,7 @@ class TaskSteps(Steps):
             if self._pacing and self._task_runs % PACE_EVERY == 0:
                 due = self._task_runs - MAX_UNRECORDED
                 self._pacing = wait_until_recorded(self.client, [self.flow_run.id], due)
-        job = _Work(scrub(subject), work)
+        job = _Work(for_server(subject), work)
         # A job's own threads may not carry the flow run that the task run belongs to.
         context = copy_context() if FlowRunContext.get() else self._context.copy()
         context.run(lambda: _task(step)(job, return_state=True))
@@ -93,7 +92,7 @@ class TaskSteps(Steps):
         self._caller.watcher.advance(amount)
 
     def say(self, message: str) -> None:
-        self._logger.warning("%s", scrub(message))
+        self._logger.warning("%s", for_server(message))
         self._caller.watcher.say(message)
 
     def close(self) -> None:

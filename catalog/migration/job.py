@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -94,7 +95,8 @@ def migrate(
         report.notices.append(
             f"{new.uri} is incomplete. Deal with the failures, then run again with --resume."
         )
-    return report.checked()
+    again = shlex.join(["drydock", "migrate", old.uri, new.uri, "--resume"])
+    return report.checked(f"Then, with the same options as before: {again}")
 
 
 def preflight(

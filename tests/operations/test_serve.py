@@ -101,7 +101,7 @@ def test_the_api_is_on_loopback_behind_a_password_and_closed_to_other_origins(si
 def test_a_corrupt_file_has_a_failed_task_run_an_artifact_and_an_alert(site, failure):
     assert failure.state["type"] == "FAILED"
     assert failure.file in failure.state["message"]
-    assert "--exclude" in failure.state["message"]
+    assert failure.state["message"].endswith(f"{site.folder / 'partial'} --resume")
 
     def failed_tasks():
         return [t for t in site.api.of_run("task_runs", failure.run) if t["state_type"] == "FAILED"]
@@ -125,7 +125,7 @@ def test_the_dashboard_leads_to_the_failure_and_its_form_starts_a_migration(site
 
     def capture(name):
         if folder := os.environ.get("SCREENSHOTS"):
-            page.wait_for_timeout(2000)
+            page.wait_for_timeout(8000)
             page.screenshot(path=Path(folder, f"{name}.png"))
 
     with playwright.sync_playwright() as driver:

@@ -43,7 +43,8 @@ def toy(steps, catalog, files, fault, options):
 
     def step(number):
         try:
-            return steps.run("read", f"file-{number}", lambda: read(number))
+            name = "caf\udce9\0" if number == 1 else f"file-{number}"
+            return steps.run("read", name, lambda: read(number))
         except DataError as error:
             report.failures.append(Failure.of(f"file-{number}", error))
             return 0
