@@ -25,8 +25,7 @@ SideOptions = Annotated[
 
 
 def _fact(value: str, meaning: str) -> Any:
-    panel = "What files do not say of themselves (repeatable)"
-    return typer.Option(metavar=f"GLOB={value}", help=meaning, rich_help_panel=panel)
+    return typer.Option(metavar=f"GLOB={value}", help=f"{meaning} Repeatable.")
 
 
 def _by_glob(option: str, pairs: list[str] | None) -> dict[str, str]:

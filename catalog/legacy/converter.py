@@ -144,8 +144,9 @@ def _filled(target: pa.Field, default: object, batch: Batch) -> pa.Array:
     rows = batch.table.num_rows
     if default is None:
         return pa.nulls(rows, target.type)
-    derived = isinstance(default, Derived)
-    how = "from other columns" if derived else f"as {default}"
+    how = f"as {default}"
+    if isinstance(default, Derived):
+        how = "from other columns" if default.uses else "as Nautilus 2.x would write it"
     batch.alterations.note(Altered.FILLED, f"{target.name}, which the writer left out, {how}", rows)
     if isinstance(default, Derived):
         return default.compute(batch)

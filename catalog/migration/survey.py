@@ -119,7 +119,7 @@ def _idle_facts(choices: Choices, found: Survey) -> Iterator[Failure]:
             continue
         sources = [source for source in found.sources if matches(pattern, source.entry.path)]
         origins = [source.origin for source in sources if source.origin]
-        outcomes = {
+        outcomes: dict[str, set[str | None]] = {
             "type_names": {origin.family.name for origin in origins},
             "identities": {FROM_PATH, *(origin.identifier for origin in origins)},
         }
