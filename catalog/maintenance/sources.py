@@ -139,7 +139,9 @@ def _current_schema(entry: Entry, footer: Footer) -> pa.Schema:
         return schema
     pairs = zip(schema.types, family.columns.types, strict=True)
     if all(ours == theirs or (is_text(ours) and is_text(theirs)) for ours, theirs in pairs):
-        return family.columns.with_metadata(dict(sorted((schema.metadata or {}).items())))
+        # Nautilus's promotion leaves the type's name out of market data.
+        labels = {b"type_name": family.name.encode()} | (schema.metadata or {})
+        return family.columns.with_metadata(dict(sorted(labels.items())))
     return schema
 
 

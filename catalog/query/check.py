@@ -263,6 +263,9 @@ def _difference(found: pa.Schema, wanted: pa.Schema) -> str | None:
         # Arrow's equality overlooks the name of a list's items, and Nautilus's does not.
         if ours != theirs or (ours.type.num_fields and ours.type.field(0) != theirs.type.field(0)):
             return f"its {ours.name} column has another type or nullability, {consequence}"
-    if found.metadata != wanted.metadata:
+    # Nautilus's own promotion leaves the type's name out of market data.
+    unnamed = {key: value for key, value in labels_of(wanted).items() if key != "type_name"}
+    promoted = "id" not in wanted.names and labels_of(found) == unnamed
+    if found.metadata != wanted.metadata and not promoted:
         return f"its metadata is {labels_of(found)}, not {labels_of(wanted)}, {consequence}"
     return None
