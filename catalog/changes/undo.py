@@ -65,7 +65,7 @@ class UndoReport(Report):
         for column, paths in enumerate((self.restored, self.retired)):
             for path in paths:
                 counts[path.rpartition("/")[0]][column] += 1
-        rows = [(directory, *numbers) for directory, numbers in sorted(counts.items())]
+        rows = [(name, back, gone) for name, (back, gone) in sorted(counts.items())]
         return [Section("Directories", ["Directory", "Files restored", "Files retired"], rows)]
 
     def count(self, undone: Commit) -> None:
@@ -101,7 +101,7 @@ def undo(
             run = run or commit.details.get("undone_run")
         wanted = steps.run("plan", store.uri, partial(_plan, store, options, run, report))
         for commit in wanted:
-            subject = [*commit.retired, *commit.added][0].path.rpartition("/")[0]
+            subject = _paths(commit)[0].rpartition("/")[0]
             try:
                 steps.run("undo", subject, partial(_reverse, current, commit))
             except DrydockError as error:

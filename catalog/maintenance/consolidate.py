@@ -14,7 +14,14 @@ from drydock.catalog.changes.run import Run
 from drydock.catalog.changes.shards import Assignment, Pool, ShardReport, run_shards, split
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.formats.instants import DAY, Instant, parse_duration
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, overlapping, union
+from drydock.catalog.formats.intervals import (
+    ALL_TIME,
+    Interval,
+    coverage_of,
+    hull,
+    overlapping,
+    union,
+)
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.maintenance.duplicates import sift
@@ -259,7 +266,8 @@ def _lay_out(site: Site, group: Files, policy: Policy, walls: Sequence[Interval]
         for cluster in overlapping(drafts, lambda draft: draft.coverage):
             yield merge(sorted(cluster, key=span_of), combine) if len(cluster) > 1 else cluster
 
-    work = rewrite.finish(by_period(merged(), policy.period, policy.max_gap, walls))
+    within = list(filter(hull(group.values()).intersects, walls))
+    work = rewrite.finish(by_period(merged(), policy.period, policy.max_gap, within))
     return Work() if fails_queries(site, work) else work
 
 

@@ -70,9 +70,8 @@ def _delete(bounds: Interval, site: Site) -> None:
         any(entry.size for entry in staying) or any(file.size or file.rows for file in remnants)
     ):
         # A directory of nothing but zero-byte files fails Nautilus's every query of that type.
-        cuts = [(_removal(entry, 0), []) for entry in staying] + [
-            (replace(work, added=[]), []) for work, _ in cuts
-        ]
+        works = [_removal(e, 0) for e in staying] + [replace(work, added=[]) for work, _ in cuts]
+        cuts = [(work, []) for work in works]
     for work, spans in cuts:
         for span in spans:
             _fold(site, span, staying, work)

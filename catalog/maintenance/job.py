@@ -136,6 +136,7 @@ class _Task:
     def _once(self) -> None:
         job = self._job
         if job.run:
+            job.run.lock.confirm()
             job.run.settle()
         directory, self._listed = self._listed or job.scope.directory(job.store, self._path), None
         self.planned = []

@@ -48,7 +48,7 @@ def merge(drafts: Sequence[Draft], combine: Combine = interleave) -> list[Draft]
     so theirs are the only names that may still overlap.
     """
     place = {id(draft): index for index, draft in enumerate(drafts)}
-    merged = []
+    merged: list[Draft] = []
     for cluster in overlapping(sorted(drafts, key=_coverage), _coverage):
         for lane in lanes(cluster, span_of):
             merged += _disjoint(lane, combine, lambda draft: place[id(draft)])
@@ -147,11 +147,11 @@ def _by_label(drafts: Sequence[Draft], combine: Combine) -> list[Draft]:
     for index in sorted(range(len(drafts)), key=lambda index: priceless(drafts[index])):
         draft = drafts[index]
         homes = [group for group in groups if host(drafts[group[0]], draft)]
-        touching = [
-            g for g in homes if any(span_of(drafts[i]).intersects(span_of(draft)) for i in g)
-        ]
+        if len(homes) > 1:  # Rows without prices go with the rows that they lie among.
+            meets = span_of(draft).intersects
+            homes.sort(key=lambda group: not any(meets(span_of(drafts[i])) for i in group))
         if homes:
-            (touching or homes)[0].append(index)
+            homes[0].append(index)
         else:
             groups.append([index])
     combined = []

@@ -57,7 +57,7 @@ def finished(root, tmp_path, job):
 
 
 @pytest.mark.parametrize(
-    "renames", [pytest.param(True, id="renames"), pytest.param(False, id="copies")]
+    "renames", [pytest.param(True, id="renames", marks=slow), pytest.param(False, id="copies")]
 )
 @pytest.mark.parametrize("fault", ["crash", *(pytest.param(f, marks=slow) for f in FAULTS[1:])])
 @pytest.mark.parametrize("name", JOBS)

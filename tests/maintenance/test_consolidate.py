@@ -13,7 +13,7 @@ from drydock.catalog.changes.run import changing
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats import spool
 from drydock.catalog.formats.columns import TIMESTAMP
-from drydock.catalog.formats.families import Kind, family_at
+from drydock.catalog.formats.families import family_at
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, SECOND
 from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.maintenance import rewrite
@@ -21,7 +21,9 @@ from drydock.catalog.maintenance.consolidate import Policy, consolidate, consoli
 from drydock.catalog.steps import Steps
 from support import nautilus
 from support.corpus import CORPUS, snapshot
+from support.custom_classes import read_custom
 from support.faults import FaultyStore
+from support.isolation import isolated
 from support.maintained import QUOTES, data, disjoint, in_order, spans
 from support.tables import (
     EURUSD,
@@ -321,7 +323,7 @@ def test_every_family_is_consolidated(root):
             columns = [times if name == "ts_init" else table[name] for name in schema.names]
             put(root, pa.Table.from_arrays(columns, schema=schema), directory=directory)
     families = {family_at(f"data/{path.name}") for path in (root / "data").iterdir()} - {None}
-    names = sorted(family.directory for family in families if family.kind is not Kind.INSTRUMENT)
+    names = sorted(family.directory for family in families)
     before, rows = [nautilus.read_rows(root, name) for name in names], stored(root)
     assert len(consolidate(root).directories) == len(samples) >= 60
     assert [nautilus.read_rows(root, name) for name in names] == before
@@ -329,6 +331,15 @@ def test_every_family_is_consolidated(root):
     for path, result in zip(samples, sorted((root / "data").rglob("*.parquet")), strict=True):
         assert pq.read_schema(result).equals(pq.read_schema(path))
         assert pq.read_schema(result).metadata == pq.read_schema(path).metadata
+
+
+@pytest.mark.slow
+def test_nautilus_reads_custom_data_with_an_empty_span_folded_in(root):
+    paths = hourly(root, signals)
+    before = isolated(read_custom, root, "Signal")
+    empty(root, START + 3 * HOUR, START + 4 * HOUR - 1, paths[0].rpartition("/")[0])
+    assert consolidate(root).files_retired == 4
+    assert isolated(read_custom, root, "Signal") == before != []
 
 
 def test_files_as_pyarrow_saves_them_join_nautilus_own(root):
@@ -398,6 +409,7 @@ def test_all_work_stays_under_the_root(tmp_path, name):
     assert len(spans(tmp_path / "moved")) == 3
 
 
+@pytest.mark.slow
 def test_more_rows_than_memory_and_more_files_than_handles(root, monkeypatch):
     resource = pytest.importorskip("resource")
     monkeypatch.setattr(spool.Workspace.__init__, "__defaults__", (10_000,))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
@@ -19,7 +19,7 @@ from drydock.catalog.maintenance.delete import delete_range
 from drydock.catalog.maintenance.names import reset_names
 from support import nautilus
 from support.faults import WRITES, Crash, FaultyStore, without_flushing
-from support.maintained import QUOTES, disjoint, spans
+from support.maintained import QUOTES, disjoint, in_order, spans
 from support.tables import put, put_bytes, quotes, rows_of, stored
 
 # Instants are a few nanoseconds apart, so that coverage can be a set of them.
@@ -220,3 +220,34 @@ TestMaintained = Maintained.TestCase
 TestMaintained.settings = settings(
     max_examples=settings.default.max_examples // 2, stateful_step_count=25
 )
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(
+    files=st.lists(
+        st.tuples(st.integers(0, 30), contents, st.integers(0, 9)), min_size=1, max_size=6
+    ),
+    job=st.sampled_from([4, 10, "all", "repair"]),
+)
+def test_overlapping_files_are_merged_in_order(files, job):
+    with tempfile.TemporaryDirectory() as root, without_flushing():
+        tables = []
+        for number, (start, offsets, slack) in enumerate(files):
+            times = [start + offset for offset in offsets]
+            table = quotes(times, first=10 * number)
+            name = file_name(Interval(start, max(times, default=start) + slack), f"{number:016}")
+            if times:
+                put(root, table, name=name)
+                tables.append(((times[0], times[-1], name), table))
+            else:
+                put_bytes(root, f"{QUOTES}/{name}")
+        covered, catalog = instants_of(spans(root)), Catalog(root)
+        run = (
+            catalog.repair
+            if job == "repair"
+            else lambda: catalog.consolidate(period=job, max_gap=0)
+        )
+        run()
+        assert stored(root) == in_order(*(table for _, table in sorted(tables)))
+        assert (instants_of(spans(root)), disjoint(spans(root))) == (covered, True)
+        assert not run().directories

@@ -181,7 +181,7 @@ def test_a_row_counts_as_often_as_in_the_file_that_has_it_most(files):
 def test_no_zero_byte_file_is_made_where_it_would_fail_queries(root, precisions):
     put(root, quotes([]), (0, 9)), put(root, quotes([]), (10, 19))
     for digits in precisions:
-        put(root, quotes([digits * HOUR], precision=(digits, 0)))
+        put(root, quotes([digits * DAY], precision=(digits, 0)))
     before = data(root)
     Catalog(root).repair(), Catalog(root).consolidate()
     assert (len(nautilus.read_rows(root, "quotes")), data(root)) == (len(precisions), before)
