@@ -21,17 +21,17 @@ from drydock.catalog.storage.locations import Location, StorageOptions, open_sto
 from drydock.catalog.storage.store import Entry, Store
 from drydock.catalog.streams import undoing
 
-Guard = Callable[[Store, Sequence[Commit], StorageOptions], None]
+Guard = Callable[[Store, Sequence[Commit]], None]
 
 
-def _refuse_migration(store: Store, wanted: Sequence[Commit], _: StorageOptions) -> None:
+def _refuse_migration(store: Store, wanted: Sequence[Commit]) -> None:
     raise RefusedError(
         f"Run {wanted[0].run} is the migration that made {store.uri}, and cannot be undone. "
         "It left its source as it was: migrate again into a new directory."
     )
 
 
-def _refuse_undo(store: Store, wanted: Sequence[Commit], _: StorageOptions) -> None:
+def _refuse_undo(store: Store, wanted: Sequence[Commit]) -> None:
     raise RefusedError(
         f"Run {wanted[0].run} is itself an undo. To redo what it took back, run that command again."
     )
@@ -91,7 +91,7 @@ def undo(
                 f"Run {pending[0].run} is under way or was cut short, so undo cannot plan. "
                 f"Let it end, or settle it with: drydock vacuum {store.uri}"
             )
-        for commit in _plan(store, options, run, report):
+        for commit in _plan(store, run, report):
             report.count(commit)
         return report
 
@@ -99,7 +99,7 @@ def undo(
         report.notices += current.notices
         for commit in current.recovered:  # Finish that undo, rather than go a run further back.
             run = run or commit.details.get("undone_run")
-        wanted = steps.run("plan", store.uri, partial(_plan, store, options, run, report))
+        wanted = steps.run("plan", store.uri, partial(_plan, store, run, report))
         for commit in wanted:
             subject = _paths(commit)[0].rpartition("/")[0]
             try:
@@ -116,16 +116,14 @@ def undo(
     return report.checked()
 
 
-def _plan(
-    store: Store, options: StorageOptions, run: str | None, report: UndoReport
-) -> list[Commit]:
+def _plan(store: Store, run: str | None, report: UndoReport) -> list[Commit]:
     """The commits to take back, in the order to do so."""
     wanted, later = _find(store, run, report)
     if not wanted:
         report.notices.append(f"Run {report.undone_run} has already been undone.")
         return []
     if guard := GUARDS.get(report.undone_job):
-        guard(store, wanted, options)
+        guard(store, wanted)
     report.failures = list(_later_runs(wanted, later)) or list(_obstacles(store, wanted))
     if report.failures:
         raise report.refusal()

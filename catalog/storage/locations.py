@@ -47,6 +47,7 @@ def open_store(location: Location, options: StorageOptions = None) -> Store:
         module = import_module(f"{__package__}.{module_name}")
         checked = Options(str(address), options or {}, module.VOCABULARY)
         store: Store = getattr(module, class_name)(address, checked)
+        store.open_sibling = lambda uri: open_store(uri, options)
         return store
     if match and scheme != "file" and match[2].startswith("//"):
         schemes = ", ".join(("file", *_REMOTE_STORES))

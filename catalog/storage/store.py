@@ -1,7 +1,7 @@
 """The operations that every job needs from a disk or object store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,6 +54,9 @@ class Store(ABC):
 
     concurrency: int = 1
     """How many requests are worth keeping in flight."""
+
+    open_sibling: "Callable[[str], Store] | None" = None
+    """For a remote store: opens another URI of its bucket or server, with the same options."""
 
     @property
     @abstractmethod

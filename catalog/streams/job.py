@@ -22,6 +22,8 @@ from drydock.catalog.streams.plan import Choices
 from drydock.catalog.streams.promoter import Promoter
 from drydock.catalog.streams.report import PromotionReport
 
+IDENTIFIERS_SHOWN = 10
+
 
 def promote(
     staging: Location,
@@ -59,6 +61,8 @@ def promote(
             report.notices.append(
                 f"Run {pending[0].run} is under way or was cut short. A real run sees to it first."
             )
+        if remove_staged:
+            report.notices.append("Only a real run verifies staged files and removes them.")
         with tempfile.TemporaryDirectory(prefix="drydock-") as spill:
             promoter = Promoter(origin, target, None, Workspace(Path(spill)), report, steps)
             _carry_out(promoter, paths, families, choices, remove_staged=False)
@@ -79,9 +83,8 @@ def _carry_out(
     remove_staged: bool,
 ) -> None:
     promoter.promote(paths, families, choices)
-    promoter.promote(
-        promoter.deferred, [BY_DIRECTORY["bars"]], replace(choices, internal_bars=True)
-    )
+    deferred = [path for path in paths if path in promoter.deferred]
+    promoter.promote(deferred, [BY_DIRECTORY["bars"]], replace(choices, internal_bars=True))
     if remove_staged:
         promoter.remove(paths, families)
     promoter.conclude()
@@ -106,10 +109,10 @@ def _name_the_unknown(promoter: Promoter, choices: Choices) -> None:
     unknown = [name for name in choices.identifiers if name not in promoter.identifiers]
     if not unknown or report.failures:
         return
-    if report.waiting:
+    if report.waiting or not promoter.identifiers:
         report.notices += [f"No sealed file holds {name} yet." for name in unknown]
         return
-    known = ", ".join(sorted(promoter.identifiers)[:10]) or "none"
+    known = ", ".join(sorted(promoter.identifiers)[:IDENTIFIERS_SHOWN])
     report.failures = [
         Failure(name, f"no chosen file holds this identifier. They hold: {known}.")
         for name in unknown

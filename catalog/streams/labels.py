@@ -78,7 +78,7 @@ def by_precision(
             changed = np.unique(labels[labels != chosen], return_counts=True)
             for label, count in zip(*changed, strict=True):
                 detail = f"precision {precision_of(family, int(label))} to {spans[-1][1]}"
-                alterations.note(Altered.RELABELLED, detail, count)
+                alterations.note(Altered.RELABELLED, detail, int(count))
     return spans
 
 

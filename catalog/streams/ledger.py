@@ -82,6 +82,10 @@ class Sighting:
     pending: Sequence[str | None]
     """The identifiers whose rows were not chosen, or failed."""
 
+    def names(self) -> set[str]:
+        spellings = ((one.identifier, one.promoted_as) for one in self.portions.values())
+        return {name for names in (self.pending, *spellings) for name in names if name}
+
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Sighting:
         portions = {name: Portion(**portion) for name, portion in stored["portions"].items()}
@@ -133,6 +137,10 @@ class Ledger:
         for name, file in self._by_stream.get(stream, {}).items():
             yield file, self._by_name[name][0]
 
+    def identifiers(self) -> set[str]:
+        """Those of every file that it has seen, as staged and as promoted."""
+        return {name for page in self._pages.values() for s in page for name in s.names()}
+
     def extended(self, sightings: Sequence[Sighting]) -> tuple[NewFile, list[Entry]]:
         """The page to publish, and the one that it replaces, if any."""
         last = next(reversed(self._pages), None)
@@ -145,10 +153,11 @@ class Ledger:
 
 def renamed_spans(catalog: Store, identifier: str | None) -> list[Interval]:
     """Where any run's `INTERNAL` bars were promoted as this bar type."""
+    pages = _read_pages(catalog, _page_entries(catalog, PROMOTIONS))
+    latest = {sighting.name: sighting for page in pages for sighting in page}
     return [
         portion.span
-        for page in _read_pages(catalog, _page_entries(catalog, PROMOTIONS))
-        for sighting in page
+        for sighting in latest.values()
         for portion in sighting.portions.values()
         if portion.promoted_as == identifier != portion.identifier
     ]

@@ -77,6 +77,12 @@ class Comparison:
     def lacking(self) -> Mask:
         return ~self.match.found & ~self.settled
 
+    @property
+    def would_mix(self) -> bool:
+        """Whether there are rows to add in a span that rows from elsewhere cover."""
+        others = self.match.strangers or not self.match.own
+        return bool(others and self.shelf.has_rows_under(self.bounds) and self.lacking.any())
+
 
 class Shelves:
     """The catalog's directories, as they will be once the work in hand is committed."""
@@ -131,19 +137,17 @@ class Shelves:
     def _compare_internal(self, lineup: Lineup, bounds: Interval) -> Comparison:
         if not lineup.stays_internal:
             compared = self.compare(lineup, lineup.series.external, bounds)
-            covered = compared.shelf.has_rows_under(bounds)
-            mixed = covered and (compared.match.strangers or not compared.match.own)
-            if not (mixed and compared.lacking.any()):
+            if not compared.would_mix:
                 return compared
         return self.compare(lineup, lineup.series.identifier, bounds)
 
     def _require_unmixed(self, series: Series, compared: Comparison) -> None:
-        if series.family.name != "Bar" or not compared.lacking.any():
+        if series.family.name != "Bar" or not compared.would_mix:
             return
-        for span in renamed_spans(self._catalog, series.identifier) if compared.held else ():
-            if span.intersects(compared.bounds) and any(
-                d.rows.between(span).rows for d in compared.held
-            ):
+        start, end = compared.bounds
+        for span in renamed_spans(self._catalog, series.identifier):
+            shared = Interval(max(start, span.start), min(end, span.end))
+            if shared.start <= shared.end and compared.shelf.has_rows_under(shared):
                 raise DataError(
                     f"from {span} it holds bars that were INTERNAL when they were staged, and two "
                     "series are never mixed. Remove those with drydock delete, then promote with "

@@ -74,7 +74,9 @@ class Plan:
         self.outcome = Outcome()
         self.failures: list[Failure] = []
         self.waiting: dict[str, str] = {}
-        self.sightings: list[Sighting] = []
+        self.identifiers: set[str] = set()
+        self.has_internal_bars = False
+        self._sightings: list[Sighting] = []
         self._source, self._shelves, self._choices = source, shelves, choices
         self._markers = markers.Markers(source.catalog)
         self._files: list[_File] = []
@@ -102,7 +104,7 @@ class Plan:
                         by_name[piece.file.name].placed[piece.series] = placed
 
     def change(self, encode: bool) -> Change | None:
-        """Without `encode`, only `outcome` and `sightings` are worked out."""
+        """Without `encode`, only `outcome` is worked out."""
         added: list[NewFile] = []
         retired: list[Entry] = []
         failed = set()
@@ -118,11 +120,11 @@ class Plan:
         for file in self._files:
             file.placed = {s: p for s, p in file.placed.items() if p.directory not in failed}
             self._record(file)
-        if not (encode and self.sightings):
+        if not (encode and self._sightings):
             return None
         source = self._source
-        page, replaced = source.ledger.extended(self.sightings)
-        identities = [self._identity(s) for s in self.sightings if not s.pending]
+        page, replaced = source.ledger.extended(self._sightings)
+        identities = [self._identity(s) for s in self._sightings if not s.pending]
         known = ordered_map(self._markers.__contains__, identities, source.catalog.concurrency)
         marks = [markers.new_marker(i) for i, has in zip(identities, known, strict=True) if not has]
         needed = [f.reading for f in self._files if any(p.added for p in f.placed.values())]
@@ -136,7 +138,7 @@ class Plan:
         known = None if self._choices.refill else source.ledger.current(file, source.root)
         if known and not any(self._choices.selects(due.stream.family, i) for i in known.pending):
             if known.root != source.root:
-                self.sightings.append(replace(known, root=source.root))
+                self._sightings.append(replace(known, root=source.root))
             return None
         try:
             reading = source.read(due.stream, file)
@@ -164,6 +166,8 @@ class Plan:
         facts = (source.root_uri, reading.file.name, reading.digest, reading.identifiers)
         marked = not choices.refill and markers.identity(*facts) in self._markers
         for index, piece in enumerate(reading.pieces):
+            self.identifiers.update(filter(None, (piece.series.identifier, piece.series.external)))
+            self.has_internal_bars |= piece.series.external is not None
             if not self._is_chosen(piece):
                 continue
             if choices.use_ts_event_for_ts_init and piece.series not in portions:
@@ -241,14 +245,21 @@ class Plan:
                 pending.append(series.identifier)
         unread = reading.stream.unread_bytes
         sighting = Sighting(
-            *(reading.file.name, entry.size, entry.version, source.root),
-            *(reading.digest, reading.identifiers, unread, portions, pending),
+            reading.file.name,
+            entry.size,
+            entry.version,
+            source.root,
+            reading.digest,
+            reading.identifiers,
+            unread,
+            portions,
+            pending,
         )
         if sighting == source.ledger.current(reading.file, source.root) and not any(
             placed.added for placed in file.placed.values()
         ):
             return
-        self.sightings.append(sighting)
+        self._sightings.append(sighting)
         if file.placed or not reading.pieces:
             outcome.files.add(reading.file.name)
             if any(placed.added for placed in file.placed.values()):

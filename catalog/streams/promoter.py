@@ -25,8 +25,6 @@ from drydock.catalog.report import Failure
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.store import Store
 from drydock.catalog.streams.layout import StagedFile, Stream, list_run
-from drydock.catalog.streams.ledger import Sighting
-from drydock.catalog.streams.pieces import external_of
 from drydock.catalog.streams.placement import Shelves
 from drydock.catalog.streams.plan import Choices, Due, Plan
 from drydock.catalog.streams.removal import absent_rows, removable
@@ -59,8 +57,8 @@ class Promoter:
         steps: Steps,
     ) -> None:
         self.report = report
-        self.deferred: list[str] = []
-        """The runs that hold `INTERNAL` bars."""
+        self.deferred: set[str] = set()
+        """The runs whose `INTERNAL` bars wait for the second pass."""
 
         self.identifiers: set[str] = set()
         self._staging, self._catalog, self._run = staging, catalog, run
@@ -73,9 +71,10 @@ class Promoter:
         self._forecast = Shelves(catalog, workspace, dry_run=True)
 
     def promote(self, paths: Sequence[str], families: Sequence[Family], choices: Choices) -> None:
-        for path in list(paths):
+        for path in paths:
             with self._failing_alone(path):
                 source = self._source(path)
+                self.identifiers |= source.ledger.identifiers() if choices.identifiers else set()
                 streams = [s for s in source.run.streams if not families or s.holds_any(families)]
                 due = [files for s in streams if (files := list(self._due(source, s, choices)))]
                 if due:
@@ -124,10 +123,11 @@ class Promoter:
             )
             self._unpromotable |= {file.entry.path: reason for file in stream.files}
             return
-        for _, sighting in source.ledger.of_stream(stream.name):
-            self._notice(source, stream, sighting)
+        later = replace(choices, internal_bars=True)
         for file in stream.files:
             known = None if choices.refill else source.ledger.current(file, source.root)
+            if known and any(later.selects(stream.family, name) for name in known.pending):
+                self.deferred.add(source.run.path)
             if known and not any(choices.selects(stream.family, name) for name in known.pending):
                 self._earlier.add(file.name)
                 if known.root != source.root:  # It needs only a marker for where it is now.
@@ -139,16 +139,6 @@ class Promoter:
                 self._waiting[file.entry.path] = str(reason)
             except MissingError:
                 continue
-
-    def _notice(self, source: Source, stream: Stream, sighting: Sighting) -> None:
-        """Learn a file's identifiers, and whether it holds `INTERNAL` bars."""
-        names = {portion.identifier for portion in sighting.portions.values()}
-        bars = stream.family is not None and stream.family.name == "Bar"
-        for name in names.union(sighting.pending):
-            external = external_of(name) if bars else None
-            self.identifiers.update(filter(None, (name, external)))
-            if external and source.run.path not in self.deferred:
-                self.deferred.append(source.run.path)
 
     def _promote_batch(self, source: Source, batch: Batch, choices: Choices) -> None:
         subject = batch[0][0].stream.name if len(batch) == 1 else source.run.path
@@ -195,9 +185,9 @@ class Promoter:
         change = plan.change(encode=run is not None)
         failures[:] = plan.failures
         self._waiting |= plan.waiting
-        streams = {due.file.name: due.stream for files in batch for due in files}
-        for sighting in plan.sightings:
-            self._notice(source, streams[sighting.name], sighting)
+        self.identifiers |= plan.identifiers
+        if plan.has_internal_bars:
+            self.deferred.add(source.run.path)
         self._outcomes[token := secrets.token_hex(4)] = plan.outcome
         if run and change:
             run.commit(replace(change, details={**change.details, "plan": token}))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of, whole
-from drydock.catalog.formats.families import Family, Kind, Precision, custom_family
+from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, custom_family
 from drydock.catalog.formats.rules import RowError, check_identifier, check_rows
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.legacy import custom
@@ -21,7 +22,7 @@ from drydock.catalog.legacy.alterations import Alterations
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.conversion import convert
 from drydock.catalog.legacy.layouts import Place
-from drydock.catalog.legacy.origin import recognise
+from drydock.catalog.legacy.origin import Origin, recognise
 from drydock.catalog.storage.store import Store
 from drydock.catalog.streams.ipc.stream import IpcStream
 from drydock.catalog.streams.labels import label_of, row_labels
@@ -59,27 +60,33 @@ def read_staged(
     """Every whole batch. `context` is called only for a 1.x file."""
     with staging.open(file.entry) as opened:
         reading = Reading(file, IpcStream(opened, file.entry.size))
-        tables = reading.stream.tables()
-        if (first := next(tables, None)) is None:
-            return reading
-        schema, telling = first.schema, _first_row(first)
-        tables = chain([first], tables)
-        if METADATA in schema.names:
-            _read_current(reading, place, tables, workspace)
-            return reading
-        origin = recognise(place, schema, first=telling)
-        for what, detail in origin.remarks.items():
-            reading.alterations.note(what, detail)
-        for series in convert(origin, tables, context(), workspace, reading.alterations):
-            piece = Piece(
-                file, Series.of(series.family, series.identifier, series.schema), workspace
-            )
-            label = _label(series.family, series.schema)
-            for table in series.rows:
-                piece.append(table, row_labels(series.family, table, label))
-            series.expected.require_in(piece.checksums)
-            reading.pieces.append(piece)
+        with closing(reading.stream.tables()) as tables:
+            if (first := next(tables, None)) is None:
+                return reading
+            if METADATA in first.schema.names:
+                _read_current(reading, place, chain([first], tables), workspace)
+            else:
+                origin = recognise(place, first.schema, first=_first_row(first))
+                _read_legacy(reading, origin, chain([first], tables), context(), workspace)
     return reading
+
+
+def _read_legacy(
+    reading: Reading,
+    origin: Origin,
+    tables: Iterable[pa.Table],
+    context: Context,
+    workspace: Workspace,
+) -> None:
+    for what, detail in origin.remarks.items():
+        reading.alterations.note(what, detail)
+    for converted in convert(origin, tables, context, workspace, reading.alterations):
+        family, schema = converted.family, converted.schema
+        piece = Piece(reading.file, Series.of(family, converted.identifier, schema), workspace)
+        for table in converted.rows:
+            piece.append(table, row_labels(family, table, _label(family, schema)))
+        converted.expected.require_in(piece.checksums)
+        reading.pieces.append(piece)
 
 
 def _first_row(table: pa.Table) -> custom.Row:
@@ -159,9 +166,9 @@ def _describe(
         raise _foreign("its rows' metadata cannot be read") from error
     # Only reading a schema turns the names of extension types into types.
     schema = pa.ipc.read_schema(labelled.serialize())
-    family = place.family
+    family = place.family or FAMILIES.get(labels_of(schema).get("type_name", ""))
     if family is None:
-        raise _foreign("it is not in the directory of an instrument class")
+        raise _foreign("its metadata names no known instrument class")
     if family.kind is Kind.CUSTOM:
         family = custom_family(labels_of(schema).get("type_name", family.name))
     elif family.identity_key is None:

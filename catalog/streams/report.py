@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
+from typing import Any
 
 from drydock.catalog.migration.report import Alteration, Tally
 from drydock.catalog.migration.survey import Omitted
@@ -75,7 +76,7 @@ class PromotionReport(Report):
         return figures | ({"Staged files removed": len(self.removed)} if self.removed else {})
 
     def sections(self) -> list[Section]:
-        tables = {
+        tables: dict[str, tuple[Sequence[str], Sequence[Any]]] = {
             "Directories": (("Directory", "Rows added", "Already there"), self.directories),
             "Changes": (("Directory", "Change", "Detail", "Count"), self.alterations),
             "Waiting": (("File", "Reason"), self.waiting),

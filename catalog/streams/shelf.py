@@ -69,7 +69,7 @@ class Shelf:
         return any(start <= time <= end for start, end in self._clusters())
 
     def meeting(self, identifier: str | None, rows: Spool, bounds: Interval) -> list[Draft]:
-        """An identifier's files that meet `bounds`, after reading those that cover any of `rows`."""
+        """An identifier's files in `bounds`, after reading those that cover any of `rows`."""
         clusters = [cluster for cluster in self._clusters() if cluster.intersects(bounds)]
         for cluster in _holding(clusters, rows):
             files = {entry: span for entry, span in self._unread.items() if cluster.covers(span)}

@@ -13,7 +13,7 @@ from drydock.catalog.changes.history import newest_first, undone_by
 from drydock.catalog.errors import ConflictError, DataError, MissingError
 from drydock.catalog.formats.families import Kind
 from drydock.catalog.formats.instants import SECOND
-from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.maintenance.delete import DeletionReport
@@ -59,6 +59,7 @@ class Source:
         for piece in pieces:
             by_series[piece.series].append(piece)
         lineups = {s.name: Lineup(s, list(own)) for s, own in by_series.items()}
+        spans = {s.name: hull(piece.span for piece in own) for s, own in by_series.items()}
         present = {file.name: file for file in stream.files}
         for file, sighting in self.ledger.of_stream(stream.name):
             rereading: list[Piece] | None = None
@@ -66,24 +67,23 @@ class Source:
                 if (lineup := lineups.get(name)) is None:
                     continue
                 lineup.stays_internal |= portion.promoted_as == portion.identifier
-                own = by_series[lineup.series]
+                own = by_series[lineup.series] if spans[name].intersects(portion.span) else []
                 met = [piece for piece in own if piece.span.intersects(portion.span)]
                 if not met or file.name in read:
                     continue
-                later = [piece for piece in met if piece.file.turn > file.turn]
-                follows = later == met and all(p.span.start >= portion.last for p in met)
-                if not follows and rereading is None:
-                    rereading = self._promoted_pieces(stream, present.get(file.name))
-                earlier = [p for p in rereading or () if p.series.name == name and not follows]
+                earlier = []
+                if not all(_continues(piece, file, portion) for piece in met):
+                    if rereading is None:
+                        rereading = self._promoted_pieces(stream, present.get(file.name))
+                    earlier = [piece for piece in rereading if piece.series.name == name]
                 lineup.pieces += earlier
-                # A file that opened before the rows were staged replays them: it replaced the run.
-                if not earlier and (follows or any(p.file.turn[0] >= portion.last for p in later)):
+                if not earlier and any(_was_staged_after(piece, file, portion) for piece in met):
                     lineup.tails.append(portion.tail)
         return list(lineups.values())
 
     def deleted_since(self, files: Sequence[StagedFile]) -> dict[str, list[Interval]]:
         """By directory, what `drydock delete` has removed since these files were last written."""
-        spans = defaultdict(list)
+        spans: dict[str, list[Interval]] = defaultdict(list)
         since = max(file.entry.modified for file in files) * SECOND
         undone: set[str] = set()
         for finished, _ in newest_first(self.catalog):
@@ -123,6 +123,16 @@ class Source:
             for file in stream.files:
                 with suppress(MissingError, ConflictError, DataError):  # Its promotion reports it.
                     yield read_staged(self.staging, file, stream.place, Context, self.workspace)
+
+
+def _continues(piece: Piece, file: StagedFile, portion: Portion) -> bool:
+    return piece.file.turn > file.turn and piece.span.start >= portion.last
+
+
+def _was_staged_after(piece: Piece, file: StagedFile, portion: Portion) -> bool:
+    """Otherwise it replays those rows: a writer can replace a run under the same instance ID."""
+    opened_after = piece.file.turn > file.turn and piece.file.turn[0] >= portion.last
+    return opened_after or _continues(piece, file, portion)
 
 
 def defines_instruments(stream: Stream) -> bool:

@@ -15,7 +15,7 @@ from drydock.catalog.changes.journal import Commit
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.writer import DIGEST_CHUNK_BYTES
 from drydock.catalog.storage.local import LocalStore
-from drydock.catalog.storage.locations import StorageOptions, open_store
+from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import Store
 from drydock.catalog.streams.layout import local_root
 from drydock.catalog.streams.reading import Reading
@@ -51,7 +51,7 @@ def describe(
     }
 
 
-def guard(catalog: Store, wanted: Sequence[Commit], options: StorageOptions) -> None:
+def guard(catalog: Store, wanted: Sequence[Commit]) -> None:
     run = wanted[0].run
     staged_runs = {commit.details["staged_run"] for commit in wanted}
     directories = {path for commit in wanted for path in commit.details["rows_added"]}
@@ -63,7 +63,7 @@ def guard(catalog: Store, wanted: Sequence[Commit], options: StorageOptions) -> 
                 f"A later promotion rests on run {run}. First undo run {commit.run}."
             )
         places += [commit.details] if same_run else []  # It knows where the root has moved to.
-    roots = _roots(catalog, places, options)
+    roots = _roots(catalog, places)
     for commit in wanted:
         for file in commit.details["staged_files"]:
             if not any(_holds(root, file) for root in roots):
@@ -84,10 +84,8 @@ def _later_promotions(catalog: Store, run: str) -> Iterator[tuple[Commit, bool]]
         yield from ((c, c.id not in undone) for c in finished if c.job == PromotionReport.job)
 
 
-def _roots(
-    catalog: Store, places: Sequence[Mapping[str, Any]], options: StorageOptions
-) -> list[Store]:
-    """A remote root is tried only in the catalog's own bucket, which `options` are known to open."""
+def _roots(catalog: Store, places: Sequence[Mapping[str, Any]]) -> list[Store]:
+    """A remote root is tried only in the catalog's own bucket, which its options are for."""
     roots: dict[str, Store] = {}
     here = local_root(catalog)
     for place in places:
@@ -98,8 +96,8 @@ def _roots(
             roots[relative] = LocalStore(Path(os.path.normpath(here / relative)))
         if "://" not in uri:
             roots[uri] = open_store(uri)
-        elif uri.split("/")[:3] == catalog.uri.split("/")[:3]:
-            roots[uri] = open_store(uri, options)
+        elif catalog.open_sibling and uri.split("/")[:3] == catalog.uri.split("/")[:3]:
+            roots[uri] = catalog.open_sibling(uri)
     return list(roots.values())
 
 

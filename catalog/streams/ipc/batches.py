@@ -49,24 +49,27 @@ class Decoder:
             earlier = self._dictionaries.get(key, pa.array([], field.type.value_type))
             entries = pa.concat_arrays([earlier, versions.take(field.type.value_type)])
             sizes = np.append(len(earlier), versions.rows)
-            in_force = np.repeat(own.starts.searchsorted(batches.starts), columns.rows)
+            in_force = own.starts.searchsorted(batches.starts)
             indices = columns.take(field.type.index_type)
-            arrays.append(_with_one_dictionary(field.type, indices, entries, sizes, in_force))
+            first, stop = _offsets(sizes)[in_force], _offsets(sizes)[in_force + 1]
+            bounds = np.repeat(first, columns.rows), np.repeat(stop, columns.rows)
+            arrays.append(_with_one_dictionary(field.type, indices, entries, *bounds))
             latest[key] = entries.slice(len(entries) - sizes[-1])
         self._dictionaries |= latest
         return pa.Table.from_arrays(arrays, schema=self._schema)
 
 
 def _with_one_dictionary(
-    kind: pa.DataType, indices: pa.Array, entries: pa.Array, sizes: Numbers, in_force: Numbers
+    kind: pa.DataType, indices: pa.Array, entries: pa.Array, first: Numbers, stop: Numbers
 ) -> pa.Array:
-    """`entries` joins dictionaries of these `sizes`, and each row has one of them `in_force`."""
-    _expect(len(indices) == len(in_force) and not entries.null_count and not kind.ordered)
-    valid = indices.is_valid().to_numpy(zero_copy_only=False)
-    own = indices.fill_null(0).to_numpy().astype(np.int64)
-    _expect((((own >= 0) & (own < sizes[in_force])) | ~valid).all())
+    """`entries` joins many dictionaries, and each row's own runs from `first` to `stop`."""
+    _expect(not entries.null_count and not kind.ordered)
+    nulls = indices.is_null().to_numpy(zero_copy_only=False) if indices.null_count else None
+    places = first + (indices if nulls is None else indices.fill_null(0)).to_numpy().astype(int)
+    inside = (places >= first) & (places < stop)
+    _expect((inside if nulls is None else inside | nulls).all())
     distinct = entries.dictionary_encode()
-    codes = distinct.indices.take(pa.array(own + _offsets(sizes)[in_force], mask=~valid))
+    codes = distinct.indices.take(pa.array(places, mask=nulls))
     _expect(len(distinct.dictionary) < 2 ** (kind.index_type.bit_width - 1))
     return pa.DictionaryArray.from_arrays(codes.cast(kind.index_type), distinct.dictionary)
 
@@ -80,19 +83,10 @@ class _Columns:
         _expect(not headers.has(3).any())  # Compression.
         self.rows = headers.number(0, "<i8")
         _expect(((self.rows >= 0) & (self.rows <= MAX_LENGTH)).all())
-        self._nodes, self._buffers = self._pairs(headers, 1), self._pairs(headers, 2)
+        self._nodes, self._buffers = _pairs(messages, headers, 1), _pairs(messages, headers, 2)
 
     def take(self, kind: pa.DataType) -> pa.Array:
         return self._array(kind, self.rows) if len(self.rows) else pa.array([], kind)
-
-    def _pairs(self, headers: Headers, field: int) -> Iterator[Numbers]:
-        starts, counts = headers.vector(field)
-        _expect((counts == counts[0]).all() and (starts >= self._messages.starts).all())
-        _expect((starts + 16 * counts <= self._messages.bodies).all())
-        pairs = _gather(self._messages.window, starts, 16 * counts).view("<i8")
-        _expect(((pairs >= 0) & (pairs <= MAX_LENGTH)).all())
-        yield from pairs.reshape(len(starts), counts[0], 2).transpose(1, 2, 0)
-        raise UnusualError
 
     def _array(self, kind: pa.DataType, rows: Numbers) -> pa.Array:
         lengths, nulls = next(self._nodes)
@@ -129,7 +123,7 @@ class _Columns:
         sizes = (rows + 7) // 8
         bits = np.unpackbits(self._bytes(sizes), bitorder="little")
         padding = 8 * _offsets(sizes) - _offsets(rows)
-        return bits[np.arange(rows.sum()) + np.repeat(padding[:-1], rows)]
+        return np.asarray(bits[np.arange(rows.sum()) + np.repeat(padding[:-1], rows)])
 
     def _validity(self, rows: Numbers, has_nulls: npt.NDArray[np.bool_]) -> Bytes | None:
         if not has_nulls.any():
@@ -153,14 +147,29 @@ class _Columns:
         return np.append(0, ends).astype(np.int32).view(np.uint8), spans
 
 
+def _pairs(messages: Messages, headers: Headers, field: int) -> Iterator[Numbers]:
+    """The items of a vector of nodes or buffers, each as two rows with a column for each batch."""
+    starts, counts = headers.vector(field)
+    _expect((counts == counts[0]).all() and (starts >= messages.starts).all())
+    _expect((starts + 16 * counts <= messages.bodies).all())
+    pairs = _gather(messages.window, starts, 16 * counts).view("<i8")
+    _expect(((pairs >= 0) & (pairs <= MAX_LENGTH)).all())
+    yield from pairs.reshape(len(starts), counts[0], 2).transpose(1, 2, 0)
+    raise UnusualError
+
+
 def _gather(window: Bytes, starts: Numbers, sizes: Numbers) -> Bytes:
-    """These slices of the window, joined: as strings in it, they are one `take` for Arrow."""
+    """These slices of the window, joined. Ragged ones are, to Arrow, every other string in it."""
     if not (total := int(sizes.sum())):
         return np.empty(0, np.uint8)
+    if (sizes == sizes[0]).all():
+        items = np.ndarray(len(window) - sizes[0] + 1, f"V{sizes[0]}", window, strides=(1,))
+        return items[starts].view(np.uint8)
     edges = np.column_stack([starts, starts + sizes]).ravel()
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(window)]
     slices = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)
-    return np.frombuffer(slices.take(np.arange(0, len(edges), 2)).buffers()[2], np.uint8, total)
+    joined = slices.take(np.arange(0, len(edges), 2)).buffers()[2]
+    return np.frombuffer(joined, np.uint8, total).copy()  # Arrow reserved half a window for it.
 
 
 def _offsets(sizes: Numbers) -> Numbers:

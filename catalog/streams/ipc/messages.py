@@ -22,7 +22,7 @@ def numbers_at(window: Bytes, positions: Numbers, layout: str) -> Numbers:
     """A position outside the window gives some number, for the caller's checks to reject."""
     count = len(window) - np.dtype(layout).itemsize + 1
     unaligned = np.ndarray(count, layout, window, strides=(1,))
-    return unaligned[np.clip(positions, 0, count - 1)].astype(np.int64)
+    return np.asarray(unaligned[positions.clip(0, count - 1)], np.int64)
 
 
 class Headers:

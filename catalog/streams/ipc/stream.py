@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from blake3 import blake3
 
 from drydock.catalog.errors import ConflictError, DataError, storage_error
+from drydock.catalog.parallel import read_ahead
 from drydock.catalog.streams.ipc.batches import Decoder, UnusualError
 from drydock.catalog.streams.ipc.messages import (
     BATCH,
@@ -21,8 +23,8 @@ from drydock.catalog.streams.ipc.messages import (
     find_messages,
 )
 
-WINDOW_BYTES = 16 << 20
-TABLE_BYTES = 24 << 20
+WINDOW_BYTES = 8 << 20
+TABLE_BYTES = 16 << 20
 MAX_MESSAGE_BYTES = 2 << 30
 
 
@@ -31,6 +33,7 @@ class IpcStream:
 
     def __init__(self, file: pa.NativeFile, size: int) -> None:
         self._file, self._size = file, size
+        self._seeking = threading.Lock()
         self._hasher = blake3()
         self.whole_bytes = 0
         """Up to the end of the last whole batch, which is where Nautilus's recovery cuts."""
@@ -42,7 +45,7 @@ class IpcStream:
         self._library: Iterator[pa.RecordBatch] | None = None
         self._library_position = 0
 
-    def tables(self) -> Iterator[pa.Table]:
+    def tables(self) -> Generator[pa.Table, None, None]:
         """The rows of every whole batch, in tables of bounded size with the stream's schema."""
         held: list[pa.Table] = []
         size = 0
@@ -65,7 +68,7 @@ class IpcStream:
 
     def _decoded(self) -> Iterator[pa.Table]:
         decoder = None
-        for messages in self._windows():
+        for messages in read_ahead(self._windows()):
             if decoder is None:
                 schema = pa.ipc.read_schema(pa.py_buffer(messages.window[: messages.ends[0]]))
                 decoder, messages = Decoder(schema, messages[:1]), messages[1:]
@@ -79,11 +82,12 @@ class IpcStream:
 
     def _by_library(self, count: int) -> pa.Table:
         """For compressed batches and rare types, and to explain damage."""
-        self._file.seek(self._library_position)
-        if self._library is None:
-            self._library = islice(pa.ipc.open_stream(self._file), self._batches_done, None)
-        table = pa.Table.from_batches(islice(self._library, count))
-        self._library_position = self._file.tell()
+        with self._seeking:
+            self._file.seek(self._library_position)
+            if self._library is None:
+                self._library = islice(pa.ipc.open_stream(self._file), self._batches_done, None)
+            table = pa.Table.from_batches(islice(self._library, count))
+            self._library_position = self._file.tell()
         return table.combine_chunks()
 
     def _windows(self) -> Iterator[Messages]:
@@ -125,8 +129,9 @@ class IpcStream:
         self.unread_bytes = 0 if ended else rest
 
     def _read(self, start: int, size: int) -> Bytes:
-        self._file.seek(start)
-        window = np.frombuffer(self._file.read_buffer(size), np.uint8)
+        with self._seeking:
+            self._file.seek(start)
+            window = np.frombuffer(self._file.read_buffer(size), np.uint8)
         if len(window) < size:
             raise ConflictError("it was cut shorter while it was being read. Run again.")
         return window
