@@ -30,6 +30,7 @@ below. For `drydock bundle ...`, call `commands.add_typer(bundle, name="bundle")
 '''
 
 import io
+import os
 import signal
 import sys
 import traceback
@@ -41,6 +42,7 @@ from typer.core import TyperGroup
 
 from drydock.cli.options import JSON_WANTED
 from drydock.cli.output import show, tell
+from drydock.cli.running import lost_server
 
 # The modules of this package that hold commands, one a line, in the order of `--help`.
 AREAS: list[str] = [
@@ -126,7 +128,13 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as tidily as on Ctrl-C.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="drydock")
+    try:
+        app(prog_name="drydock")
+    except SystemExit as ending:
+        if lost_server():  # An ordinary exit would wait for every event still queued for it.
+            sys.stdout.flush()
+            os._exit(int(ending.code or 0))
+        raise
 
 
 if __name__ == "__main__":

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from drydock.catalog.steps import Steps
+    from drydock.tasks.steps import Caller
+
+_callers: list[Caller] = []
 
 
 @contextmanager
@@ -24,5 +27,10 @@ def flow_server(shards: int = 1) -> Iterator[None]:
     """Import and call a flow inside this, and it runs on the chosen Prefect server."""
     from drydock.deployments.connection import connected
 
-    with progress() as bar, connected(bar, may_embed=shards == 1):
+    with progress() as bar, connected(bar, may_embed=shards == 1) as caller:
+        _callers.append(caller)
         yield
+
+
+def lost_server() -> bool:
+    return any(caller.lost_server for caller in _callers)

@@ -4,11 +4,15 @@ That is `PREFECT_API_URL` if set, else a running `drydock serve`, else an embedd
 as long as the command and whose history `drydock serve` later shows.
 """
 
+from __future__ import annotations
+
 import gc
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from drydock.catalog.errors import RefusedError
@@ -22,6 +26,9 @@ from drydock.deployments.local_server import (
     start_lock,
 )
 
+if TYPE_CHECKING:
+    from drydock.tasks.steps import Caller
+
 TAG = "drydock"
 """Marks the runs and deployments that the watchdog looks after."""
 
@@ -34,7 +41,7 @@ _NO_SERVER = "Shards need a running Prefect server. Set PREFECT_API_URL, or star
 
 
 @contextmanager
-def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[None]:
+def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[Caller]:
     """Flows called inside run on the chosen server, and tell `watcher` of their progress."""
     with ExitStack() as stack:
         embedded = None
@@ -60,10 +67,12 @@ def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[No
         caller = Caller(watcher)
         stack.callback(CALLER.reset, CALLER.set(caller))
         try:
-            yield
+            yield caller
         finally:
-            send_queued()
-            if embedded and not _all_recorded(caller.task_runs):
+            if not send_queued():
+                caller.lost_server = True
+                watcher.say("The Prefect server went away, so its record of this run is partial.")
+            elif embedded and not _all_recorded(caller.task_runs):
                 watcher.say(f"Some task runs are missing from the history. See {embedded.log}.")
 
 
@@ -118,12 +127,19 @@ def _load_prefect_settings() -> None:
     gc.enable()
 
 
-def send_queued() -> None:
+def send_queued() -> bool:
+    """False if the server has gone. Prefect then spends seconds on each event that is queued."""
+    from prefect import get_client
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    EventsWorker.drain_all()
-    APILogWorker.drain_all()
+    drains: list[Any] = [worker.drain_all(timeout=0) for worker in (EventsWorker, APILogWorker)]
+    sending = [future for drain in drains for future in drain.not_done]
+    while wait(sending, timeout=2).not_done:
+        with get_client(sync_client=True) as client:
+            if client.api_healthcheck() is not None:
+                return False
+    return True
 
 
 def _all_recorded(task_runs: Mapping[UUID, int]) -> bool:

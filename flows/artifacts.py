@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+import httpx
 from prefect.artifacts import create_markdown_artifact
 
 from drydock.catalog.report import Report, Section
@@ -14,7 +15,10 @@ _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 
 def publish_report(report: Report) -> None:
     key = re.sub(r"[^a-z0-9]+", "-", report.job.lower()) + "-report"
-    create_markdown_artifact(as_markdown(report), key=key, description=_text(report.title()))
+    try:
+        create_markdown_artifact(as_markdown(report), key=key, description=_text(report.title()))
+    except httpx.HTTPError as error:  # The job is done, whatever becomes of its record.
+        report.notices.append(f"This report did not reach the dashboard ({type(error).__name__}).")
 
 
 def as_markdown(report: Report) -> str:

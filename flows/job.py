@@ -22,9 +22,11 @@ are stored and shown by Prefect, so they are plain JSON values: instants and dur
 import inspect
 from collections.abc import Callable
 from contextlib import closing
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+import httpx
 from prefect import Flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
@@ -43,7 +45,27 @@ P = ParamSpec("P")
 R = TypeVar("R", bound=Report)
 
 
+_ENDINGS: ContextVar[list[State[Any]]] = ContextVar("endings")
+
+
 class JobFlow(Flow[P, R]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The caller gets the job's outcome even if the server is gone by the time it ends."""
+        endings: list[State[Any]] = []
+        token = _ENDINGS.set(endings)
+        try:
+            return super().__call__(*args, **kwargs)
+        except httpx.HTTPError as error:
+            if not endings:
+                cause = for_server(str(error).partition("\n")[0])
+                message = f"The Prefect server failed before the job began ({cause}). Run again."
+                raise RefusedError(message) from error
+        finally:
+            _ENDINGS.reset(token)
+        if isinstance(outcome := endings[0].data, Exception):
+            raise outcome
+        return outcome
+
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """What the server stores. A location may carry a password or a signature."""
         # Prefect's own way imports FastAPI, which is a tenth of a short command's time.
@@ -64,7 +86,9 @@ def job_flow(
     def decorate(job: Callable[Concatenate[Steps, P], R]) -> Flow[P, R]:
         @wraps(job)
         def body(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
-            return _run_job(name, lambda steps: job(steps, *args, **kwargs))
+            ending = _run_job(name, lambda steps: job(steps, *args, **kwargs))
+            _ENDINGS.get([]).append(ending.model_copy())
+            return ending
 
         signature = inspect.signature(job, eval_str=True)
         parameters = list(signature.parameters.values())[1:]

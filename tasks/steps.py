@@ -43,6 +43,8 @@ class Caller:
     task_runs: dict[UUID, int] = field(default_factory=dict)
     """How many task runs each finished flow run made."""
 
+    lost_server: bool = False
+
 
 CALLER: ContextVar[Caller] = ContextVar("caller")
 

@@ -108,6 +108,21 @@ def test_the_server_needs_a_password_and_ends_with_its_command(home, tmp_path, e
         assert task_runs(home, started) == {"CRASHED": 1}
 
 
+def test_a_job_outlives_its_server_and_still_gives_its_report(home, tmp_path):
+    started = tmp_path / "started"
+    command = start(home, started, "--fault", "hang", "--files", 200, "--json")
+    eventually(started.exists)
+    (server,) = psutil.Process(command.pid).children()
+
+    server.kill()
+    started.unlink()
+    output, errors = command.communicate(timeout=240)
+
+    assert command.returncode == 0
+    assert json.loads(output)["total"] == sum(range(200))
+    assert errors == "The Prefect server went away, so its record of this run is partial.\n"
+
+
 def test_an_api_url_that_leads_nowhere_is_refused(home):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

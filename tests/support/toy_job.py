@@ -38,7 +38,8 @@ def toy(steps, catalog, files, fault, options):
                 raise KeyError(f"https://me:{options['secret']}@example.invalid/")
             if fault == "hang":
                 Path(catalog).touch()
-                time.sleep(600)
+                while Path(catalog).exists():
+                    time.sleep(0.05)
         return number
 
     def step(number):
