@@ -1,0 +1,125 @@
+import shutil
+
+import pyarrow as pa
+import pytest
+
+from drydock.catalog import Catalog, promote
+from drydock.catalog.errors import RefusedError
+from support.corpus import TEST_DATA, snapshot
+from support.staging import stage, stream_bytes
+from support.tables import START, minutes, put, quotes, rows_of, stored, trades
+
+
+def lasting(catalog):
+    """Everything but the journal, the lock and the trash."""
+    kept = ("data/", "_nautilus_promotions/", "_drydock/promotions/")
+    return {path: content for path, content in snapshot(catalog).items() if path.startswith(kept)}
+
+
+def test_the_record_and_markers_are_undone_with_the_rows(staging, catalog):
+    stage(staging, quotes(minutes(2)))
+    promote(staging, catalog)
+    before = lasting(catalog)
+    stage(staging, quotes(minutes(3), first=5), turn=1)
+    promote(staging, catalog)
+    after = lasting(catalog)
+    Catalog(catalog).undo()
+    assert lasting(catalog) == before
+    assert promote(staging, catalog).promoted_rows == 3
+    assert lasting(catalog) == after
+
+
+@pytest.mark.parametrize("how", ["removed by promote", "replaced", "cut short"])
+def test_undo_is_refused_once_the_staged_files_are_gone(how, staging, catalog):
+    path = stage(staging, quotes(minutes(2)))
+    promote(staging, catalog, remove_staged=how == "removed by promote")
+    if how == "replaced":
+        stage(staging, quotes(minutes(3), first=5))
+    elif how == "cut short":
+        path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(RefusedError, match="staged files are gone"):
+        Catalog(catalog).undo()
+    assert len(stored(catalog)) == 2
+
+
+def test_undo_after_the_file_has_grown_and_been_sealed(staging, catalog):
+    first = quotes(minutes(2))
+    partial = stage(staging, first, partial=True)
+    promote(staging, catalog)
+    partial.unlink()
+    stage(staging, first, quotes([START + 5]))
+    Catalog(catalog).undo()
+    assert lasting(catalog) == {}
+
+
+def test_undo_follows_a_root_that_has_moved(staging, catalog, tmp_path):
+    stage(staging, quotes(minutes(2)))
+    first = promote(staging, catalog)
+    promote(staging.rename(tmp_path / "moved"), catalog)
+    with pytest.raises(RefusedError, match="First undo"):
+        Catalog(catalog).undo(run=first.run_id)
+    Catalog(catalog).undo()
+    Catalog(catalog).undo()
+    assert lasting(catalog) == {}
+
+
+def test_undo_is_refused_where_a_later_run_found_its_rows_there(staging, catalog):
+    stage(staging, quotes(minutes(2)), run="backtest/one")
+    first = promote(staging, catalog)
+    stage(staging, quotes(minutes(2)), run="backtest/two")
+    second = promote(staging, catalog)
+    with pytest.raises(RefusedError, match=f"First undo run {second.run_id}"):
+        Catalog(catalog).undo(run=first.run_id)
+
+
+def test_undo_is_allowed_past_an_unrelated_promotion(staging, catalog):
+    put(catalog, old := quotes(minutes(2)))
+    stage(staging, quotes(minutes(2), first=5), run="live/one")
+    first = promote(staging, catalog)
+    stage(staging, other := trades(minutes(2)), run="live/two")
+    promote(staging, catalog)
+    Catalog(catalog).undo(run=first.run_id)
+    assert stored(catalog) == rows_of(old) + rows_of(other)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """A catalog and its staging root, as release 0.1 left them on another machine."""
+    root = shutil.copytree(TEST_DATA / "state" / "0.1", tmp_path / "saved")
+    return root / "staging", root / "catalog"
+
+
+def trade_ids(catalog):
+    return [row["trade_id"] for row in stored(catalog, "data/trades")]
+
+
+def test_saved_state_is_listed_and_undone(saved):
+    _, root = saved
+    catalog = Catalog(root)
+    assert [run.job for run in catalog.history().runs] == ["delete", "promote", "promote"]
+    assert trade_ids(root) == ["T2", "T3", "T4"]
+    catalog.undo()
+    catalog.undo()
+    assert trade_ids(root) == ["T1", "T2"]
+    catalog.undo()
+    assert lasting(root) == {}
+
+
+def test_saved_state_keeps_a_rerun_from_adding_rows(saved):
+    staging, catalog = saved
+    before = snapshot(catalog / "data")
+    assert promote(staging, catalog).promoted_rows == 0
+    assert snapshot(catalog / "data") == before
+
+
+def test_saved_keys_still_know_their_rows(saved):
+    """If this fails, row keys have changed, and every stored promotion record with them."""
+    staging, catalog = saved
+    first, second = sorted(staging.glob("live/node/trades/*"), key=lambda path: len(path.name))
+    for path in (first, *staging.glob("live/node/order_book_depths/*")):
+        path.write_bytes(stream_bytes([pa.ipc.open_stream(path.read_bytes()).read_all()]))
+    last = pa.ipc.open_stream(second.read_bytes()).read_all().slice(1)
+    second.unlink()
+    second.with_name(second.name.replace("-1", "-2")).write_bytes(stream_bytes([last]))
+    assert promote(staging, catalog).promoted_rows == 1
+    assert trade_ids(catalog) == ["T2", "T3", "T4", "T4"]
