@@ -53,7 +53,7 @@ def test_a_dry_run_reports_the_plan_and_makes_no_directory(old, new):
     assert (report.migrated_files, report.migrated_rows, report.transcoded_rows) == (3, 9, 9)
     assert [omitted.reason for omitted in report.unmigrated] == [
         "part of a stream: use drydock promote",
-        "not in a directory that Nautilus writes",
+        "not in a directory that Nautilus writes (for custom data, migrate with --type-name)",
         "not a Parquet file",
     ]
     assert not new.exists()
