@@ -26,9 +26,9 @@ def test_every_job_and_its_undo(place):
     assert catalog.consolidate(period="2h").files_retired == 2
     assert not catalog.consolidate(period="2h").directories
     assert catalog.reset_names().files_retired == 2
-    assert times() == read[1:]
+    assert times() == read[:1] + read[2:]
     catalog.delete_range("quotes", EURUSD, START + 30 * MINUTE, START + HOUR)
-    assert times() == read[1:3] + read[6:]
+    assert times() == read[:2] + read[6:]
     for _ in range(4):
         catalog.undo()
     assert place.snapshot() == original
