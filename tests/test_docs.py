@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from drydock.catalog.sample.unpack import unpack_sample
 from drydock.cli.main import app
 
 ROOT = Path(__file__).parents[1]
+SHELL = (">", "|", "&", "&&")
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -26,8 +28,8 @@ def blocks(page, languages):
 def commands(page):
     lines = "".join(blocks(page, "sh|bash|console")).replace("\\\n", " ").splitlines()
     lines = (line.removeprefix("$ ") for line in lines)
-    calls = (re.split(r" [>|&]", line)[0] for line in lines if line.startswith("drydock "))
-    return [shlex.split(call, comments=True)[1:] for call in calls]
+    calls = (shlex.split(line, comments=True) for line in lines if line.startswith("drydock "))
+    return [list(takewhile(lambda word: word not in SHELL, words[1:])) for words in calls]
 
 
 def pages_with(find):
