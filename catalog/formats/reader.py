@@ -133,11 +133,15 @@ def decode(
     row_groups: Sequence[int] | None = None,
 ) -> tuple[Footer, Iterator[pa.Table]]:
     small = file.size() <= STREAM_BUFFER_BYTES
+    # One of Arrow's threads may be the last to let go of the file. If that is a Python object
+    # and the interpreter is already exiting, the process aborts.
+    native = isinstance(file, pa.OSFile)
     with _decoding():
         reader = pq.ParquetReader()
         reader.open(
             pa.BufferReader(file.read_buffer()) if small else file,
             buffer_size=0 if small else STREAM_BUFFER_BYTES,
+            pre_buffer=native and not small,
             page_checksum_verification=True,
             arrow_extensions_enabled=True,
         )
@@ -147,16 +151,20 @@ def decode(
     if columns is not None:
         paths = reader.column_paths
         leaves = [i for name in columns for i, path in enumerate(paths) if path[0] == name]
-    return footer, _tables(reader, footer, groups, leaves)
+    return footer, _tables(reader, footer, groups, leaves, native)
 
 
 def _tables(
-    reader: pq.ParquetReader, footer: Footer, groups: list[int], leaves: list[int] | None
+    reader: pq.ParquetReader,
+    footer: Footer,
+    groups: list[int],
+    leaves: list[int] | None,
+    native: bool,
 ) -> Iterator[pa.Table]:
     declared, found = sum(footer.groups[index].num_rows for index in groups), 0
     if not declared:
         return
-    threads = declared > 50_000
+    threads = native and declared > 50_000
     with _decoding():
         for chunk in _chunks(footer, groups):
             if sum(footer.groups[index].num_rows for index in chunk) <= footer.batch_rows:
