@@ -19,7 +19,7 @@ from drydock.catalog.errors import (
 )
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.spool import Workspace
-from drydock.catalog.legacy.layouts import WITHOUT_SUCCESSOR
+from drydock.catalog.legacy.layouts import WITHOUT_SUCCESSOR, why_unknown
 from drydock.catalog.migration.survey import Omitted
 from drydock.catalog.report import Failure
 from drydock.catalog.steps import Steps
@@ -30,7 +30,7 @@ from drydock.catalog.streams.plan import Choices, Due, Plan
 from drydock.catalog.streams.removal import absent_rows, removable
 from drydock.catalog.streams.report import Outcome, PromotionReport
 from drydock.catalog.streams.sealing import NotSealedError, sealed
-from drydock.catalog.streams.source import Source, defines_instruments
+from drydock.catalog.streams.source import Source
 
 PLANS = 3
 # A commit costs several flushes, so small streams of one run share one.
@@ -75,7 +75,7 @@ class Promoter:
             with self._failing_alone(path):
                 source = self._source(path)
                 self.identifiers |= source.ledger.identifiers() if choices.identifiers else set()
-                streams = [s for s in source.run.streams if not families or s.holds_any(families)]
+                streams = _chosen(source, families)
                 due = [files for s in streams if (files := list(self._due(source, s, choices)))]
                 if due:
                     self._steps.expect(sum(map(len, due)), "files")
@@ -89,14 +89,9 @@ class Promoter:
                 if self._run:
                     self._run.settle()
                 source = self._source(path)
-                others_remain = False
-                known = (stream for stream in source.run.streams if stream.place)
-                for stream in sorted(known, key=defines_instruments):
-                    left = len(stream.files)
-                    if not families or stream.holds_any(families):
-                        with self._failing_alone(stream.name):
-                            left -= self._remove_from(source, stream, others_remain)
-                    others_remain |= left > 0 and not defines_instruments(stream)
+                for stream in _chosen(source, families):
+                    with self._failing_alone(stream.name):
+                        self._remove_from(source, stream)
 
     def conclude(self) -> None:
         report, outcomes = self.report, list(self._outcomes.values())
@@ -117,10 +112,7 @@ class Promoter:
     def _due(self, source: Source, stream: Stream, choices: Choices) -> Iterator[Due]:
         if stream.place is None:
             name = stream.type_directory.partition("/")[0]
-            reason = f"Nautilus 2.x catalogs have no {name} type"
-            reason = (
-                reason if name in WITHOUT_SUCCESSOR else "it is of no type that Nautilus stages"
-            )
+            reason = why_unknown(name) if name in WITHOUT_SUCCESSOR else "its type is not known"
             self._unpromotable |= {file.entry.path: reason for file in stream.files}
             return
         later = replace(choices, internal_bars=True)
@@ -192,15 +184,11 @@ class Promoter:
         if run and change:
             run.commit(replace(change, details={**change.details, "plan": token}))
 
-    def _remove_from(self, source: Source, stream: Stream, others_remain: bool) -> int:
+    def _remove_from(self, source: Source, stream: Stream) -> None:
         keep = self.report.kept.append
         files = removable(source, stream, keep)
-        if others_remain and defines_instruments(stream) and not stream.files[0].sealed_by_name:
-            for file in files:
-                keep(Omitted(file.entry.path, "the run's other files are converted with its help"))
-            return 0
         if not files:
-            return 0
+            return
         absent = self._steps.run("verify", stream.name, partial(absent_rows, source, stream, files))
         verified: list[StagedFile] = []
         for file in files:
@@ -208,10 +196,11 @@ class Promoter:
                 keep(Omitted(file.entry.path, f"{rows:,} of its rows are not in the catalog"))
             elif self._staging.stat(file.entry.path) == file.entry:
                 verified.append(file)
+        if self._run:
+            self._run.lock.confirm()  # Without the lock, an undo could have taken the rows back.
         for file in verified:
             self._staging.delete(file.entry.path)
             self.report.removed.append(file.entry.path)
-        return len(verified)
 
     @contextmanager
     def _failing_alone(self, path: str) -> Iterator[None]:
@@ -221,6 +210,10 @@ class Promoter:
             raise
         except DrydockError as error:
             self._failures.append(Failure.of(path, error))
+
+
+def _chosen(source: Source, families: Sequence[Family]) -> list[Stream]:
+    return [stream for stream in source.run.streams if not families or stream.holds_any(families)]
 
 
 def _batches(due: Batch) -> Iterator[Batch]:

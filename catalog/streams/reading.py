@@ -79,7 +79,7 @@ def _read_legacy(
     workspace: Workspace,
 ) -> None:
     for what, detail in origin.remarks.items():
-        reading.alterations.note(what, detail)
+        reading.alterations.note(what, detail.partition(";")[0])  # The rest is about migrate.
     for converted in convert(origin, tables, context, workspace, reading.alterations):
         family, schema = converted.family, converted.schema
         piece = Piece(reading.file, Series.of(family, converted.identifier, schema), workspace)

@@ -18,6 +18,7 @@ from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.maintenance.delete import DeletionReport
 from drydock.catalog.storage.store import Store
+from drydock.catalog.streams.definitions import Definitions
 from drydock.catalog.streams.layout import StagedFile, StagedRun, Stream
 from drydock.catalog.streams.ledger import Ledger, Portion
 from drydock.catalog.streams.markers import root_uri
@@ -114,11 +115,11 @@ class Source:
         for reading in self._definitions():
             for piece in reading.pieces:
                 context.learn(piece.rows)
-        return context
+        return Context(Definitions(context, self.catalog))
 
     def _definitions(self) -> Iterator[Reading]:
         """Open files too: a 1.x node keeps its instruments' file open until it stops."""
-        for stream in filter(defines_instruments, self.run.streams):
+        for stream in filter(_defines_instruments, self.run.streams):
             assert stream.place is not None
             for file in stream.files:
                 with suppress(MissingError, ConflictError, DataError):  # Its promotion reports it.
@@ -135,6 +136,6 @@ def _was_staged_after(piece: Piece, file: StagedFile, portion: Portion) -> bool:
     return opened_after or _continues(piece, file, portion)
 
 
-def defines_instruments(stream: Stream) -> bool:
+def _defines_instruments(stream: Stream) -> bool:
     place = stream.place
     return place is not None and (place.family is None or place.family.kind is Kind.INSTRUMENT)

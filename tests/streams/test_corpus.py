@@ -12,8 +12,9 @@ from drydock.catalog.formats.families import Kind, families_named
 from support.corpus import CORPUS, snapshot
 from support.custom_classes import read_custom
 from support.isolation import isolated
+from support.legacy import legacy_quotes
 from support.nautilus import read_objects, read_rows
-from support.staging import copy_case, stage
+from support.staging import copy_case, stage, stage_legacy
 from support.tables import quotes, rows_of, stored
 
 CASES = sorted(path.parent.name for path in (CORPUS / "streams").glob("*/expected.json"))
@@ -130,6 +131,13 @@ def test_more_decimals_than_the_label(catalog):
     report = promoted("v1-precision", catalog)
     assert read_rows(catalog, "quotes")[5]["bid_price"] == "1.10005"
     assert [(a.detail, a.count) for a in report.alterations] == [("price precision 4 to 5", 10)]
+
+
+def test_a_1x_run_without_instruments_is_converted_by_the_catalogs(staging, catalog):
+    promoted("v2-backtest", catalog, types="instruments")
+    stage_legacy(staging, legacy_quotes(identifier=EURUSD, precision=(2, 0)))
+    details = [alteration.detail for alteration in promote(staging, catalog).alterations]
+    assert details == ["price precision is 2, and the instrument's is 5"]
 
 
 def test_a_killed_1x_writer(catalog):

@@ -11,7 +11,7 @@ from drydock.catalog.formats.families import Precision
 from drydock.catalog.formats.instants import HOUR, MINUTE
 from drydock.catalog.streams import placement
 from drydock.catalog.streams.ipc import stream
-from support.corpus import snapshot
+from support.corpus import TEST_DATA, snapshot
 from support.maintained import disjoint, in_order, spans
 from support.staging import stage
 from support.tables import (
@@ -221,3 +221,16 @@ def test_external_bars_are_not_mixed_into_renamed_ones(staging, catalog):
     promote(staging, catalog, refill=True)
     assert stored(catalog, EXTERNAL_FILES) == rows_of(external)
     assert stored(catalog, INTERNAL_FILES) == rows_of(internal)
+
+
+def test_every_family_keeps_its_schema_and_values(staging, catalog):
+    paths = sorted((TEST_DATA / "current/data").rglob("*.parquet"))
+    for turn, path in enumerate(paths):
+        table = pq.ParquetFile(path).read()
+        stage(staging, table.replace_schema_metadata(pq.read_schema(path).metadata), turn=turn)
+    assert promote(staging, catalog).promoted_files == len(paths) > 60
+    for path in paths:
+        directory = path.parent.relative_to(TEST_DATA / "current").as_posix()
+        (ours,) = (catalog / directory).glob("*.parquet")
+        assert pq.read_schema(ours).equals(pq.read_schema(path)), directory
+        assert stored(catalog, directory) == stored(TEST_DATA / "current", directory)

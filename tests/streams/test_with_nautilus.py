@@ -12,9 +12,10 @@ import pyarrow as pa
 import pytest
 
 from drydock.catalog import Catalog, promote
-from support.corpus import snapshot
+from drydock.catalog.formats.families import FAMILIES, Kind
+from support.corpus import TEST_DATA, snapshot
 from support.maintained import disjoint, spans
-from support.nautilus import model, open_catalog, persistence, read_rows
+from support.nautilus import model, open_catalog, persistence, read_objects, read_rows
 from support.node import INSTRUMENTS
 from support.staging import copy_case
 from support.tables import START, stored
@@ -22,6 +23,7 @@ from support.tables import START, stored
 common = pytest.importorskip("nautilus_trader.common")
 LIVE = common.Environment.LIVE
 TYPES = model.NautilusDataType
+CURRENT = TEST_DATA / "current"
 
 
 def quote(second, symbol="É/USD.SIM"):
@@ -213,3 +215,19 @@ def test_a_rotating_writer_and_a_promoting_loop_that_are_both_killed(staging, tm
         assert [row["trade_id"] for row in read_rows(catalog, "trades", instrument)] == wanted
         assert disjoint(spans(catalog, f"data/trades/{instrument}"))
     assert any(run.job == "consolidate" for run in Catalog(catalog).history().runs)
+
+
+def test_every_type_of_market_data_and_instrument_as_nautilus_stages_it(staging, catalog):
+    writer, wanted = plain_writer(staging), {}
+    for family in FAMILIES.values():
+        if family.kind is Kind.MARKET_DATA:
+            wanted[family.name] = read_rows(CURRENT, family.name)
+            for one in read_objects(CURRENT, family.name):
+                writer.write(one)
+    for instrument in open_catalog(CURRENT).instruments():
+        writer.write(instrument)
+    writer.close()
+    assert promote(staging, catalog, remove_staged=True).kept == []
+    assert all(wanted.values())
+    assert {name: read_rows(catalog, name) for name in wanted} == wanted
+    assert read_rows(catalog, "Equity") == read_rows(CURRENT, "Equity")  # It gives every class.
