@@ -3,13 +3,11 @@
     python benchmarks/stores.py [--scale 1.0] [--repeats 3]
 
 Needs the test extra and `.ci/install-servers`. The emulator and the delaying proxy share the
-machine with what is measured. `drydock migrate` uses PREFECT_API_URL if that is set, and otherwise
-starts its embedded server, whose time is then included.
+machine with what is measured. `drydock migrate` runs against a `drydock serve` that this starts.
 """
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Callable
@@ -20,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import workloads
 from measure import DRYDOCK, Usage, measure, measure_python, median
+from migration import serving
 
 from support.proxy import Proxy
 from support.servers import Place, Servers
@@ -75,8 +74,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["DRYDOCK_HOME"] = f"{scratch}/home"
+    with tempfile.TemporaryDirectory() as scratch, serving(Path(scratch, "home")):
         folder = Path(scratch, "old")
         files = max(1, round(250 * arguments.scale))
         workloads.write(

@@ -47,7 +47,9 @@ def open_store(location: Location, options: StorageOptions = None) -> Store:
         module = import_module(f"{__package__}.{module_name}")
         checked = Options(str(address), options or {}, module.VOCABULARY)
         store: Store = getattr(module, class_name)(address, checked)
-        store.open_sibling = lambda uri: open_store(uri, options)
+        # The start of this URI is kept, since only it holds a WebDAV login.
+        start = text.split("/")[:3]
+        store.open_sibling = lambda uri: open_store("/".join(start + uri.split("/")[3:]), options)
         return store
     if match and scheme != "file" and match[2].startswith("//"):
         schemes = ", ".join(("file", *_REMOTE_STORES))

@@ -9,6 +9,7 @@ from typing import Any
 import botocore.session
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
+from botocore.loaders import create_loader
 
 from drydock.catalog.errors import StorageError
 from drydock.catalog.storage.address import Address, server_name
@@ -34,6 +35,8 @@ VOCABULARY = Vocabulary(
     },
     prefixes=("aws_",),
 )
+# Parsing them is most of the cost of making a client.
+_SERVICE_MODELS = create_loader()
 _ENCRYPTIONS = {"sse:kms": "aws:kms", "sse:kms:dsse": "aws:kms:dsse"}
 _TRANSIENT_CODES = {
     *("BadDigest", "ConditionalRequestConflict", "IncompleteBody", "InternalError"),
@@ -56,6 +59,7 @@ class S3Store(BucketStore):
             # Nautilus wants the bucket in such an endpoint, where botocore adds it.
             self._endpoint = self._endpoint.replace(f"://{address.host}.", "://", 1)
         self._session = botocore.session.Session(profile=options.get("profile"))
+        self._session.register_component("data_loader", _SERVICE_MODELS)
         try:
             profile = self._session.get_scoped_config()
         except exceptions.BotoCoreError as error:

@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drydock.catalog import Catalog, DrydockError, migrate, verify
+from drydock.catalog import Catalog, DrydockError, migrate, promote, verify
+from drydock.catalog.bundles import ImportOptions, ingest
 from drydock.catalog.formats.instants import HOUR
 from support import nautilus
+from support.bundles import FIVE_LINES, XNYS_CLOSES, csv_file
 from support.corpus import TEST_DATA
 from support.legacy import legacy_days
 from support.servers import Place
@@ -101,6 +103,21 @@ def test_repair_and_reset_names(place):
     catalog.check()
     assert rows(place) == original
     assert catalog.intervals("quotes", EURUSD)[-1] == (TIMES[8], TIMES[-1])
+
+
+def test_promote(place):
+    staging, new = (place / "staging").upload(TEST_DATA / "streams/v2-rotation"), place / "new"
+    options = {"options": new.options, "staging_options": staging.options}
+    for remove_staged in (False, True):  # The second run must add nothing.
+        promote(staging.uri, new.uri, remove_staged=remove_staged, **options)
+        assert len(set(times(new))) == len(times(new)) == 80
+    assert not any(path.endswith(".feather") for path in staging.snapshot())
+
+
+def test_ingest(place, tmp_path):
+    source, options = csv_file(tmp_path, FIVE_LINES), ImportOptions(calendar="XNYS")
+    ingest("bundle", source, place.uri, options, storage_options=place.options)
+    assert [row["ts_init"] for row in rows(place, "bars")] == XNYS_CLOSES
 
 
 def test_maintenance_survives_a_bad_network(remote_place, proxied):

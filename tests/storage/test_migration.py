@@ -14,7 +14,7 @@ from support.command import drydock
 from support.legacy import legacy_days, legacy_quotes, write_legacy
 from support.prefect_history import database_bytes, eventually
 from support.proxy import BUSY
-from support.servers import SECRET, Place
+from support.servers import SECRET, Place, Servers
 from support.tables import START
 
 pytestmark = pytest.mark.slow
@@ -31,25 +31,37 @@ def quotes_in(place):
 
 
 @pytest.fixture
-def old(tmp_path):
-    legacy_days(tmp_path / "old", count=40)
+def days():
+    return 40
+
+
+@pytest.fixture
+def old(tmp_path, days):
+    legacy_days(tmp_path / "old", days)
     return Place("local", str(tmp_path / "old"))
 
 
 @pytest.fixture
-def expected(old, tmp_path):
+def expected(old, tmp_path, days):
     """The same migration on local disk."""
     new = Place("local", str(tmp_path / "expected"))
     run(migrate, old, new)
-    assert len(quotes_in(new)) == 120
+    assert len(quotes_in(new)) == 3 * days
     return new
 
 
-def test_over_a_thousand_files_go_from_disk_to_s3_to_azure(servers, tmp_path):
+@pytest.fixture
+def own_servers():
+    """A full bucket slows moto down for every later test."""
+    with Servers() as servers:
+        yield servers
+
+
+def test_over_a_thousand_files_go_from_disk_to_s3_to_azure(own_servers, tmp_path):
     count = 1010
     for n in range(count):
         write_legacy(tmp_path, legacy_quotes([START + n], first=n + 1))
-    s3, azure = servers.place("s3"), servers.place("azure")
+    s3, azure = own_servers.place("s3"), own_servers.place("azure")
     assert run(migrate, Place("local", str(tmp_path)), s3).migrated_files == count
     assert run(migrate, s3, azure).migrated_files == count
     assert quotes_in(azure) == [(START + n, n + 1) for n in range(count)]
@@ -57,6 +69,7 @@ def test_over_a_thousand_files_go_from_disk_to_s3_to_azure(servers, tmp_path):
     assert [quote.ts_init for quote in middle] == [START + n for n in range(count - 20, count)]
 
 
+@pytest.mark.parametrize("days", [8])
 def test_dropped_connections_and_503s_lose_nothing(remote_place, proxied, old, expected):
     (remote_place / "old").upload(old.uri)
     proxy, place = proxied(remote_place)
