@@ -1,6 +1,6 @@
 """Telling that a flow run's process is gone. After SIGKILL or a power cut, nothing reports it."""
 
-import time
+from time import monotonic
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
@@ -34,7 +34,7 @@ class Liveness:
         for run in runs:
             if run.state_type not in SILENCE_SECONDS:
                 continue
-            sign, now = self._sign_of_life(run), time.monotonic()
+            sign, now = self._sign_of_life(run), monotonic()
             last_sign, since = earlier.get(run.id, (None, now))
             if sign != last_sign:
                 since = now

@@ -6,7 +6,8 @@ from contextlib import closing
 
 
 def stored(home, query, *arguments):
-    with closing(sqlite3.connect(home / "prefect" / "prefect.db", timeout=60)) as database:
+    path = home / "prefect" / "prefect.db"
+    with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
         return database.execute(query, arguments).fetchall()
 
 
