@@ -38,6 +38,7 @@ class ProgressBar(Steps):
             if self._task is not None:
                 self._bar.remove_task(self._task)
             self._task = self._bar.add_task(unit, total=total)
+            self._last_line = time.monotonic()
             if self._on_terminal:
                 self._bar.start()
 

@@ -14,7 +14,7 @@ from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import State, TaskRun
-from prefect.context import FlowRunContext
+from prefect.context import FlowRunContext, TagsContext
 
 from drydock.catalog.errors import TransientError
 from drydock.catalog.steps import DIRECT, Steps
@@ -82,7 +82,7 @@ class TaskSteps(Steps):
         job = _Work(for_server(subject), work)
         # A job's own threads may not carry the flow run that the task run belongs to.
         context = copy_context() if FlowRunContext.get() else self._context.copy()
-        context.run(lambda: _task(step)(job, return_state=True))
+        context.run(_run_untagged, step, job)
         return job.take_outcome()
 
     def expect(self, total: int, unit: str) -> None:
@@ -125,6 +125,12 @@ class _Work(Generic[T]):
         if isinstance(outcome, Exception):
             raise outcome
         return outcome[0]
+
+
+def _run_untagged(step: str, work: _Work[Any]) -> None:
+    # A task run that inherits its flow's tags first asks the server for concurrency slots.
+    with TagsContext(current_tags=set()):
+        _task(step)(work, return_state=True)
 
 
 def _attempt(work: _Work[Any]) -> State[Any] | None:

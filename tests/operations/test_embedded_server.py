@@ -49,14 +49,17 @@ def test_two_commands_at_once_lose_no_task_run_and_a_failure_explains_itself(hom
     failing = start(home, "failing", "--files", 20, "--fault", "data", "--json")
 
     output, errors = many.communicate()
-    assert (many.returncode, errors) == (0, "")
+    assert many.returncode == 0
+    assert all(line.endswith(" left") for line in errors.splitlines())
     assert json.loads(output)["total"] == sum(range(600))
     assert json.loads(output)["attempts"] == 2
     assert task_runs(home, "many") == {"COMPLETED": 600}
+    assert stored(home, "select distinct tags from task_run") == [("[]",)]
 
     output, errors = failing.communicate()
     cause = "file-0: <b>bad</b> | page. Restore it, then run again."
-    assert (failing.returncode, errors) == (1, f"Error: toy failing failed:\n{cause}\n")
+    assert failing.returncode == 1
+    assert errors.rpartition(" left\n")[2] == f"Error: toy failing failed:\n{cause}\n"
     assert json.loads(output)["attempts"] == 1
     assert task_runs(home, "failing") == {"COMPLETED": 19, "FAILED": 1}
     assert final_state(home, "failing") == ("FAILED", f"toy failing failed:\n{cause}")
@@ -110,17 +113,19 @@ def test_the_server_needs_a_password_and_ends_with_its_command(home, tmp_path, e
 
 def test_a_job_outlives_its_server_and_still_gives_its_report(home, tmp_path):
     started = tmp_path / "started"
-    command = start(home, started, "--fault", "hang", "--files", 200, "--json")
+    command = start(
+        home, started, "--fault", "hang", "--files", 200, "--json", PREFECT_CLIENT_MAX_RETRIES="0"
+    )
     eventually(started.exists)
     (server,) = psutil.Process(command.pid).children()
 
     server.kill()
     started.unlink()
-    output, errors = command.communicate(timeout=240)
+    output, errors = command.communicate(timeout=120)
 
     assert command.returncode == 0
     assert json.loads(output)["total"] == sum(range(200))
-    assert errors == "The Prefect server went away, so its record of this run is partial.\n"
+    assert errors.endswith("The Prefect server went away, so its record of this run is partial.\n")
 
 
 def test_an_api_url_that_leads_nowhere_is_refused(home):

@@ -137,7 +137,7 @@ def test_a_command_killed_outright_turns_crashed_once_it_falls_silent(
     assert state_at(0) == "RUNNING"
     another = {**heartbeat, "id": str(uuid4()), "occurred": now().isoformat()}
     del another["received"]
-    api.http.post("/events", json=[another]).raise_for_status()
+    api.send("POST", "/events", [another])
     eventually(lambda: api.post("/events/filter", **beat)["events"][0]["id"] == another["id"])
     assert [state_at(seconds) for seconds in (200, 300, 330)] == ["RUNNING", "RUNNING", "CRASHED"]
     (alert,) = hook.about(run)

@@ -142,7 +142,7 @@ def register(api, folder):
     drydock("deploy", "--config", EXAMPLE)
     by_command = registered()
     for deployment in api.post("/deployments/filter"):
-        api.http.delete(f"/deployments/{deployment['id']}").raise_for_status()
+        api.send("DELETE", f"/deployments/{deployment['id']}")
     shutil.copy(PREFECT_YAML, folder)
     subprocess.run([*PREFECT, "--no-prompt", "deploy", "--all"], check=True)
     assert len(by_command) == 6

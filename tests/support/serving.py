@@ -22,11 +22,18 @@ class Api:
             base_url=f"{url}/api", auth=tuple(login.split(":")), timeout=120, trust_env=False
         )
 
+    def send(self, method, path, body=None):
+        def answer():  # 503 means that SQLite was busy. Prefect's own client tries again too.
+            response = self.http.request(method, path, json=body)
+            return response.status_code != 503 and response
+
+        return eventually(answer).raise_for_status()
+
     def get(self, path):
-        return self.http.get(path).raise_for_status().json()
+        return self.send("GET", path).json()
 
     def post(self, path, **body):
-        return self.http.post(path, json=body).raise_for_status().json()
+        return self.send("POST", path, body).json()
 
     def deployment(self, name):
         return self.get(f"/deployments/name/{name}")
