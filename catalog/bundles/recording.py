@@ -89,7 +89,7 @@ def note_change(name: str) -> None:
 
 def read_symbols(name: str, store: Store, new_paths: Collection[str] | None = None) -> None:
     """Make the bundle's symbols those of its instruments. Given `new_paths`, reads only those."""
-    known = defaultdict(list)
+    known: dict[str, list[str]] = defaultdict(list)
     for row in BundleMetadata.get_symbols(name) if new_paths is not None else ():
         with suppress(DataError):
             known[f"{DATA}/{row['asset_type']}/{directory_name(row['symbol'])}"] += [row["symbol"]]

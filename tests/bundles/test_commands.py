@@ -18,6 +18,7 @@ from support.tables import START, hourly, put, quotes
 
 FLOWS = """
 import sys
+from drydock.catalog.bundles.database.connection import database_path
 from drydock.cli.running import flow_server
 
 old, new, copy, daily = sys.argv[1:]
@@ -35,6 +36,12 @@ with flow_server():
     fetch_flow(new, copy, ["quotes"])
     check_flow(daily)  # The import has told of its faults already.
     clean_flow("daily", keep_last=0)
+
+    intact = database_path().read_bytes()
+    database_path().write_bytes(b"not a database" * 100)
+    report = consolidate_flow(copy, period="1h")
+    assert report.files_retired and "database was not updated" in report.notices[-1]
+    database_path().write_bytes(intact)
 """
 
 
@@ -80,7 +87,7 @@ def test_dry_runs_and_empty_reports_write_nothing(tmp_path, drydock_home):
 
 @pytest.mark.slow
 def test_every_flow_records_itself(tmp_path, drydock_home):
-    unpack_sample(old := tmp_path / "old")
+    old, _ = unpack_sample(tmp_path)
     drydock("bundle", "ingest", "daily", SOURCES / "bcolz_daily", "--venue", "XNAS")
     catalogs = [old, tmp_path / "new", tmp_path / "copy", drydock_home / "bundles/daily"]
 
@@ -91,7 +98,11 @@ def test_every_flow_records_itself(tmp_path, drydock_home):
     assert [run["job"] for run in daily.runs] == ["ingest", "check", "clean"]
     assert [(run["job"], run["source_url"]) for run in copy.runs] == [("fetch", new.catalog)]
     assert (new.metadata["source_type"], new.metadata["source_url"]) == ("migrate", str(old))
-    assert [it["symbol"] for it in new.symbols] == ["EUR/USD.SIM"]
+    assert {
+        "symbol": "EUR/USD.SIM",
+        "asset_type": "currency_pair",
+        "exchange": "SIM",
+    } in new.symbols
     held = {f"data/{path}" for path in snapshot(tmp_path / "new/data")}
     assert {file["path"] for file in new.files if not file["retired_by"]} == held
     assert daily.metadata["source_options"]["venue"] == "XNAS"

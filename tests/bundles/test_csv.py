@@ -47,6 +47,10 @@ SAME = {
     "sep line": "sep=;\n" + saved(";"),
     "units": CLEAN.replace("\n", "\nUTC,USD,USD,USD,USD,shares\n", 1),
     "header spelling": saved(header=" DATE ,Open (USD),HIGH,low_price,Close/Last,Vol."),
+    "header in three rows": "\n".join(
+        ["open,high,low,close,volume,Price", "ALFA," * 5 + "Ticker", ",,,,,Date"]
+        + [",".join([*row[1:], row[0]]) for row in FIVE_ROWS]
+    ),
     "pandas index": saved(header=HEADER.removeprefix("date")),
     "column order": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.split()),
     "trailing separator": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
@@ -180,8 +184,27 @@ def test_what_the_file_cannot_say_is_asked_for(tmp_path, header, lines, options,
     assert asked in refusal(csv_file(tmp_path, lines, header=header), **options)
 
 
+def test_noise_is_rounded_away_before_a_bar_is_judged(tmp_path):
+    path = csv_file(tmp_path, ["2024-01-02,1.1,1.2999999999999998,0.012299999594688416,1.3,5"])
+
+    report = imported(path, venue="XNYS", price_precision=4)
+
+    assert bars_in(report)[0][1:4] == tuple(map(Decimal, ("1.1", "1.3", "0.0123")))
+    assert "Prices rounded to 4 places: 2." in report.notices
+
+
 def test_metatrader_needs_its_brokers_zone():
     assert "--timezone" in refusal(SOURCES / "csv/metatrader5.csv", venue="XNYS")
+
+
+@pytest.mark.parametrize("first", ["n/a,1,1,1,5,1763942399999,0,0,0,0,0", "1"])
+def test_a_bad_first_row_without_a_header_is_not_taken_for_a_title(tmp_path, first):
+    klines = (SOURCES / "csv/binance_klines_ms.csv").read_text().replace("00000,991", "00000.0,991")
+    path = csv_file(tmp_path, [f"1763856000000,{first}", *klines.split()], header="Klines")
+
+    report = imported(path, venue="XNYS", skip_bad_rows=True)
+
+    assert (report.bars_added, [row.path for row in report.skipped]) == (5, [f"{path}, line 2"])
 
 
 def test_named_columns_read_a_file_without_a_header(tmp_path):

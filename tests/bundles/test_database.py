@@ -115,6 +115,7 @@ def test_no_secret_is_stored(drydock_home):
     assert b"symbol=A" in content
 
 
+@pytest.mark.slow
 def test_eight_processes_lose_no_count():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     commands = ([sys.executable, "-c", COUNTING, str(number)] for number in range(8))

@@ -30,7 +30,7 @@ from drydock.catalog.bundles.importing.csv_times import (
 )
 from drydock.catalog.bundles.importing.options import bar_spec
 from drydock.catalog.bundles.importing.source import Action, Asset, Piece, Source
-from drydock.catalog.bundles.quality.gauge import PRICES, Mask
+from drydock.catalog.bundles.quality.gauge import PRICES, Mask, true_rows
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP
 from drydock.catalog.formats.fixed_point import where
@@ -80,8 +80,8 @@ class CsvFile:
 
         priceless = reduce(np.logical_and, (numbers[name].blank for name in PRICES))
         if priceless.any() and "volume" in numbers:
-            priceless &= ~_true(pc.not_equal(bars["volume"], zeros))
-        empty = priceless & ((stamps.wall != NONE) | _true(pc.equal(times, "")))
+            priceless &= ~true_rows(pc.not_equal(bars["volume"], zeros))
+        empty = priceless & ((stamps.wall != NONE) | true_rows(pc.equal(times, "")))
         self.source.tallies["Rows with a date and no prices, left out"] += int(
             np.count_nonzero(empty & (stamps.wall != NONE))
         )
@@ -93,18 +93,18 @@ class CsvFile:
             good[found] = False
 
         if (timeless := stamps.wall == NONE).any():
-            serial = _true(pc.match_substring_regex(times, r"^\d{5}([.,]\d+)?$"))
+            serial = true_rows(pc.match_substring_regex(times, r"^\d{5}([.,]\d+)?$"))
             reject(serial, times, "{!r} is a spreadsheet's day number: format the column as dates")
         reject(timeless, times, "{!r} is not a date or time from 1970 to 2262")
         for name, column in numbers.items():
-            wrong = _true(column.values.is_null())
+            wrong = true_rows(column.values.is_null())
             wrong = wrong if name in bars else wrong & ~column.blank
             reject(wrong, cells[roles[name]], f"its {name} is {{!r}}, which is not a number")
             if name in bars and column.too_fine.any():
                 self._require_precision(name, cells[roles[name]].filter(column.too_fine)[0].as_py())
         symbols = self._symbols(cells)
         if symbols is not None:
-            reject(_true(pc.equal(symbols, "")), symbols, "it has no symbol")
+            reject(true_rows(pc.equal(symbols, "")), symbols, "it has no symbol")
         if not good.any():
             return
         closes = self._closes(stamps, good, lambda rows, cause: reject(rows, times, cause))
@@ -322,7 +322,3 @@ def _actions(
             if kind == "split":  # The file gives new shares for each old one.
                 value = Context(prec=16).divide(1, value)
             yield row, Action(int(wall[row]) // DAY * DAY, kind, f"{value.normalize():f}")
-
-
-def _true(rows: pa.Array) -> Mask:
-    return np.asarray(rows.fill_null(False).to_numpy(zero_copy_only=False))

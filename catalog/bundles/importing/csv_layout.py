@@ -29,6 +29,7 @@ from drydock.catalog.formats.fixed_point import where
 
 HEAD_LINES = 100
 HEAD_CHARACTERS = 1 << 18
+GLANCE_CHARACTERS = 4096
 BLOCK_CHARACTERS = 2 << 20
 END_OF_FILE = "\x1a"
 SEPARATORS = "\t;|,"
@@ -53,11 +54,10 @@ _NAMES = {
 }
 ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
 TIME_ROLES = ("open_time", "timestamp", "date", "time", "close_time")
-EXAMPLE = "date,open,high,low,close,-,volume"
+NAME_THEM = "Name each in order, with - to skip one: --columns date,open,high,low,close,-,volume"
 KLINES = "open_time,open,high,low,close,volume,close_time"
-KLINES_ROW = re.compile(
-    r'"?\d{13}(\d{3})?(\W+[\d.,eE+-]+){5}\W+\d{10}(\d{3})?999(\W+[\d.,eE+-]+){5}'
-)
+# An open time, five values, a close time that is one unit short of a second, and five more.
+KLINES_ROW = re.compile(r"\W?\d{13}(\d{3})?\b.*\b\d{10}(\d{3})?999\b(\W+\w+){5}")
 NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*")
 
 
@@ -75,23 +75,27 @@ class Layout:
     metatrader: bool
 
     def blocks(
-        self, roles: Collection[str], ragged: Callable[[int, int], None] = lambda *_: None
+        self, roles: Collection[str], ragged: Callable[[int, int], None] | None = None
     ) -> Iterator[tuple[dict[str, pa.Array], Integers]]:
-        """Cells by role, as text, with their lines. `ragged` hears of a row of another width."""
+        """Cells by role, as text, with their lines. `ragged` hears of a row of another width.
+
+        Without it the caller is only looking, and the first few rows may be enough.
+        """
+        size = BLOCK_CHARACTERS if ragged else min(GLANCE_CHARACTERS, BLOCK_CHARACTERS)
         with _opened(self.path, self.encoding) as text:
             first = 1 + sum(1 for _ in islice(text, self.rows_above))
-            while block := text.read(BLOCK_CHARACTERS):
+            while block := text.read(size):
                 block += (rest := text.readline(BLOCK_CHARACTERS))
                 if len(rest) == BLOCK_CHARACTERS:
                     raise DataError(f"{self.path}: a line is megabytes long. Export it again.")
                 table, lines = self._parse(block, first, ragged)
-                first += block.count("\n")
+                first, size = first + block.count("\n"), min(8 * size, BLOCK_CHARACTERS)
                 if len(lines):
                     held = (role for role in roles if role in self.columns)
                     yield {role: whole(table.column(self.columns[role])) for role in held}, lines
 
     def _parse(
-        self, block: str, first: int, ragged: Callable[[int, int], None]
+        self, block: str, first: int, ragged: Callable[[int, int], None] | None
     ) -> tuple[pa.Table, Integers]:
         skipped: list[Any] = []
 
@@ -125,7 +129,7 @@ class Layout:
                 "hide the rows below. Close it, or remove the line break from the cell."
             )
         for row in skipped:
-            if row.text.strip(PADDING + SEPARATORS + END_OF_FILE):
+            if ragged and row.text.strip(PADDING + SEPARATORS + END_OF_FILE):
                 ragged(first + row.number - 1, row.actual_columns)
         return table, lines
 
@@ -142,54 +146,53 @@ def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str |
     cells = [re.split(f"[{SEPARATORS}]", line) for line in lines]
     header = next((i for i, row in enumerate(cells) if {*map(_role, row)} >= set(PRICES)), None)
     numeric = (i for i, row in enumerate(cells) if sum(map(_is_number, row)) >= len(PRICES))
-    start = next(numeric, None) if header is None else header
-    if start is not None and header is None and not given and KLINES_ROW.match(lines[start]):
+    sample = next(numeric, None) if header is None else header
+    if header is None and not given and any(KLINES_ROW.match(line[:500]) for line in lines):
         given = KLINES
-    if start is None or (header is None and not given):
+    if sample is None or (header is None and not given):
         raise DataError(
             f"{path}: none of its first {HEAD_LINES} lines names the open, high, low and close. "
-            f"Name the columns in order, with - for one to skip: --columns {EXAMPLE}"
+            f"{NAME_THEM}"
         )
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)  # A comma may be a decimal mark, so it comes last.
-    separator = sniffer.sniff(lines[start], SEPARATORS).delimiter
-    rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
-    names = given.split(",") if given else rows[start]
+    separator = sniffer.sniff(lines[sample], SEPARATORS).delimiter
+    rows = [
+        [cell.strip(PADDING) for cell in next(csv.reader([line], delimiter=separator))]
+        for line in lines
+    ]
+    names = given.split(",") if given else rows[sample]
     columns = _columns(path, names, strict=bool(given))
 
-    unknown = [name for name in names[1:] if name.strip(PADDING) and not _role(name)]
-    if unknown and not given and not columns.keys() & {"volume", "tick_volume"}:
-        raise DataError(
-            f"{path}: no column is named as the volume, and {unknown[-1]!r} may be it. "
-            f"Name the columns in order, with - for one to skip: --columns {EXAMPLE}"
-        )
-
-    ticker, first = None, start if header is None else start + 1
-    # Below the header may come more of it: units, or yfinance's rows for the ticker and the date.
+    # Until the rows come titles, units, or yfinance's lines for the ticker and the date.
+    ticker, first = None, 0 if header is None else header + 1
     while first < len(rows):
-        row = [cell.strip(PADDING) for cell in rows[first]] + [""] * len(names)
-        if row[0].lower() == "ticker":
+        roles = list(map(_role, row := rows[first]))
+        if "symbol" in roles and len(row) == len(names):
             ticker = row[columns["close"]]
-        elif re.search(r"\d", row[0]) or any(map(_is_number, row)):
+        elif any(map(_is_number, row)) or (row and row[0][:1].isdigit()):
             break
-        elif (role := _role(row[0])) in TIME_ROLES and not columns.keys() & TIME_ROLES:
-            columns[role] = 0
+        elif not columns.keys() & TIME_ROLES:
+            columns |= {role: index for index, role in enumerate(roles) if role in TIME_ROLES}
         first += 1
     if first == len(rows):
         raise DataError(f"{path}: it has a header and no rows. Export it again.")
     if not columns.keys() & TIME_ROLES:
-        if names[0].strip(PADDING):
-            raise DataError(f"{path}: no column is named as a date or time. Pass --columns.")
+        if names[0]:
+            raise DataError(f"{path}: no column is named as a date or time. {NAME_THEM}")
         columns["date"] = 0  # An index that pandas wrote.
+    if not given and not columns.keys() & {"volume", "tick_volume"}:
+        raise DataError(
+            f"{path}: no column is named as the volume. {NAME_THEM} (leave out volume to make it 0)"
+        )
     # Rows may end in a separator that the header lacks, or the other way round.
     widths = [len(row) for row in rows[first:] if len(row) > max(columns.values())]
     if not widths:
         raise DataError(f"{path}, line {first + 1}: it has too few cells for {','.join(names)}.")
     width = max(widths, key=widths.count)
-    surplus = (cell for row in rows[first:] if len(row) == width for cell in row[len(names) :])
-    if not given and any(cell.strip() for cell in surplus):
+    if not given and any(any(row[len(names) :]) for row in rows[first:] if len(row) == width):
         width = len(names)
-    metatrader = "tick_volume" in columns and "<" in lines[start]
+    metatrader = "tick_volume" in columns and "<" in lines[sample]
     return Layout(path, encoding, separator, first, width, columns, ticker, metatrader)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.csv_layout import PADDING
-from drydock.catalog.bundles.quality.gauge import Mask
+from drydock.catalog.bundles.quality.gauge import Mask, true_rows
 from drydock.catalog.formats.columns import DECIMAL, SCALE
 from drydock.catalog.formats.fixed_point import nearest
 
@@ -42,14 +42,14 @@ def read_numbers(cells: pa.Array, mark: str) -> Numbers:
     text = pc.replace_substring(text, mark, ".")
     blank = nowhere
     if text.null_count:
-        blank = pc.is_in(pc.utf8_lower(cells), BLANKS).to_numpy(zero_copy_only=False)
+        blank = true_rows(pc.is_in(pc.utf8_lower(cells), BLANKS))
     try:
         return Numbers(text.cast(DECIMAL), blank, nowhere)
     except pa.ArrowInvalid:
         exact = text.cast(WIDE)
     exact = pc.if_else(pc.less(pc.abs(exact), pa.scalar(10**18, WIDE)), exact, None)
     held = nearest(exact, SCALE)
-    too_fine = pc.not_equal(held, exact).fill_null(False).to_numpy(zero_copy_only=False)
+    too_fine = true_rows(pc.not_equal(held, exact))
     return Numbers(held.cast(DECIMAL), blank, too_fine)
 
 

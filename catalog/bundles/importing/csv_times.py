@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.calendars import Integers
-from drydock.catalog.bundles.quality.gauge import Mask
+from drydock.catalog.bundles.quality.gauge import Mask, true_rows
 from drydock.catalog.formats.instants import DAY, EPOCH, HOUR, LAST_INSTANT, MINUTE, SECOND
 
 NONE = np.iinfo(np.int64).min
@@ -28,7 +28,7 @@ MONTHS = (
     *("august", "september", "october", "november", "december"),
 )
 # UNIX time is told from a date, and its unit found, by its digits: 1973 to 2262.
-UNIX_TIME = r"^(?:\d{9,10}(?:\.0*)?|[3-9]\d{11}|1\d{12}|\d{15,16}|\d{18}|[1-8]\d{18})$"
+UNIX_TIME = r"^(?:\d{9,10}|[3-9]\d{11}|1\d{12}|\d{15,16}|\d{18}|[1-8]\d{18})(?:\.0*)?$"
 RUN_TOGETHER = r"^((?:19|20)\d{6}|.*\D\d+[ T]|\d{8}[ T])(\d\d)(\d\d)(\d\d)?$"
 PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?")
 DATE_AND_HOUR = re.compile(r"(.+?)[T ,]+(\d{1,2})", re.ASCII)
@@ -58,7 +58,7 @@ def read_stamps(cells: pa.Array, order: str | None) -> Stamps:
             has_clock = pc.binary_length(cells).to_numpy() > len("2024-01-31")
             wall = np.where(valid, seconds * SECOND, NONE)
             return Stamps(wall, np.full(len(cells), NONE), has_clock)
-    unix = _mask(pc.match_substring_regex(cells, UNIX_TIME))
+    unix = true_rows(pc.match_substring_regex(cells, UNIX_TIME))
     if unix.any():
         return _unix_stamps(cells, unix)
     days, clocks, has_clock = _halves(cells)
@@ -113,7 +113,7 @@ def _halves(cells: pa.Array) -> tuple[pa.Array, pa.Array, Mask]:
         has_clock = pc.match_substring(cells, ":")
         cells = pc.if_else(has_clock, cells, pc.binary_join_element_wise(cells, "00:00", " "))
     halves = pc.split_pattern(cells, ":", max_splits=1)
-    return pc.list_element(halves, 0), pc.list_element(halves, 1), _mask(has_clock)
+    return pc.list_element(halves, 0), pc.list_element(halves, 1), true_rows(has_clock)
 
 
 def _by_distinct(cells: pa.Array, parse: Callable[[str], tuple[int, ...]], width: int) -> Integers:
@@ -166,7 +166,3 @@ def _clock(text: str) -> tuple[int, int, int]:
         {"am": 0, "pm": 12}.get(half.lower(), NONE),
         (-offset if sign == "-" else offset) if zone or sign else NONE,
     )
-
-
-def _mask(rows: pa.Array) -> Mask:
-    return np.asarray(rows.to_numpy(zero_copy_only=False))

@@ -230,14 +230,12 @@ def _plan(
 
 def _describe(report: IngestReport, reader: Source, plans: Sequence[AssetPlan]) -> None:
     report.source_type = reader.kind
-    tallies = Counter(reader.tallies)
     for plan in plans:
         report.series += plan.series
         report.instruments_added |= plan.new_instruments
         report.actions_added += plan.new_actions
-        tallies.update(plan.tallies)
     report.notices += reader.notices
-    report.notices += [f"{what}: {count:,}." for what, count in tallies.items() if count]
+    report.notices += [f"{what}: {count:,}." for what, count in reader.tallies.items() if count]
     report.notices.append(
         "Prices are unadjusted: they are as the source holds them, so a split in it shows as a "
         f"jump. Its splits and dividends are kept beside the bars, as {ACTIONS.directory}."

@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.instruments import new_instrument, precision_for
 from drydock.catalog.bundles.importing.options import ImportOptions, bar_spec
 from drydock.catalog.bundles.importing.source import Action
 from drydock.catalog.bundles.importing.staging import (
     BAR,
-    FIELDS,
     Series,
     Staged,
-    as_bars,
     differing,
 )
 from drydock.catalog.changes.change import NewFile, finish
 from drydock.catalog.changes.view import visible_files
 from drydock.catalog.errors import DataError, explaining_storage
 from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.columns import DECIMAL, columns, ts_init, whole
-from drydock.catalog.formats.families import Family, Kind, Precision, custom_family, measure
-from drydock.catalog.formats.fixed_point import nearest
+from drydock.catalog.formats.columns import columns, ts_init
+from drydock.catalog.formats.families import Family, Kind, Precision, custom_family
 from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.formats.intervals import (
     ALL_TIME,
@@ -75,7 +70,6 @@ class AssetPlan:
     """The added files of bars that hold nothing but this import's."""
 
     series: list[ImportedSeries] = field(default_factory=list)
-    tallies: Counter[str] = field(default_factory=Counter)
     new_instruments: dict[str, str] = field(default_factory=dict)
     new_actions: int = 0
 
@@ -95,8 +89,6 @@ class AssetPlan:
             self._add_table(family.path(name), table, [])
             self.new_instruments[name] = family.name
         for length, series in staged.series.items():
-            if any(staged.places[kind] > getattr(precision, kind) for kind in staged.places):
-                series = self._rounded(series, precision, name)
             self._add_bars(bar_types[length], precision, series)
         if staged.actions:
             self._add_actions(name, staged.actions)
@@ -128,24 +120,6 @@ class AssetPlan:
         met = (it for it in files if (coverage_of(it.path) or ALL_TIME).intersects(span))
         return [read_source(self.store, entry, self.workspace) for entry in met]
 
-    def _rounded(self, series: Series, precision: Precision, name: str) -> Series:
-        rounded, zero = Series(Spool(self.workspace)), pa.scalar(0, DECIMAL)
-        rounded.checksums.include(series.checksums)
-        for table in series.rows:
-            values = {"ts_init": table["ts_init"]}
-            for column in FIELDS:
-                kind, exact = measure(column), whole(table[column])
-                places = getattr(precision, kind)
-                values[column] = nearest(exact, places)
-                moved = pc.not_equal(values[column], exact)
-                self.tallies[f"{kind.capitalize()}s rounded to {places} places"] += moved.true_count
-                if kind == "price" and pc.and_(moved, pc.equal(values[column], zero)).true_count:
-                    raise DataError(f"{name}: a price would round to 0. Raise --price-precision.")
-            rounded.rows.append(bars := as_bars(pa.table(values)))
-            rounded.checksums.remove(table)
-            rounded.checksums.add(bars)
-        return rounded
-
     def _add_bars(self, bar_type: str, precision: Precision, series: Series) -> None:
         span = series.rows.span
         assert span
@@ -158,8 +132,8 @@ class AssetPlan:
         self._add(
             Draft(BAR.path(bar_type), BAR.schema(bar_type, precision), rows, span), wanted, sources
         )
-        bounds, present = map(format_instant, span), series.rows.rows - rows.rows
-        self.series.append(ImportedSeries(bar_type, str(precision), *bounds, rows.rows, present))
+        (start, end), present = map(format_instant, span), series.rows.rows - rows.rows
+        self.series.append(ImportedSeries(bar_type, str(precision), start, end, rows.rows, present))
 
     def _add_actions(self, name: str, actions: Sequence[Action]) -> None:
         sources = self._sources(ACTIONS, name, Interval(min(actions).time, max(actions).time))

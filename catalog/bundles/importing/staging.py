@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.source import Action, Asset, Piece, Source
-from drydock.catalog.bundles.quality.gauge import PRICES, VALUES, Mask, broken_rules
+from drydock.catalog.bundles.quality.gauge import VALUES, Mask, broken_rules, true_rows
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import DECIMAL, ts_init, whole
 from drydock.catalog.formats.families import FAMILIES, Precision, measure
-from drydock.catalog.formats.fixed_point import off_step, out_of_range
+from drydock.catalog.formats.fixed_point import nearest, off_step, out_of_range
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.parallel import read_ahead
 
@@ -29,7 +30,7 @@ NOISE_PLACES, NOISE_DIGITS = 9, 13
 class Series:
     rows: Spool
     checksums: Checksums = field(default_factory=Checksums)
-    """Of the rows as the source gave them, less the copies that were dropped."""
+    """Of the rows as they were accepted, less the copies that were dropped."""
 
 
 @dataclass
@@ -53,7 +54,7 @@ def stage(source: Source, pieces: Iterable[Piece], workspace: Workspace) -> list
     for piece in read_ahead(pieces):
         staged = assets.setdefault(piece.asset, Staged(piece.asset))
         staged.actions += piece.actions
-        if len(bars := _acceptable(source, piece.bars)):
+        if len(bars := _acceptable(source, _rounded(source, piece.bars))):
             series = staged.series.setdefault(piece.length, Series(Spool(workspace)))
             series.rows.append(bars)
             series.checksums.add(as_bars(bars))
@@ -73,21 +74,38 @@ def as_bars(table: pa.Table) -> pa.Table:
 
 def differing(ours: pa.Table, theirs: pa.Table) -> Mask:
     unequal = reduce(pc.or_, (pc.not_equal(ours[name], theirs[name]) for name in FIELDS))
-    return np.asarray(whole(unequal).to_numpy(zero_copy_only=False))
+    return true_rows(unequal)
+
+
+def _rounded(source: Source, bars: pa.Table) -> pa.Table:
+    """To the precision that the user gave. First, since noise can put a close above its high."""
+    vanished, zero = np.zeros(len(bars), bool), pa.scalar(0, DECIMAL)
+    for name in FIELDS:
+        kind, exact = measure(name), whole(bars[name])
+        if (places := getattr(source.options, f"{kind}_precision")) is not None:
+            values = nearest(exact, places)
+            moved = pc.not_equal(values, exact)
+            source.tallies[f"{kind.capitalize()}s rounded to {places} places"] += moved.true_count
+            if kind == "price":
+                vanished |= true_rows(pc.and_(moved, pc.equal(values, zero)))
+            bars = bars.set_column(bars.column_names.index(name), name, values)
+    cause = "a price would round to 0: raise --price-precision"
+    source.reject(bars["place"].to_numpy()[vanished], repeat(cause))
+    return bars.filter(~vanished) if vanished.any() else bars
 
 
 def _acceptable(source: Source, bars: pa.Table) -> pa.Table:
     faults = {f"Nautilus rejects a {rule}": rows for rule, rows in broken_rules(bars).items()}
     zero = pa.scalar(0, DECIMAL)
     flat = pc.and_(pc.equal(bars["high"], zero), pc.equal(bars["low"], zero))
-    faults["all of its prices are 0"] = whole(flat).to_numpy(zero_copy_only=False)
+    faults["all of its prices are 0"] = true_rows(flat)
     for name in FIELDS:
         rows = faults[f"its {name} is beyond what Nautilus holds"] = np.zeros(len(bars), bool)
         rows[out_of_range(whole(bars[name]), measure(name))] = True
     good = np.ones(len(bars), bool)
     for cause, rows in faults.items():
         if len(found := np.flatnonzero(rows & good)):
-            causes = (f"{cause} ({_shown(bars, row)})" for row in found)
+            causes = (f"{cause} ({_shown(bars, row)})" for row in found.tolist())
             source.reject(bars["place"].to_numpy()[found], causes)
             good[found] = False
     return bars if good.all() else bars.filter(good)
@@ -133,6 +151,4 @@ def _without_repeats(source: Source, series: Series) -> Iterator[pa.Table]:
 
 
 def _shown(bars: pa.Table, row: int) -> str:
-    return ", ".join(
-        f"{name} {bars[name][row].as_py().normalize():f}" for name in (*PRICES, "volume")
-    )
+    return ", ".join(f"{name} {bars[name][row].as_py().normalize():f}" for name in FIELDS)

@@ -46,7 +46,9 @@ def compare_checksums(
     absent = [path for path in recorded if path not in found and not store.stat(path)]
 
     # A run may have been changing the catalog meanwhile, and its work is no fault.
-    busy = {file.path for it in commits(store, PENDING) for file in (*it.added, *it.retired)}
+    pending = commits(store, PENDING)
+    busy = {file.path for commit in pending for file in commit.added}
+    busy |= {entry.path for commit in pending for entry in commit.retired}
     catch_up(name, store)
     now = history.current_files(name)
     settled = {path for path in (*found, *absent) if now.get(path) == recorded.get(path)} - busy

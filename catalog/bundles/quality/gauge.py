@@ -52,12 +52,12 @@ def broken_rules(bars: pa.Table) -> dict[str, Mask]:
     """For each rule by which Nautilus rejects a bar, the rows that break it."""
 
     def below(column: str, *others: str) -> Mask:
-        return _mask(reduce(pc.or_kleene, (pc.less(bars[column], bars[it]) for it in others)))
+        return true_rows(reduce(pc.or_kleene, (pc.less(bars[column], bars[it]) for it in others)))
 
     return {
         "high below another price": below("high", "open", "low", "close"),
         "low above the open or close": below("open", "low") | below("close", "low"),
-        "negative volume": _mask(pc.less(bars["volume"], _zero(bars["volume"]))),
+        "negative volume": true_rows(pc.less(bars["volume"], pa.scalar(0, bars["volume"].type))),
     }
 
 
@@ -85,7 +85,9 @@ class Gauge:
         if self._kind not in VALUES:
             return
         self._count_repeats(table, times)
-        absent = (_mask(pc.is_null(table[name], nan_is_null=True)) for name in VALUES[self._kind])
+        absent = (
+            true_rows(pc.is_null(table[name], nan_is_null=True)) for name in VALUES[self._kind]
+        )
         self._count("nulls", reduce(np.logical_or, absent))
         prices = [_floats(whole(table[name])) for name in JUDGED_PRICES[self._kind]]
         if self._kind == "Bar":
@@ -97,7 +99,7 @@ class Gauge:
         elif self._kind == "QuoteTick":
             # A side without size is absent, whatever its price.
             sized = (_floats(whole(table[name])) != 0 for name in ("bid_size", "ask_size"))
-            crossed = _mask(pc.greater(table["bid_price"], table["ask_price"]))
+            crossed = true_rows(pc.greater(table["bid_price"], table["ask_price"]))
             self._count("crossed", reduce(np.logical_and, sized, crossed))
         self._count_outliers(prices, tick)
 
@@ -169,9 +171,5 @@ def _floats(values: pa.Array) -> Floats:
     return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
-def _mask(rows: pa.Array | pa.ChunkedArray) -> Mask:
+def true_rows(rows: pa.Array | pa.ChunkedArray) -> Mask:
     return np.asarray(whole(rows).fill_null(False).to_numpy(zero_copy_only=False))
-
-
-def _zero(like: pa.ChunkedArray) -> pa.Scalar:
-    return pa.scalar(0, like.type)

@@ -17,6 +17,7 @@ from drydock.catalog.bundles.database.connection import rows, transaction
 from drydock.catalog.bundles.database.metadata import BundleMetadata
 from drydock.catalog.bundles.quality import stretches
 from drydock.catalog.bundles.quality.checksums import compare_checksums
+from drydock.catalog.bundles.quality.gauge import Findings
 from drydock.catalog.bundles.quality.series import (
     FAILED,
     NOT_CHECKED,
@@ -166,12 +167,13 @@ def _measure(
         for family, identifier in sorted(by_series, key=lambda it: (it[0].directory, it[1])):
             spelling = chosen or _usual_calendar(family, identifier, kinds)
             calendar = calendar_named(spelling) if spelling else None
-            parts = []
+            parts: list[Findings] = []
             for stretch in stretches.joined(by_series[family, identifier]):
                 with _failing_alone(report, stretch.files[0]):
                     if stretch.findings is None or stretch.calendar != spelling:
+                        before = parts[-1] if parts else None
                         stretch.findings = stretches.measure(
-                            store, family, stretch, calendar, (parts or [None])[-1], workspace
+                            store, family, stretch, calendar, before, workspace
                         )
                         stretch.calendar = spelling
                         report.files_read += len(stretch.files)
