@@ -74,8 +74,8 @@ class WorkPool(Pool):
         run = self._runs[permit.name].run
         if not (run.state and run.state.is_final()):
             with suppress(httpx.HTTPError, ObjectNotFound):
-                lost = Crashed(message="This shard's process went away. See its parent run.")
-                self._client.set_flow_run_state(run.id, lost)
+                lost = "This shard's process went away. See its parent run."
+                self._client.set_flow_run_state(run.id, Crashed(message=lost))
 
 
 @dataclass

@@ -6,7 +6,7 @@ They live in this layer because a flow on a worker looks up its storage profile 
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
@@ -108,7 +108,7 @@ def _name(name: str) -> str:
     return name
 
 
-def _hint(word: str, known: Any, otherwise: str) -> str:
+def _hint(word: str, known: Iterable[str], otherwise: str) -> str:
     close = get_close_matches(word, known, n=1)
     return f"Did you mean {close[0]}?" if close else otherwise
 
@@ -150,6 +150,13 @@ class AlertSettings(_Table):
 
 class ServerSettings(_Table):
     port: int = Field(default=4200, ge=0, le=65535)
+
+
+_TABLES: dict[str, type[BaseModel]] = {
+    "catalogs": CatalogSettings,
+    "alerts": AlertSettings,
+    "server": ServerSettings,
+}
 
 
 class Settings(BaseSettings):
@@ -255,11 +262,7 @@ def _anchored(location: str, directory: Path) -> str:
 def _stray_variables(names: list[str]) -> Iterator[str]:
     """A misspelt variable would otherwise be ignored, and take its secret or alert with it."""
     sections = [section.upper() for section in Settings.model_fields]
-    keys = {
-        *CatalogSettings.model_fields,
-        *AlertSettings.model_fields,
-        *ServerSettings.model_fields,
-    }
+    keys = {key for table in _TABLES.values() for key in table.model_fields}
     for name in names:
         section, nested, _ = name.upper().removeprefix(PREFIX).partition("__")
         like_a_section = get_close_matches(section.split("_")[0], sections, cutoff=0.8)
@@ -301,7 +304,6 @@ def _explain(error: Mapping[str, Any]) -> str:
 
 
 def _unknown(where: tuple[str, ...]) -> str:
-    tables = {"catalogs": CatalogSettings, "alerts": AlertSettings, "server": ServerSettings}
-    keys = list((tables[where[0]] if len(where) > 1 else Settings).model_fields)
+    keys = list((_TABLES[where[0]] if len(where) > 1 else Settings).model_fields)
     hint = _hint(where[-1], keys, f"The keys here are {', '.join(keys)}.")
     return f"{'.'.join(where)}: no such setting. {hint}"

@@ -136,6 +136,15 @@ def test_the_dashboard_leads_to_the_failure_and_its_form_starts_a_migration(site
         page.get_by_role("textbox").fill(site.api.login)
         page.get_by_role("button", name="Login").click()
         failures = page.get_by_role("heading", name=re.compile("^migrate"))
+
+        def shown_after_reloading():  # The page's range of time ends on a whole minute.
+            with suppress(playwright.TimeoutError):
+                failures.wait_for(timeout=10_000)
+                return True
+            page.reload()
+            return False
+
+        eventually(shown_after_reloading)
         failures.get_by_text("ago").click()
         capture("dashboard")
         page.get_by_role("link", name=re.compile("^migrate .*damaged to partial")).click()
@@ -191,6 +200,11 @@ def test_commands_run_on_the_served_server_and_can_be_sharded(site):
     assert json.loads(result.stdout)["migrated_files"] == len(list(site.old.rglob("*.parquet")))
     assert verify(site.old, target).failures == []
     eventually(lambda: len(site.api.runs("shard/shard", "COMPLETED")) == 2)
+    typed = site.lake.flags("--target-option")
+    refusal = drydock(
+        "migrate", site.old, site.lake.uri, "--shards", 2, *typed, code=2, env=environment
+    )
+    assert "cannot reach the workers" in refusal.stderr
     assert "is already running" in drydock("serve", code=2, env=environment).stderr
 
 

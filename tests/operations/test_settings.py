@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.storage.secrets import scrub
 from drydock.cli.main import app
+from drydock.cli.options import parse_options
 from drydock.flows.profiles import profile_of, storage_options
 from drydock.flows.settings import CatalogSettings, load_settings
 
@@ -144,6 +145,7 @@ def test_a_profile_joins_the_file_with_secrets_from_the_environment(folder, monk
     monkeypatch.setenv("DRYDOCK_ALERTS__WEBHOOK_URL", "http://127.0.0.1/hook/opaque")
     load(folder, "[profiles.lake]\nallow_http = true\ntimeout = 30")
 
+    assert profile_of(parse_options(["@lake"])) == "lake"
     assert storage_options("lake") == {
         "allow_http": "true",
         "timeout": "30",

@@ -16,7 +16,7 @@ from drydock.deployments.local_server import LocalServer, client_environment
 from drydock.flows.settings import Settings
 from support import toy_job
 from support.prefect_history import eventually, stored
-from support.serving import DRYDOCK, Api, Webhook
+from support.serving import DRYDOCK, Api, Webhook, serving
 
 pytestmark = pytest.mark.slow
 
@@ -153,6 +153,15 @@ def test_the_watch_command_announces_failures_until_it_is_stopped(api, hook):
         finally:
             command.terminate()
     assert command.returncode == 0
+
+
+def test_serve_uses_the_server_that_it_is_given(api, hook, tmp_path):
+    home = Path(os.environ["PREFECT_HOME"]).parent
+    with serving(tmp_path, home=home, DRYDOCK_ALERTS__WEBHOOK_URL=hook.url) as (_, served):
+        assert served.url == api.url
+        run = api.trigger("verify/verify", source="absent", destination="absent-too")
+        (alert,) = eventually(lambda: hook.about(run))
+    assert alert.startswith("Failed: verify absent-too")
 
 
 def test_a_server_that_stays_silent_is_announced(hook, watchdog):
