@@ -121,6 +121,17 @@ def test_drydocks_own_reads_see_a_commit_whole_or_not_at_all(root):
     assert set(counts) == {16}
 
 
+def test_a_writer_that_never_pauses_does_not_keep_a_run_from_listing(root):
+    def append(name, path):
+        if name == "files" and path.startswith("data"):
+            put(root, quotes([START + 100 * HOUR + len(store.log)]))
+
+    hourly(root)
+    store = FaultyStore(root, before=append)
+    consolidate(store, end=START + 3 * HOUR)
+    assert spans(root)[0] == (START, START + 3 * HOUR - 1)
+
+
 def test_a_file_that_cannot_be_retired_holds_up_nothing_else(root):
     sources = hourly(root)
     hourly(root, trades)
