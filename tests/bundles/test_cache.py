@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -12,6 +13,7 @@ from drydock.catalog.bundles.cache.reports import cache_statistics, clean_cache
 from drydock.catalog.bundles.cache.store import CachedStore
 from drydock.catalog.errors import ConflictError, RefusedError
 from drydock.catalog.formats.instants import HOUR
+from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.local import LocalStore
 from support.bundles import SOURCES, XNYS_CLOSES
 from support.corpus import snapshot
@@ -27,11 +29,18 @@ os._exit(0)
 
 
 class Counting(LocalStore):
-    downloaded = 0
+    def __init__(self, root):
+        super().__init__(root)
+        self.sizes = []
+
+    @property
+    def downloaded(self):
+        return sum(self.sizes)
 
     def read(self, path, start=0, stop=None):
         content = super().read(path, start, stop)
-        self.downloaded += len(content)
+        time.sleep(0.005)  # Long enough for other threads to ask for the same block.
+        self.sizes.append(len(content))
         return content
 
 
@@ -130,6 +139,15 @@ def test_only_the_blocks_that_are_read_are_downloaded(tmp_path):
     assert store.open(*store.files()).read() == content
     assert remote.downloaded == len(content)
     store.close()
+
+
+def test_threads_that_want_one_block_download_it_once(remote):
+    store = using(remote, "")
+
+    list(ordered_map(store.read, ["data/quotes/a"] * 16, workers=16))
+
+    store.close()
+    assert remote.downloaded == 1000
 
 
 def test_a_broken_database_does_not_fail_a_query(remote, drydock_home, caplog):

@@ -40,6 +40,7 @@ class Session:
         self._limit = size_limit()
         self._reader: Reader | None = None
         self._lock = threading.RLock()
+        self._turns: dict[str, threading.Lock] = {}
         self._pinned: set[str] = set()
         self._pinned_bytes = 0
         self._unrecorded: dict[str, Row] = {}
@@ -56,6 +57,12 @@ class Session:
         first, last = index * BLOCK_BYTES, min((index + 1) * BLOCK_BYTES, entry.size)
         identity = [self.store.location, entry.path, entry.version, entry.size, first, last]
         key = blake3(json.dumps(identity).encode()).hexdigest(16)
+        # Neighbouring row groups share a block, and are read by different threads.
+        with self._turns.setdefault(key, threading.Lock()):
+            return self._read(key, entry, range(first, last), start, stop)
+
+    def _read(self, key: str, entry: Entry, extent: range, start: int, stop: int) -> bytes:
+        first, last = extent.start, extent.stop
         with self._lock:
             reader, again = self._reader, key in self._pinned
             keep = reader is not None and (again or self._pin(reader, key, last - first))
