@@ -141,7 +141,7 @@ def decode(
         reader.open(
             pa.BufferReader(file.read_buffer()) if small else file,
             buffer_size=0 if small else STREAM_BUFFER_BYTES,
-            pre_buffer=native and not small,
+            pre_buffer=False,  # It would hold a whole row group, however large.
             page_checksum_verification=True,
             arrow_extensions_enabled=True,
         )
