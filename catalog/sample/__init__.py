@@ -1,1 +1,1 @@
-"""A small 1.x catalog to try Drydock on."""
+"""A small 1.x catalog, a stream and a CSV file to try Drydock on."""
