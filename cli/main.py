@@ -19,7 +19,7 @@ To add commands, write a module in this package and name it in `AREAS`:
         else:
             with flow_server():
                 from drydock.flows.profiles import profile_of
-                from drydock.flows.vacuum import vacuum_flow
+                from drydock.flows.maintenance import vacuum_flow
 
                 report = vacuum_flow(catalog, profile=profile_of(options))
         show(report, as_json)

@@ -9,8 +9,10 @@ import os
 import socket
 import sys
 import threading
+from typing import Any
 
 HOST = "127.0.0.1"
+ROUTINE_EVENTS = {f"prefect.task-run.{state}" for state in ("Pending", "Running", "Completed")}
 
 
 def main(port: int) -> None:
@@ -30,6 +32,7 @@ def main(port: int) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
+    _skip_routine_events()
     app = create_app(final=True)
     gc.freeze()
     gc.enable()
@@ -44,6 +47,21 @@ def main(port: int) -> None:
     threading.Thread(target=stop_when_input_closes, daemon=True).start()
     server.run([listener])
     os._exit(0)  # Everything is stored; tearing down the interpreter would take another second.
+
+
+def _skip_routine_events() -> None:
+    """Keep task runs that go well out of the event feed. Their states are stored separately.
+
+    Prefect has no setting for this. They would take most of the server's time and disk, and in a
+    large job crowd the heartbeats out of its queue.
+    """
+    from prefect.server.events.services import event_persister
+    from prefect.server.events.storage.database import write_events
+
+    async def write_notable(session: Any, events: list[Any]) -> None:
+        await write_events(session, [it for it in events if it.event not in ROUTINE_EVENTS])
+
+    vars(event_persister)["write_events"] = write_notable
 
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ def test_two_commands_at_once_lose_no_task_run_and_a_failure_explains_itself(hom
     assert failing.returncode == 1
     assert errors.rpartition(" left\n")[2] == f"Error: toy failing failed:\n{cause}\n"
     assert json.loads(output)["attempts"] == 1
+    feed = stored(home, "select event from events where event like 'prefect.task-run.%'")
+    assert ("prefect.task-run.Completed",) not in feed
     assert task_runs(home, "failing") == {"COMPLETED": 19, "FAILED": 1}
     assert final_state(home, "failing") == ("FAILED", f"toy failing failed:\n{cause}")
     assert stored(home, "select name from task_run where state_type = 'FAILED'") == [
