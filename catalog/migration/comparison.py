@@ -14,13 +14,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.changes.journal import commits
 from drydock.catalog.changes.view import visible_files
 from drydock.catalog.errors import DrydockError, RefusedError, VerificationError
 from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.columns import labels_of
+from drydock.catalog.formats.columns import labels_of, ts_init
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import Interval, coverage_of, missing, union
 from drydock.catalog.formats.reader import read_footer, read_tables
@@ -45,8 +46,6 @@ from drydock.catalog.report import Failure
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry, Store
-
-NEXT_STEP = "Keep the source, and migrate it again into a new directory."
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -76,7 +75,7 @@ def verify(
     steps.expect(stages.rows_in(work), "rows")
 
     with tempfile.TemporaryDirectory(prefix="drydock-") as scratch:
-        comparison = _Comparison(old, new, found.context, Workspace(Path(scratch)), files)
+        comparison = _Comparison(old, new, found.context, Workspace(Path(scratch)), work, files)
 
         def compare(group: list[Unit]) -> list[_Outcome]:
             outcomes = steps.run(
@@ -92,8 +91,7 @@ def verify(
         files_per_task = SHARED_TASK_FILES if at_once > 1 else None
         groups = ordered_map(compare, task_groups(work, files_per_task), workers)
         comparison.conclude((outcome for group in groups for outcome in group), report)
-    maintained = any(commit.job != MigrationReport.job for commit in commits(new))
-    report.failures += _coverage_failures(work, files, maintained)
+    report.failures += comparison.coverage_failures()
     return report.checked()
 
 
@@ -108,7 +106,13 @@ class _Outcome:
 
 class _Comparison:
     def __init__(
-        self, old: Store, new: Store, context: Context, workspace: Workspace, files: list[Entry]
+        self,
+        old: Store,
+        new: Store,
+        context: Context,
+        workspace: Workspace,
+        work: list[Unit],
+        files: list[Entry],
     ) -> None:
         self.old, self.new, self.context, self.workspace = old, new, context, workspace
         self.files = files
@@ -116,6 +120,16 @@ class _Comparison:
         for entry in files:
             if coverage := coverage_of(entry.path):
                 self.named[Target(entry.directory, coverage)].append(entry)
+        self.covered = _by_directory(
+            target for unit in work for file in unit for target in file.targets.values()
+        )
+        self.later_jobs = sorted({commit.job for commit in commits(new)} - {MigrationReport.job})
+        self.next_step = "Keep both catalogs, and migrate the source again into a new directory."
+        if self.later_jobs:
+            self.next_step = (
+                f"Keep both catalogs. Later runs ({', '.join(self.later_jobs)}) may explain it: "
+                f"see drydock history {new.uri}"
+            )
 
     def compare(self, unit: Unit) -> _Outcome:
         try:
@@ -135,7 +149,7 @@ class _Comparison:
                 with self.new.open(entry) as file:
                     output.expected.require_in(verify_file(draft, file))
             except DrydockError as error:
-                outcome.failures.append(_difference(entry.path, error))
+                outcome.failures.append(self._difference(entry.path, error))
         return outcome
 
     def _resembles(self, entry: Entry, draft: Draft) -> bool:
@@ -169,9 +183,11 @@ class _Comparison:
                     key = entry.directory, _labels(read_footer(self.new, entry).schema)
                     names[key].append(entry.path)
                     for table in read_tables(self.new, entry):
-                        held[key].add(table)
+                        migrated = self._migrated(entry.directory, table)
+                        held[key].add(migrated)
+                        report.later_rows += table.num_rows - migrated.num_rows
                 except (DrydockError, KeyError) as error:
-                    report.failures.append(_difference(entry.path, error))
+                    report.failures.append(self._difference(entry.path, error))
         for key in sorted({*expected, *held}):
             report.checksummed_rows += expected[key].rows
             try:
@@ -179,41 +195,46 @@ class _Comparison:
             except VerificationError as error:
                 path = names[key][0] if len(names[key]) == 1 else key[0]
                 labelled = ", ".join(f"{name} {value}" for name, value in key[1])
-                report.failures.append(Failure(path, f"{error.cause} ({labelled}). {NEXT_STEP}"))
+                report.failures.append(
+                    Failure(path, f"{error.cause} ({labelled}). {self.next_step}")
+                )
+
+    def _migrated(self, directory: str, table: pa.Table) -> pa.Table:
+        """Without the rows that later runs added outside the source's coverage."""
+        if not self.later_jobs:
+            return table
+        starts, ends = np.array([(-1, -1), *self.covered.get(directory, [])]).T
+        times = ts_init(table)
+        return table.filter(times <= ends[starts.searchsorted(times, "right") - 1])
+
+    def coverage_failures(self) -> list[Failure]:
+        """Later runs close gaps and add rows, so after one the destination may cover more."""
+        now, failures = _by_directory(self.named), []
+        for directory in sorted({*self.covered, *now}):
+            old, new = self.covered.get(directory, []), now.get(directory, [])
+            sides = {"source": (old, new)} | (
+                {} if self.later_jobs else {"destination": (new, old)}
+            )
+            for side, (ours, theirs) in sides.items() if old != new else ():
+                if gap := next((gap for span in ours for gap in missing(span, theirs)), None):
+                    cause = f"only the {side} covers {gap}"
+                    failures.append(Failure(directory, f"{cause}. {self.next_step}"))
+        return failures
+
+    def _difference(self, path: str, error: DrydockError | KeyError) -> Failure:
+        if isinstance(error, VerificationError):
+            return Failure(path, f"{error.cause}. {self.next_step}")
+        if isinstance(error, KeyError):
+            return Failure(path, f"it has no ts_init column. {self.next_step}")
+        return Failure.of(path, error)
 
 
 def _labels(schema: pa.Schema) -> Labels:
     return tuple(sorted(labels_of(schema).items()))
 
 
-def _difference(path: str, error: Exception) -> Failure:
-    if isinstance(error, VerificationError):
-        return Failure(path, f"{error.cause}. {NEXT_STEP}")
-    return (
-        Failure.of(path, error)
-        if isinstance(error, DrydockError)
-        else Failure(path, "it has no ts_init.")
-    )
-
-
-def _coverage_failures(work: list[Unit], files: list[Entry], maintained: bool) -> list[Failure]:
-    """Consolidation closes short gaps, so a `maintained` catalog may cover more than its source."""
-    before: dict[str, list[Interval]] = defaultdict(list)
-    after: dict[str, list[Interval]] = defaultdict(list)
-    for target in (target for unit in work for file in unit for target in file.targets.values()):
-        before[target.directory].append(target.coverage)
-    for entry in files:
-        after[entry.directory] += filter(None, [coverage_of(entry.path)])
-    failures = []
-    for directory in sorted({*before, *after}):
-        old, new = union(before[directory]), union(after[directory])
-        if old == new:
-            continue
-        lost = [gap for span in old for gap in missing(span, new)]
-        invented = [] if maintained else [gap for span in new for gap in missing(span, old)]
-        for gaps, side in ((lost, "source"), (invented, "destination")):
-            if gaps:
-                failures.append(
-                    Failure(directory, f"only the {side} covers {gaps[0]}. {NEXT_STEP}")
-                )
-    return failures
+def _by_directory(targets: Iterable[Target]) -> dict[str, list[Interval]]:
+    spans = defaultdict(list)
+    for directory, coverage in targets:
+        spans[directory].append(coverage)
+    return {directory: union(coverages) for directory, coverages in spans.items()}

@@ -144,6 +144,9 @@ class VerificationReport(SourceReport):
     checksummed_rows: int = 0
     """Rows no longer in the file they were migrated to. The order of their ties is not compared."""
 
+    later_rows: int = 0
+    """Rows that later runs added outside the source's coverage. They are not compared."""
+
     def title(self) -> str:
         return f"verify {self.catalog} against {self.source}"
 
@@ -152,6 +155,7 @@ class VerificationReport(SourceReport):
             "Source files": self.source_files,
             "Source rows": self.source_rows,
             "Rows compared by checksum only": self.checksummed_rows,
+            "Rows added since, not compared": self.later_rows,
             "Differences": len(self.failures),
             **super().figures(),
         }

@@ -7,14 +7,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from drydock.catalog import migrate, verify
+from drydock.catalog import Catalog, migrate, verify
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.legacy import precision
 from support.corpus import TEST_DATA
 from support.legacy import UNIT, legacy_days, legacy_quotes, write_legacy
 from support.planting import FAULTS, plant_in_conversion, plant_in_file
-from support.tables import START, put, put_bytes
+from support.tables import START, put, put_bytes, quotes
 
 faults = pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
 CYTHON = TEST_DATA / "legacy" / "1.231.0-cython"
@@ -170,6 +170,18 @@ def test_verify_follows_rows_into_other_files(old, new, source):
     assert verify(old, new).checksummed_rows == 3
     put(new, FAULTS["a flipped value"](table.slice(1)))
     assert "bid_size differ" in failures(verify, old, new)[0].message
+
+
+def test_verify_tells_later_rows_from_migrated_ones(old, new, source):
+    migrate(old, new)
+    catalog = Catalog(new)
+    catalog.write_quote_ticks(quotes([START + 10, START + 11], precision=(2, 0)))
+    catalog.write_quote_ticks(quotes([START], "GBP/USD.SIM"))
+    catalog.consolidate()
+    report = verify(old, new)
+    assert (report.checksummed_rows, report.later_rows) == (3, 3)
+    catalog.delete_range("quotes", "EUR/USD.SIM", start=START + 5, end=START + 5)
+    assert all("drydock history" in failure.message for failure in failures(verify, old, new))
 
 
 def test_verify_refuses_what_is_no_migration(old, new, source):
