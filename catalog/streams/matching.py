@@ -65,11 +65,13 @@ def match(
         times, keys = _times_and_keys(staged.between(window))
         rows = slice(done, done := done + len(keys))
         claims = [tail for tail in tails if window.start <= tail.time <= window.end]
-        wanted = np.append(times, np.array([tail.time for tail in claims], np.int64))
+        wanted = np.sort(np.append(times, np.array([tail.time for tail in claims], np.int64)))
         copies = []
         for index, spool in enumerate(held):
             for table in spool.between(window):
-                chosen = np.flatnonzero(np.isin(ts_init(table), wanted))
+                theirs = ts_init(table)  # `np.isin` would take most of the comparison's time.
+                tied = wanted.searchsorted(theirs) < wanted.searchsorted(theirs, "right")
+                chosen = np.flatnonzero(tied)
                 if len(chosen):
                     copies.append((row_keys(table.take(chosen)), index, passed[index] + chosen))
                 passed[index] += table.num_rows
