@@ -13,6 +13,7 @@ import httpx
 import psutil
 import pytest
 
+from drydock.catalog.changes.journal import commits
 from drydock.catalog.migration.comparison import verify
 from drydock.catalog.migration.job import migrate
 from drydock.catalog.sample.unpack import unpack_sample
@@ -27,14 +28,18 @@ pytestmark = pytest.mark.slow
 SETTINGS = """
 [catalogs.main]
 path = "main"
-staging = "staging"
 consolidate_cron = "* * * * *"
-promote_cron = "0 0 29 2 *"
 timezone = "America/New_York"
 
 [catalogs.busy]
 path = "busy"
 consolidate_cron = "* * * * *"
+
+[catalogs.live]
+path = "live"
+staging = "staging"
+consolidate_cron = "off"
+promote_cron = "off"
 
 [catalogs.lake]
 path = "{lake}"
@@ -54,7 +59,7 @@ def site(tmp_path_factory, servers):
     folder = tmp_path_factory.mktemp("site")
     old, _ = unpack_sample(folder)
     migrate(old, folder / "main")
-    (folder / "staging").mkdir()
+    shutil.copytree(folder / "main", folder / "live")
     shutil.copytree(folder / "main", folder / "busy")
     lake = servers.place("s3").upload(folder / "main")
     (folder / "drydock.toml").write_text(SETTINGS.format(lake=lake.uri))
@@ -210,10 +215,11 @@ def test_commands_run_on_the_served_server_and_can_be_sharded(site):
 
 def test_profiles_work_and_no_secret_is_in_the_database(site, failure):
     before = len(site.lake.snapshot())
-    runs = [site.api.trigger(name) for name in ("nightly/lake", "check/main", "promote/main")]
+    runs = [site.api.trigger(name) for name in ("nightly/lake", "check/main", "promote/live")]
 
     assert [site.api.ending(run)["type"] for run in runs] == ["COMPLETED"] * 3
     assert len(site.lake.snapshot()) < before
+    assert "promote" in {commit.job for commit in commits(LocalStore(site.folder / "live"))}
     eventually(lambda: site.hook.about(failure.run))
     stored = database_bytes(site.folder / "home")
     assert site.lake.uri.encode() in stored
