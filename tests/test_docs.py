@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from drydock.catalog import migrate
+from drydock.catalog import Catalog, migrate
 from drydock.catalog.sample.unpack import unpack_sample
 from drydock.cli.main import app
+from support.command import drydock
 
 ROOT = Path(__file__).parents[1]
 SHELL = (">", "|", "&", "&&")
@@ -67,3 +68,12 @@ def test_commands_in_examples_exist_and_take_their_options(page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.slow
+def test_the_readmes_tour_works_word_for_word(tmp_path):
+    tour = commands(ROOT / "README.md")
+    for words in tour:
+        drydock(*words, cwd=tmp_path)
+    assert Catalog(tmp_path / "tour" / "catalog").query("quotes").num_rows == 7 * 360
+    assert Catalog(tmp_path / "tour" / "stocks").query("bars").num_rows == 4

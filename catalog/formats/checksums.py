@@ -3,6 +3,8 @@
 They survive what a job is meant to do (sort, split, merge, change a column's Arrow type) and
 nothing else, so they can be taken from a source and held against the files written from it.
 They guard against faults, not against an adversary.
+
+Promotion records store keys made from the `row_hashes` of unnested types, so those must not change.
 """
 
 from __future__ import annotations
@@ -110,7 +112,8 @@ def _present(array: pa.Array) -> Hashes:
         return combined
     if pa.types.is_dictionary(kind):
         indices = array.indices.fill_null(0) if array.null_count else array.indices
-        return row_hashes(array.dictionary).take(indices.to_numpy())
+        taken: Hashes = row_hashes(array.dictionary).take(indices.to_numpy())
+        return taken
     if pa.types.is_boolean(kind):
         return _present(array.cast(pa.uint8()))
     if pa.types.is_primitive(kind):

@@ -81,7 +81,12 @@ class Footer:
 
     @property
     def declares_order(self) -> bool:
-        """Whether `ts_init` is declared as sorted. Without that, Nautilus reorders tied rows."""
+        """Whether `ts_init` is declared as sorted. Without that, Nautilus reorders tied rows.
+
+        A file without rows must also state bounds for it, as `coverage_files` explains.
+        """
+        if not self.rows and not (self.groups and self.group_span(0)):
+            return False
         declared = (group.sorting_columns for group in self.groups)
         return all(by and by[0].column_index == self._ts_init for by in declared)
 

@@ -33,10 +33,6 @@ def verify_small(files: Iterable[tuple[Draft, pa.NativeFile]]) -> Checksums:
 
 
 def _checked(draft: Draft, file: pa.NativeFile) -> Iterator[pa.Table]:
-    if not file.size():
-        if draft.rows.rows:
-            raise mismatch(f"the file is empty, and should hold {draft.rows.rows:,} rows")
-        return
     try:
         footer, tables = decode(file)
         if footer.schema != draft.schema or footer.schema.metadata != draft.schema.metadata:

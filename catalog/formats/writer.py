@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from blake3 import blake3
 
 from drydock.catalog.errors import explaining_storage
+from drydock.catalog.formats.coverage_files import with_bounds
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.storage.store import Content
@@ -73,10 +74,8 @@ def digest(file: pa.NativeFile) -> str:
 
 
 def encode(draft: Draft, encoding: Encoding = DEFAULT_ENCODING) -> Encoded:
-    if not draft.rows.rows and not draft.directory.startswith("data/custom/"):
-        # A zero-row Parquet file makes Nautilus reorder its neighbours' tied rows, and a
-        # zero-byte one breaks only its custom queries.
-        return Encoded(b"")
+    if not draft.rows.rows:
+        return Encoded(_coverage_file(draft))
     if draft.rows.size <= IN_MEMORY_BYTES:
         buffer = pa.BufferOutputStream()
         _write(buffer, draft, encoding)
@@ -89,6 +88,20 @@ def encode(draft: Draft, encoding: Encoding = DEFAULT_ENCODING) -> Encoded:
         path.unlink(missing_ok=True)
         raise
     return Encoded(path)
+
+
+def _coverage_file(draft: Draft) -> bytes:
+    options = _column_options(draft.schema.serialize().to_pybytes())
+    order = options["sorting_columns"]
+    buffer = pa.BufferOutputStream()
+    pq.write_table(
+        pa.Table.from_batches([], draft.schema),
+        buffer,
+        use_compliant_nested_type=False,
+        write_statistics=False,
+        sorting_columns=order,
+    )
+    return with_bounds(buffer.getvalue().to_pybytes(), order[0].column_index, draft.coverage)
 
 
 def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:

@@ -30,7 +30,7 @@ from drydock.catalog.maintenance.job import Job, Scope, maintaining
 from drydock.catalog.maintenance.merge import merge, span_of
 from drydock.catalog.maintenance.periods import WHOLE, by_period, periods_of
 from drydock.catalog.maintenance.report import MaintenanceReport
-from drydock.catalog.maintenance.rewrite import Rewrite, fails_queries
+from drydock.catalog.maintenance.rewrite import Rewrite
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import read_contents
 from drydock.catalog.parallel import ordered_map
@@ -267,8 +267,7 @@ def _lay_out(site: Site, group: Files, policy: Policy, walls: Sequence[Interval]
             yield merge(sorted(cluster, key=span_of), combine) if len(cluster) > 1 else cluster
 
     within = list(filter(hull(group.values()).intersects, walls))
-    work = rewrite.finish(by_period(merged(), policy.period, policy.max_gap, within))
-    return Work() if fails_queries(site, work) else work
+    return rewrite.finish(by_period(merged(), policy.period, policy.max_gap, within))
 
 
 def _coverage(site: Site, entry: Entry) -> Interval | None:
@@ -290,7 +289,7 @@ def _untidy(files: Files, period: int) -> list[Files]:
 
     def reach(file: tuple[Entry, Interval]) -> Interval:
         entry, (start, end) = file
-        # An empty file is folded into a neighbour, which may lie in the next period.
+        # A zero-byte file is folded into a neighbour, which may lie in the next period.
         return periods_of(file[1] if entry.size else Interval(max(start - 1, 0), end + 1), period)
 
     def is_tidy(entry: Entry, span: Interval) -> bool:

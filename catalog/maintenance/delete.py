@@ -97,7 +97,7 @@ def _cut(site: Site, entry: Entry, bounds: Interval) -> tuple[Work, list[Interva
     rewrite.drop(draft.rows.between(bounds))
     parts = missing(coverage, [bounds])
     remnants = [replace(draft, rows=draft.rows.between(part), coverage=part) for part in parts]
-    # No zero-byte file is made where there was none: Nautilus's own maintenance fails on one.
+    # As in Nautilus, a remnant without rows gets no file of its own.
     work = rewrite.finish(remnant for remnant in remnants if remnant.rows.rows or not entry.size)
     action = f"split, keeping {rows - work.rows_removed:,} rows"
     work.files.append(FileChange(entry.path, action, work.rows_removed))

@@ -6,7 +6,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from urllib.parse import unquote
 
+from drydock.catalog.formats.coverage_files import placeholder_schema
 from drydock.catalog.formats.families import DATA, Kind, families_named, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull, overlapping
 from drydock.catalog.formats.reader import read_footer
@@ -16,7 +18,7 @@ from drydock.catalog.maintenance.duplicates import sift
 from drydock.catalog.maintenance.job import Job, Scope, maintaining
 from drydock.catalog.maintenance.merge import merge, span_of
 from drydock.catalog.maintenance.report import FileChange, MaintenanceReport
-from drydock.catalog.maintenance.rewrite import Rewrite, fails_queries
+from drydock.catalog.maintenance.rewrite import Rewrite
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import Contents, read_contents
 from drydock.catalog.parallel import ordered_map
@@ -107,10 +109,10 @@ def _faults(site: Site, entry: Entry, contents: Contents, overlaps: bool) -> Ite
         yield "overlaps another file"
     if named is None or not named.covers(contents.span or named):
         yield "its name does not cover its rows"
-    if not contents.ordered:
-        yield "its rows are unsorted or their order is undeclared"
-    if not contents.rows and bool(entry.size) != (site.directory.family.kind is Kind.CUSTOM):
+    if not entry.size or not (contents.ordered or contents.rows):
         yield "it is empty in a way that upsets Nautilus's queries"
+    elif not contents.ordered:
+        yield "its rows are unsorted or their order is undeclared"
 
 
 def _mend(site: Site, files: Mapping[Entry, Interval]) -> Work:
@@ -128,18 +130,22 @@ def _mend(site: Site, files: Mapping[Entry, Interval]) -> Work:
             f"{site.directory.path}: files of different identifiers still overlap, since their "
             "rows are never mixed. Keep one of the identifiers in another catalog."
         )
-    if site.directory.family.kind is Kind.CUSTOM and not drafts[0].schema.names:
-        # An empty file of custom data needs a schema, and only its neighbours have one.
-        for neighbour in [entry for entry in site.directory.selected if entry.size][:1]:
-            drafts[0] = replace(drafts[0], schema=read_footer(site.store, neighbour).schema)
-    work = rewrite.finish(drafts, reform_empty=True)
-    if fails_queries(site, work):
-        site.notices.append(
-            f"{work.retired[0].path}: it has no rows, and is left alone since zero bytes in its "
-            "place would fail Nautilus's queries. drydock consolidate folds it into a neighbour."
-        )
-        return Work()
-    return work
+    return rewrite.finish(
+        draft if draft.schema.names else _labelled(site, draft) for draft in drafts
+    )
+
+
+def _labelled(site: Site, empty: Draft) -> Draft:
+    """A zero-byte file's draft with a schema: a neighbour's, or else what its directory says."""
+    family, name = site.directory.family, site.directory.path.rpartition("/")[2]
+    # Listed afresh, since this run may have replaced the neighbours.
+    for entry in site.store.files(site.directory.path):
+        if entry.size and entry.name.endswith(".parquet"):
+            return replace(empty, schema=read_footer(site.store, entry).schema)
+    if family.kind is Kind.CUSTOM:
+        site.notices.append(f"{empty.directory}: its zero-byte files have no schema. Remove them.")
+        return empty
+    return replace(empty, schema=placeholder_schema(family, unquote(name)))
 
 
 def _clear_temporary(site: Site) -> None:

@@ -13,10 +13,7 @@ from drydock.catalog.changes.change import NewFile, finish
 from drydock.catalog.changes.journal import Added
 from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.columns import labels_of
-from drydock.catalog.formats.families import Kind
 from drydock.catalog.formats.intervals import Interval, coverage_of
-from drydock.catalog.formats.reader import read_footer
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft, Encoded
 from drydock.catalog.maintenance.merge import priceless
@@ -63,7 +60,7 @@ class Rewrite:
             entry, draft = source.entry, source.draft
             self._read.append(entry)
             self._expected.include(source.checksums)
-            if not draft.rows.rows:
+            if source.ordered and not draft.rows.rows:
                 self._empty[coverage_of(entry.path)] = entry
             elif source.ordered:
                 self._originals[draft.rows] = _Original(entry, draft.schema, source.checksums)
@@ -77,8 +74,7 @@ class Rewrite:
         for table in rows:
             self._expected.remove(table)
 
-    def finish(self, drafts: Iterable[Draft], *, reform_empty: bool = False) -> Work:
-        """With `reform_empty`, a file without rows stays only if it has its family's form."""
+    def finish(self, drafts: Iterable[Draft]) -> Work:
         for draft in drafts:
             original = self._originals.get(draft.rows)
             if original and original.schema.metadata == draft.schema.metadata:
@@ -87,7 +83,7 @@ class Rewrite:
                     self._unchanged.add(original.entry)
                 else:
                     self.work.added.append(renamed(self._site, original.entry, draft.coverage))
-            elif empty := self._empty_file_for(draft, reform_empty):
+            elif empty := self._empty_file_for(draft):
                 self._unchanged.add(empty)
             else:
                 self.work.added.append(self._encoded(draft))
@@ -101,11 +97,10 @@ class Rewrite:
             )
         return self.work
 
-    def _empty_file_for(self, draft: Draft, reform: bool) -> Entry | None:
-        """Only custom data keeps a span without rows as Parquet; the rest, as zero bytes."""
+    def _empty_file_for(self, draft: Draft) -> Entry | None:
+        """The file that already is this draft. Zero bytes stay only for want of a schema."""
         entry = None if draft.rows.rows else self._empty.get(draft.coverage)
-        as_parquet = self._site.directory.family.kind is Kind.CUSTOM and len(draft.schema) > 0
-        return None if reform and entry and bool(entry.size) != as_parquet else entry
+        return entry if entry and (entry.size or not draft.schema.names) else None
 
     def _encoded(self, draft: Draft) -> NewFile:
         site = self._site
@@ -122,22 +117,6 @@ class Rewrite:
                 path.write_bytes(encoded.content)
             encoded = Encoded(path)
         return NewFile.of(site.claim(draft.coverage, encoded.digest), encoded, draft.rows.rows)
-
-
-def fails_queries(site: Site, work: Work) -> bool:
-    """Whether it makes a zero-byte file out of Parquet, where Nautilus cannot pass over one.
-
-    Nautilus copes only if the directory has rows, and all under the same labels.
-    """
-    if (
-        site.directory.family.kind is Kind.CUSTOM
-        or all(file.added.size or file.added.rows for file in work.added)
-        or not any(entry.size for entry in work.retired)
-    ):
-        return False
-    listed = site.store.files(site.directory.path)
-    footers = (read_footer(site.store, e) for e in listed if e.size and e.name.endswith(".parquet"))
-    return len({frozenset(labels_of(f.schema).items()) for f in footers if f.rows}) != 1
 
 
 def renamed(site: Site, entry: Entry, coverage: Interval) -> NewFile:

@@ -154,7 +154,7 @@ class _Comparison:
 
     def _resembles(self, entry: Entry, draft: Draft) -> bool:
         if not entry.size or not draft.rows.rows:
-            return not entry.size and not draft.rows.rows
+            return False  # Coverage is compared by name.
         try:
             footer = read_footer(self.new, entry)
         except DrydockError:

@@ -12,7 +12,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.families import Family, Kind
+from drydock.catalog.formats.coverage_files import placeholder_schema
+from drydock.catalog.formats.families import Family, Kind, Precision
 from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.legacy.origin import Origin
@@ -35,7 +36,7 @@ class Planned(NamedTuple):
     """By current identifier."""
 
     empty_schema: pa.Schema | None = None
-    """For a custom type's coverage file, which needs a schema though it has no rows."""
+    """For a coverage file, which needs a schema though it has no rows."""
 
 
 Unit = Sequence[Planned]
@@ -114,7 +115,7 @@ def _plan_empty(found: Survey, planned: Iterable[Planned]) -> list[Planned]:
 
 def _home(
     source: Source, beside: dict[str, Source], example: Source | None
-) -> tuple[str, pa.Schema | None] | None:
+) -> tuple[str, pa.Schema] | None:
     """`example` is a file of its type that has rows."""
     origin, family = source.origin, source.place.family
     is_custom = family is not None and family.kind is Kind.CUSTOM
@@ -123,6 +124,7 @@ def _home(
         return origin.family.path(identifier), _empty_schema(origin, identifier)
     if len(beside) == 1:
         ((directory, neighbour),) = beside.items()
+        assert neighbour.origin is not None
         return directory, _empty_schema(neighbour.origin, next(iter(neighbour.spans)))
     if is_custom and example:  # Only rows can say what a custom type is called.
         origin = example.origin
@@ -131,22 +133,20 @@ def _home(
     return _by_name(origin.family if origin else family, origin, source.place.identifier)
 
 
-def _by_name(
-    family: Family, origin: Origin | None, in_path: str
-) -> tuple[str, pa.Schema | None] | None:
+def _by_name(family: Family, origin: Origin | None, in_path: str) -> tuple[str, pa.Schema] | None:
     name = unquote(in_path) or None
     key = (origin.converter.shape if origin else family).identity_key
     if key == "bar_type":
         name = str(BarType.parse(name).respelled()) if name and BAR_TYPE.fullmatch(name) else None
     if key and name is None:
         return None
-    return family.path(name), _empty_schema(origin, name)
+    schema = _empty_schema(origin, name) if origin else placeholder_schema(family, name or "")
+    return family.path(name), schema
 
 
-def _empty_schema(origin: Origin | None, identifier: str | None) -> pa.Schema | None:
-    if origin is None or origin.family.kind is not Kind.CUSTOM:
-        return None
-    return origin.converter.shape.schema(origin.current_identifier(identifier), origin.precision)
+def _empty_schema(origin: Origin, identifier: str | None) -> pa.Schema:
+    precision = Precision(*(digits or 0 for digits in origin.precision))
+    return origin.converter.shape.schema(origin.current_identifier(identifier), precision)
 
 
 def units(files: Sequence[Planned]) -> list[Unit]:

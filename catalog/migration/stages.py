@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
-import pyarrow as pa
-
 from drydock.catalog.changes.change import NewFile, free_path
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch
@@ -89,8 +87,7 @@ def convert(unit: Unit, store: Store, context: Context, workspace: Workspace) ->
     for file in unit:
         if not file.source.rows and (empty := file.targets[None]) not in parts:
             parts[empty] = []
-            schema = file.empty_schema or pa.schema([])
-            draft = Draft(empty.directory, schema, Spool(workspace), empty.coverage)
+            draft = Draft(empty.directory, file.empty_schema, Spool(workspace), empty.coverage)
             converted.outputs.append(Output([draft], Checksums()))
     return converted
 

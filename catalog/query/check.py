@@ -14,7 +14,7 @@ import pyarrow as pa
 from drydock.catalog.changes.journal import PENDING
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.columns import labels_of, ts_init
-from drydock.catalog.formats.families import DATA, Family, Kind, Precision
+from drydock.catalog.formats.families import DATA, Family, Precision
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import read_tables
@@ -181,7 +181,7 @@ class _Checker:
         return disorder
 
     def _faults_of(self, directory: Directory, facts: Facts) -> Iterator[Finding]:
-        family, path = directory.family, facts.entry.path
+        path = facts.entry.path
         if facts.schema is None and facts.fault:
             return
         if facts.coverage is None and not facts.rows:
@@ -192,12 +192,11 @@ class _Checker:
             message = f"its rows run from {facts.span}, beyond its name, so queries miss some."
             yield Finding(path, message, "name", self._repair)
         if facts.schema is None:
-            if family.kind is Kind.CUSTOM:
-                message = "it is empty, which fails Nautilus's custom queries. Remove it."
-                yield Finding(path, message, "empty file")
+            message = "it is zero bytes, which fails Nautilus's backtests and consolidation."
+            yield Finding(path, message, "empty file", self._repair)
             return
-        if not facts.rows and family.kind is not Kind.CUSTOM:
-            message = "it has no rows, which makes Nautilus reorder its neighbours' tied rows."
+        if not facts.rows and not facts.declares_order:
+            message = "it has no rows or bounds, so Nautilus reorders its neighbours' tied rows."
             yield Finding(path, message, "empty file", self._repair)
         elif not facts.declares_order and not (facts.fault and facts.fault.kind == "row order"):
             message = "it does not declare its ts_init order, so Nautilus reorders tied rows."

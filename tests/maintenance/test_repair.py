@@ -178,10 +178,12 @@ def test_a_row_counts_as_often_as_in_the_file_that_has_it_most(files):
 
 
 @pytest.mark.parametrize("precisions", [[], [3, 5]], ids=["no rows", "two precisions"])
-def test_no_zero_byte_file_is_made_where_it_would_fail_queries(root, precisions):
-    put(root, quotes([]), (0, 9)), put(root, quotes([]), (10, 19))
+def test_empty_files_are_mended_whatever_their_neighbours(root, precisions):
+    put_bytes(root, f"{QUOTES}/{file_name(Interval(0, 9))}")
+    put(root, quotes([]), (20, 29))
     for digits in precisions:
         put(root, quotes([digits * DAY], precision=(digits, 0)))
-    before = data(root)
-    Catalog(root).repair(), Catalog(root).consolidate()
-    assert (len(nautilus.read_rows(root, "quotes")), data(root)) == (len(precisions), before)
+    before = spans(root)
+    assert Catalog(root).repair().files_added == 2
+    assert (len(nautilus.read_rows(root, "quotes")), spans(root)) == (len(precisions), before)
+    assert Catalog(root).check().failures == []

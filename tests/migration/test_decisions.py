@@ -147,10 +147,10 @@ def test_an_empty_coverage_file_with_no_neighbour_is_placed_by_its_directory(old
     put_bytes(old, f"data/quotes/%5EGSPC.INDEX/{name}")
     put_bytes(old, f"data/bar/A.B-60-MINUTE-LAST-EXTERNAL/{name}")
     report = migrate(old, new)
-    assert snapshot(new / "data") == {
-        f"bars/A.B-1-HOUR-LAST-EXTERNAL/{name}": b"",
-        f"quotes/_GSPC.INDEX/{name}": b"",
-    }
+    assert list(snapshot(new / "data")) == [
+        f"bars/A.B-1-HOUR-LAST-EXTERNAL/{name}",
+        f"quotes/_GSPC.INDEX/{name}",
+    ]
     assert (report.migrated_files, report.migrated_rows) == (2, 0)
 
 

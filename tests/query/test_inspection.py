@@ -82,8 +82,9 @@ DAMAGE = {
     "empty custom": (
         lambda r: put_bytes(r, f"data/custom/Signal/EURUSD.SIM/{NAME}"),
         "empty file",
-        None,
+        "repair",
     ),
+    "zero bytes": (lambda r: put_bytes(r, f"{QUOTES}/{NAME}"), "empty file", "repair"),
     "swapped": (lambda r: put(r, quotes([1]).select([1, 0, 2, 3, 4, 5])), "schema", "migrate"),
     "extra label": (lambda r: put(r, labelled(quotes([1]), by="me")), "schema", "migrate"),
     "element lists": (element_lists, "schema", "migrate"),
@@ -161,7 +162,6 @@ def test_a_legacy_catalog_is_sent_to_migrate(group):
 
 
 def test_harmless_oddities_are_notices(root):
-    put_bytes(root, f"{QUOTES}/{NAME}")
     put_bytes(root, f"{QUOTES}/notes.json", b"{}")
     put_bytes(root, "data/mine/a.parquet", b"x")
     put(root, quotes([7], "EURUSD.SIM"))

@@ -238,7 +238,7 @@ def _describe(report: IngestReport, reader: Source, plans: Sequence[AssetPlan]) 
     report.notices += [f"{what}: {count:,}." for what, count in reader.tallies.items() if count]
     report.notices.append(
         "Prices are unadjusted: they are as the source holds them, so a split in it shows as a "
-        f"jump. Its splits and dividends are kept beside the bars, as {ACTIONS.directory}."
+        f"jump. Any splits and dividends that it lists are kept as {ACTIONS.directory}."
     )
 
 
