@@ -75,10 +75,27 @@ def mismatch(cause: str) -> VerificationError:
 
 
 def _weighted(column: pa.Array, weights: Hashes) -> int:
-    if _is_wide(column.type) and not column.null_count:
-        halves = words(column, 2)  # The same sum as below, without a temporary array.
+    """The sum of `row_hashes` times `weights`. Hashes are linear, so most need not be made."""
+    kind = column.type
+    plain = len(column) and not column.null_count
+    if plain and _is_wide(kind):
+        halves = words(column, 2)
         return int(weights.dot(halves[::2])) + int(weights.dot(halves[1::2])) * int(ODD)
+    if plain and pa.types.is_struct(kind):
+        total = 0
+        for index in range(kind.num_fields):
+            total = total * int(ODD) + _weighted(column.field(index), weights)
+        return total
+    if plain and pa.types.is_list(kind) and (width := _common_length(column)):
+        spread = np.multiply.outer(weights, np.arange(1, 2 * width, 2, dtype=np.uint64)).ravel()
+        return _weighted(column.flatten(), spread) + int(weights.sum()) * width * int(PER_ITEM)
     return int(weights.dot(row_hashes(column)))
+
+
+def _common_length(lists: pa.Array) -> int:
+    """The length of every list, or 0 if they differ."""
+    lengths = np.diff(lists.offsets.to_numpy())
+    return int(lengths[0]) if (lengths == lengths[0]).all() else 0
 
 
 def row_hashes(array: pa.Array) -> Hashes:
@@ -148,14 +165,10 @@ def _lists(array: pa.Array) -> Hashes:
     items = row_hashes(array.values[offsets[0] : offsets[-1]])
     offsets -= offsets[0]
     lengths = np.diff(offsets)
-    if lengths[0] and (lengths == lengths[0]).all():
-        totals = items.reshape(-1, lengths[0]) @ np.arange(1, 2 * lengths[0], 2, dtype=np.uint64)
-    else:
-        positions = np.arange(len(items)) - np.repeat(offsets[:-1], lengths)
-        running = np.zeros(len(items) + 1, np.uint64)
-        np.cumsum(items * (2 * positions + 1).view(np.uint64), out=running[1:])
-        totals = np.diff(running[offsets])
-    hashes: Hashes = totals + lengths.view(np.uint64) * PER_ITEM
+    positions = np.arange(len(items)) - np.repeat(offsets[:-1], lengths)
+    running = np.zeros(len(items) + 1, np.uint64)
+    np.cumsum(items * (2 * positions + 1).view(np.uint64), out=running[1:])
+    hashes: Hashes = np.diff(running[offsets]) + lengths.view(np.uint64) * PER_ITEM
     return hashes
 
 

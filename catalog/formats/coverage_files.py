@@ -12,6 +12,7 @@ from io import BytesIO
 import pyarrow as pa
 
 from drydock.catalog.formats.families import Family, Precision
+from drydock.catalog.formats.instants import LAST_INSTANT
 from drydock.catalog.formats.intervals import Interval
 
 # Thrift's compact types, and Parquet's field numbers.
@@ -40,6 +41,7 @@ def with_bounds(content: bytes, column: int, coverage: Interval) -> bytes:
     end = start + footer.tell() - len(STOP)
     statistics = _header(STRUCT, STATISTICS) + _header(I64, NULL_COUNT) + b"\0"
     for field, bound in ((MAX_VALUE, coverage.end), (MIN_VALUE, coverage.start)):
+        bound = min(bound, LAST_INSTANT)
         statistics += _header(BINARY, field) + b"\x08" + bound.to_bytes(8, "little")
     stated = content[:end] + statistics + STOP + content[end:-8]
     return stated + (len(stated) - start).to_bytes(4, "little") + content[-4:]

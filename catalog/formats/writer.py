@@ -112,6 +112,7 @@ def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:
         # Nautilus will not consolidate its own files with any whose list items are "element".
         use_compliant_nested_type=False,
         write_page_checksum=True,
+        data_page_version="1.0",  # Version 2 leaves a depth's list structure uncompressed.
         **_column_options(draft.schema.serialize().to_pybytes()),
     ) as writer:
         for group in _row_groups(draft.rows, encoding.row_group_rows):

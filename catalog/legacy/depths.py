@@ -38,16 +38,15 @@ def _interleaved(batch: Batch, side: str, field: pa.Field) -> pa.Array:
     rows, width = len(slots[0]), field.type.byte_width
     # Sixteen bytes move fastest as a complex number. Nothing computes with them.
     layout = np.dtype(np.complex128 if width == 16 else f"u{width}")
-    values = np.empty((rows, len(slots)), layout)
+    buffer = pa.allocate_buffer(rows * len(slots) * width)  # Arrow's pool reuses its pages.
+    values = np.frombuffer(buffer, layout).reshape(rows, len(slots))
     for index, slot in enumerate(slots):
         values[:, index] = np.frombuffer(slot.buffers()[1], layout, rows, slot.offset * width)
     validity = None
     if any(slot.null_count for slot in slots):
         valid = np.column_stack([_mask(slot.is_valid()) for slot in slots])
         validity = pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(
-        field.type, values.size, [validity, pa.py_buffer(values.view("u1"))]
-    )
+    return pa.Array.from_buffers(field.type, values.size, [validity, buffer])
 
 
 def _levels(side: str, batch: Batch) -> pa.Array:
@@ -55,7 +54,7 @@ def _levels(side: str, batch: Batch) -> pa.Array:
     occupied = _is_set(size)
     if price.null_count:
         occupied &= _mask(price.is_valid())
-    parts = [price, size, count.fill_null(0), order_id.fill_null(0)]
+    parts = [price, size, _or_zero(count), _or_zero(order_id)]
     offsets = np.arange(0, len(price) + 1, len(SLOTS), dtype=np.int32)
     if not occupied.all():
         lost = np.count_nonzero((_is_set(price) | _is_set(size)) & ~occupied)
@@ -65,6 +64,10 @@ def _levels(side: str, batch: Batch) -> pa.Array:
         np.cumsum(occupied.reshape(-1, len(SLOTS)).sum(axis=1), out=offsets[1:])
     levels = pa.StructArray.from_arrays(parts, fields=list(LEVEL))
     return pa.ListArray.from_arrays(pa.array(offsets), levels, type=LEVELS)
+
+
+def _or_zero(numbers: pa.Array) -> pa.Array:
+    return numbers.fill_null(0) if numbers.null_count else numbers
 
 
 def _is_set(values: pa.Array) -> npt.NDArray[np.bool_]:
@@ -82,10 +85,13 @@ def _witness(side: str, batch: Batch) -> pa.Array:
     def slot(index: int) -> tuple[pa.Array, npt.NDArray[np.bool_]]:
         price, size, count, order_id = (_slot(batch, side, part, index) for part in PARTS)
         price, size = witness_decimals(price, "price"), witness_decimals(size, "size")
-        sized = pc.not_equal(size.view(pa.binary(16)), pa.scalar(bytes(16), pa.binary(16)))
-        occupied = pc.and_(sized, price.is_valid()).fill_null(False)
-        parts = [price, size, count.fill_null(0), order_id.fill_null(0)]
-        return pa.StructArray.from_arrays(parts, PARTS), _mask(occupied)
+        halves = words(size, 2)
+        occupied = np.logical_or(halves[::2], halves[1::2])
+        for measures in (price, size):
+            if measures.null_count:
+                occupied &= _mask(measures.is_valid())
+        parts = [price, size, _or_zero(count), _or_zero(order_id)]
+        return pa.StructArray.from_arrays(parts, PARTS), occupied
 
     return pa.array(slot_hashes(map(slot, SLOTS), batch.table.num_rows))
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drydock.catalog.formats.checksums import row_hashes
+from drydock.catalog.formats.checksums import Checksums, row_hashes
 
 texts = st.one_of(st.text(max_size=20), st.integers(0, 9).map(lambda n: "x" * 300 + str(n)))
 small = st.integers(-3, 3)
@@ -27,7 +27,12 @@ def test_a_hash_follows_its_value_wherever_that_sits(kind, data):
     array = pa.array(values, kind)
     hashes = row_hashes(array).tolist()
     assert hashes == [row_hashes(array[row : row + 1])[0] for row in range(len(values))]
-    assert len(set(hashes)) == len(set(map(repr, values)))
+    whole, by_row = Checksums(), Checksums()
+    times = pa.array(range(len(values)), pa.int64())
+    whole.add({"ts_init": times, "column": array})
+    by_row.add({"ts_init": times, "column": pa.array(hashes, pa.uint64())})
+    assert whole.sums == by_row.sums
+    assert len(set(hashes)) == len(set(map(repr, array.to_pylist())))
 
 
 @given(st.lists(st.none() | texts, max_size=6))
