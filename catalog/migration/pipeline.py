@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from typing import NoReturn, TypeVar
 
 from drydock.catalog.changes.change import Change
@@ -17,6 +18,7 @@ from drydock.catalog.migration import joining, stages
 from drydock.catalog.migration.destination import source_details
 from drydock.catalog.migration.joining import Joined
 from drydock.catalog.migration.plan import Unit, task_groups
+from drydock.catalog.migration.prefetch import Prefetcher
 from drydock.catalog.migration.report import Tally
 from drydock.catalog.migration.survey import failure
 from drydock.catalog.parallel import ordered_map, read_ahead
@@ -43,10 +45,18 @@ class Pipeline:
     tally: Tally = field(default_factory=Tally)
     failures: list[Failure] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._reader = Prefetcher(self.source)
+
     def migrate(self, work: Sequence[Unit], workers: int, files_per_task: int | None) -> None:
         self.run.workspace.budget = MEMORY_BUDGET * workers
         self.steps.expect(stages.rows_in(work), "rows")
-        prepared = ordered_map(self._prepare, task_groups(work, files_per_task), workers)
+        groups = list(task_groups(work, files_per_task))
+        # With more workers the other cores are busy already.
+        following = groups[1:] if workers == 1 else []
+        prepared = ordered_map(
+            lambda two: self._prepare(*two), zip_longest(groups, following), workers
+        )
         # Publishing mostly waits on the disk or the network, so the next group starts meanwhile.
         for verified in read_ahead(self._gathered(prepared)):
             self._publish(verified)
@@ -64,12 +74,16 @@ class Pipeline:
                 held = []
         yield held
 
-    def _prepare(self, group: list[Unit], join: bool = True) -> list[Item[stages.Verified]]:
+    def _prepare(
+        self, group: list[Unit], following: list[Unit] | None = None, join: bool = True
+    ) -> list[Item[stages.Verified]]:
         # From a remote source the requests cost the most, and they are better made side by side.
         work = joining.join(group) if join and self.source.concurrency == 1 else group
         again: list[Unit] = []
         units = [(unit, unit) for unit in work]
         converted = self._step("convert", self._convert, units, again, self.source.concurrency)
+        if following and len(following) == 1:
+            self._reader.expect(following[0][0].source.entry)
         encoded = self._step("re-encode", stages.reencode, converted, again)
         verified = self._step("verify", partial(stages.check, taken=self.taken), encoded, again)
         return verified + self._prepare(again, join=False) if again else verified
@@ -77,7 +91,7 @@ class Pipeline:
     def _convert(self, unit: Unit) -> stages.Converted:
         if isinstance(unit, Joined):
             return joining.convert(unit, self.source, self.context, self.run.workspace)
-        return stages.convert(unit, self.source, self.context, self.run.workspace)
+        return stages.convert(unit, self._reader, self.context, self.run.workspace)
 
     def _step(
         self,
