@@ -109,7 +109,9 @@ def test_a_corrupt_file_has_a_failed_task_run_an_artifact_and_an_alert(site, fai
     assert failure.state["message"].endswith(f"{site.folder / 'partial'} --resume")
 
     def failed_tasks():
-        return [t for t in site.api.of_run("task_runs", failure.run) if t["state_type"] == "FAILED"]
+        # The server can list a task run a moment before it has stored the state itself.
+        tasks = site.api.of_run("task_runs", failure.run)
+        return [task for task in tasks if task["state"] and task["state"]["type"] == "FAILED"]
 
     (task,) = eventually(failed_tasks)
     assert task["name"] == f"convert {failure.file}"
