@@ -21,7 +21,7 @@ class ProgressBar(Steps):
     def __init__(self) -> None:
         self._on_terminal = sys.stderr.isatty()
         self._bar = Progress(
-            BarColumn(),
+            BarColumn(bar_width=12),  # So that the line fits 80 columns.
             TaskProgressColumn(),
             _Pace(),
             console=Console(stderr=True),
