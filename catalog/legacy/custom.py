@@ -18,7 +18,6 @@ from drydock.catalog.legacy.records import compact
 from drydock.catalog.legacy.shape import Batch, Derived, Shape
 
 TIMES = ("ts_event", "ts_init")
-NAME_LABELS = ("type_name", "type", "class")
 TYPE_COLUMN = "type"
 DATA_TYPE = pa.field("data_type", pa.string(), nullable=False)
 """The column in which Nautilus 2.x gives each row's type and identifier."""
