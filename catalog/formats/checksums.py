@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -31,12 +32,20 @@ LONG_TEXT_BYTES = 256
 FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
+class Slots(NamedTuple):
+    """Stands for a column of lists of structs, each made of its row's occupied slots in order."""
+
+    fields: Sequence[Sequence[pa.Array | None]]
+    """For each slot, a column for each field of the struct. None is a column of zeros."""
+    occupied: Sequence[npt.NDArray[np.bool_]]
+
+
 class Checksums:
     def __init__(self) -> None:
         self.rows = 0
         self.sums: dict[str, int] = defaultdict(int)
 
-    def add(self, rows: pa.Table | Mapping[str, pa.Array], sign: int = 1) -> None:
+    def add(self, rows: pa.Table | Mapping[str, pa.Array | Slots], sign: int = 1) -> None:
         """Count rows in. They need a `ts_init`, and may leave out columns that are derived."""
         if isinstance(rows, pa.Table):
             rows = dict(zip(rows.column_names, map(whole, rows.columns), strict=True))
@@ -74,22 +83,40 @@ def mismatch(cause: str) -> VerificationError:
     return error
 
 
-def _weighted(column: pa.Array, weights: Hashes) -> int:
+def _weighted(column: pa.Array | Slots, weights: Hashes) -> int:
     """The sum of `row_hashes` times `weights`. Hashes are linear, so most need not be made."""
+    if isinstance(column, Slots):
+        return _weighted_slots(column, weights)
     kind = column.type
     plain = len(column) and not column.null_count
     if plain and _is_wide(kind):
         halves = words(column, 2)
         return int(weights.dot(halves[::2])) + int(weights.dot(halves[1::2])) * int(ODD)
     if plain and pa.types.is_struct(kind):
-        total = 0
-        for index in range(kind.num_fields):
-            total = total * int(ODD) + _weighted(column.field(index), weights)
-        return total
+        return _weighted_fields(map(column.field, range(kind.num_fields)), weights)
     if plain and pa.types.is_list(kind) and (width := _common_length(column)):
         spread = np.multiply.outer(weights, np.arange(1, 2 * width, 2, dtype=np.uint64)).ravel()
         return _weighted(column.flatten(), spread) + int(weights.sum()) * width * int(PER_ITEM)
     return int(weights.dot(row_hashes(column)))
+
+
+def _weighted_fields(fields: Iterable[pa.Array | None], weights: Hashes) -> int:
+    total = 0
+    for field in fields:
+        total = total * int(ODD) + (0 if field is None else _weighted(field, weights))
+    return total
+
+
+def _weighted_slots(slots: Slots, weights: Hashes) -> int:
+    total, placed = 0, weights.copy()  # The nth item of a list counts 2n + 1 times.
+    for fields, occupied in zip(slots.fields, slots.occupied, strict=True):
+        full = occupied.all()
+        total += _weighted_fields(fields, placed if full else placed * occupied)
+        counted = weights if full else weights * occupied
+        total += int(counted.sum()) * int(PER_ITEM)
+        placed += counted
+        placed += counted
+    return total
 
 
 def _common_length(lists: pa.Array) -> int:
@@ -107,16 +134,6 @@ def row_hashes(array: pa.Array) -> Hashes:
     hashes = _present(array)
     if array.null_count:
         return np.where(array.is_valid().to_numpy(zero_copy_only=False), hashes, NULL)
-    return hashes
-
-
-def slot_hashes(slots: Iterable[tuple[pa.Array, npt.NDArray[np.bool_]]], rows: int) -> Hashes:
-    """The `row_hashes` of the lists that would be made from each slot where it is occupied."""
-    hashes, lengths = np.zeros(rows, np.uint64), np.zeros(rows, np.uint64)
-    for values, occupied in slots:
-        hashes += row_hashes(values) * ((lengths + lengths + ONE) * occupied)
-        lengths += occupied
-    hashes += lengths * PER_ITEM
     return hashes
 
 

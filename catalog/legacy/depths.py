@@ -1,13 +1,13 @@
 """Ten-level depths, whose slots become lists of the levels that are occupied."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.formats.checksums import slot_hashes
+from drydock.catalog.formats.checksums import Slots
 from drydock.catalog.formats.columns import DECIMAL, LEVEL, LEVELS, words
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.legacy.alterations import Altered
@@ -21,21 +21,32 @@ SIDES = ("bid", "ask")
 PARTS = tuple(field.name for field in LEVEL)
 
 
-def _slot(batch: Batch, side: str, part: str, index: int) -> pa.Array:
-    """One slot's column, whether the file keeps it flat or in a list of ten."""
-    schema = batch.table.schema
-    if schema.get_field_index(flat := f"{side}_{part}_{index}") >= 0:
-        return batch.column(flat)
-    if schema.get_field_index(listed := f"{side}_{part}") >= 0:
-        return pc.list_element(batch.column(listed), index)
-    return pa.array(np.zeros(batch.table.num_rows, LEVEL.field(part).type.to_pandas_dtype()))
+def _slots(batch: Batch, side: str, part: str) -> list[pa.Array | None]:
+    """A part of each slot, whether the file keeps it flat, in a list of ten, or not at all."""
+    schema, listed = batch.table.schema, f"{side}_{part}"
+
+    def slot(index: int) -> pa.Array | None:
+        if schema.get_field_index(flat := f"{listed}_{index}") >= 0:
+            return batch.column(flat)
+        if schema.get_field_index(listed) >= 0:
+            return pc.list_element(batch.column(listed), index)
+        return None
+
+    return [*map(slot, SLOTS)]
+
+
+@lru_cache(maxsize=4)  # Batches are mostly of one length, so they can share these.
+def _zeros(kind: pa.DataType, count: int) -> pa.Array:
+    return pa.repeat(pa.scalar(0, kind), count)
 
 
 def _interleaved(batch: Batch, side: str, field: pa.Field) -> pa.Array:
-    """One part of every slot, row by row. Undefined and absent values are null."""
-    slots = [_slot(batch, side, field.name, index) for index in SLOTS]
-    slots = [(cast_for(slot.type, field) or pa.Array.cast)(slot) for slot in slots]
-    rows, width = len(slots[0]), field.type.byte_width
+    """One part of every slot, row by row. Undefined values are null, and absent ones zero."""
+    stored, rows = _slots(batch, side, field.name), batch.table.num_rows
+    if all(slot is None for slot in stored):
+        return _zeros(field.type, rows * len(SLOTS))
+    slots = [_zeros(field.type, rows) if slot is None else _cast(slot, field) for slot in stored]
+    width = field.type.byte_width
     # Sixteen bytes move fastest as a complex number. Nothing computes with them.
     layout = np.dtype(np.complex128 if width == 16 else f"u{width}")
     buffer = pa.allocate_buffer(rows * len(slots) * width)  # Arrow's pool reuses its pages.
@@ -47,6 +58,10 @@ def _interleaved(batch: Batch, side: str, field: pa.Field) -> pa.Array:
         valid = np.column_stack([_mask(slot.is_valid()) for slot in slots])
         validity = pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(field.type, values.size, [validity, buffer])
+
+
+def _cast(slot: pa.Array, field: pa.Field) -> pa.Array:
+    return (cast_for(slot.type, field) or pa.Array.cast)(slot)
 
 
 def _levels(side: str, batch: Batch) -> pa.Array:
@@ -81,19 +96,18 @@ def _mask(booleans: pa.Array) -> npt.NDArray[np.bool_]:
     return mask
 
 
-def _witness(side: str, batch: Batch) -> pa.Array:
-    def slot(index: int) -> tuple[pa.Array, npt.NDArray[np.bool_]]:
-        price, size, count, order_id = (_slot(batch, side, part, index) for part in PARTS)
+def _witness(side: str, batch: Batch) -> Slots:
+    fields, occupancy = [], []
+    for price, size, *numbers in zip(*(_slots(batch, side, part) for part in PARTS), strict=True):
         price, size = witness_decimals(price, "price"), witness_decimals(size, "size")
         halves = words(size, 2)
         occupied = np.logical_or(halves[::2], halves[1::2])
         for measures in (price, size):
             if measures.null_count:
                 occupied &= _mask(measures.is_valid())
-        parts = [price, size, _or_zero(count), _or_zero(order_id)]
-        return pa.StructArray.from_arrays(parts, PARTS), occupied
-
-    return pa.array(slot_hashes(map(slot, SLOTS), batch.table.num_rows))
+        fields.append([price, size, *(None if n is None else _or_zero(n) for n in numbers)])
+        occupancy.append(occupied)
+    return Slots(fields, occupancy)
 
 
 def _is_measure(arrow_type: pa.DataType) -> bool:

@@ -38,7 +38,8 @@ def witness_decimals(column: pa.Array, kind: str, maybe_undefined: bool = True) 
     width = column.type.byte_width
     signed = kind == "price" if pa.types.is_fixed_size_binary(column.type) else None
     scaled = column if width == 16 else _scaled(column, signed or column.type == pa.int64())
-    if not maybe_undefined:
+    # Undefined is the greatest raw, so the low word of a wide one is all ones.
+    if not maybe_undefined or (width == 16 and words(column, 2).max(initial=0) < 2**64 - 1):
         return scaled
     greatest = b"\xff" * (width - 1) + (b"\x7f" if kind == "price" else b"\xff")
     undefined = pc.equal(column.view(pa.binary(width)), pa.scalar(greatest, pa.binary(width)))
