@@ -9,7 +9,7 @@ from typing import Any
 from drydock.catalog.changes.journal import Added
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.intervals import Interval, file_name
-from drydock.catalog.formats.verification import verify
+from drydock.catalog.formats.verification import verify_encoded
 from drydock.catalog.formats.writer import (
     DEFAULT_ENCODING,
     Draft,
@@ -68,7 +68,6 @@ def finish(
 ) -> tuple[NewFile, Checksums]:
     """Encode and verify a draft. Hold the checksums against the source's before committing."""
     encoded = encode(draft, encoding)
-    with encoded.open() as file:
-        written = verify(draft, file)
+    written = verify_encoded(draft, encoded)
     path = free_path(draft.directory, draft.coverage, encoded.digest, taken)
     return NewFile.of(path, encoded, draft.rows.rows), written

@@ -1,6 +1,7 @@
 """Proving that a file holds what it was meant to."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +9,10 @@ import pyarrow as pa
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch, row_hashes
 from drydock.catalog.formats.columns import ts_init, whole
+from drydock.catalog.formats.families import Kind, family_at
+from drydock.catalog.formats.nautilus_decoder import decode_as_nautilus
 from drydock.catalog.formats.reader import decode
-from drydock.catalog.formats.writer import Draft
+from drydock.catalog.formats.writer import Draft, Encoded
 from drydock.catalog.parallel import read_ahead
 
 
@@ -19,22 +22,38 @@ def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
     Returns the checksums of what was decoded. Hold them against the source's with
     `Checksums.require_in`, since a wrong draft passes here.
     """
+    return _summed(_checked(draft, file))
+
+
+def verify_encoded(draft: Draft, encoded: Encoded) -> Checksums:
+    """`verify` for a file just written. Market data is decoded as Nautilus does it."""
+    family, content = family_at(draft.directory), encoded.content
+    is_market_data = family is not None and family.kind is Kind.MARKET_DATA
+    # For a file small enough to be in memory, starting DataFusion would cost more than the work.
+    path = content if is_market_data and isinstance(content, Path) else None
+    with encoded.open() as file:
+        return _summed(_checked(draft, file, path))
+
+
+def verify_small(files: Iterable[tuple[Draft, Encoded]]) -> Checksums:
+    """`verify` for files of one schema that fit in memory together. Their checksums add up."""
+    tables = (table for draft, encoded in files for table in _checked(draft, encoded.open()))
+    return _summed([pa.concat_tables(tables)])
+
+
+def _summed(tables: Iterable[pa.Table]) -> Checksums:
     written = Checksums()
-    for table in _checked(draft, file):
+    for table in tables:
         written.add(table)
     return written
 
 
-def verify_small(files: Iterable[tuple[Draft, pa.NativeFile]]) -> Checksums:
-    """`verify` for files of one schema that fit in memory together. Their checksums add up."""
-    written = Checksums()
-    written.add(pa.concat_tables(table for draft, file in files for table in _checked(draft, file)))
-    return written
-
-
-def _checked(draft: Draft, file: pa.NativeFile) -> Iterator[pa.Table]:
+def _checked(draft: Draft, file: pa.NativeFile, path: Path | None = None) -> Iterator[pa.Table]:
     try:
         footer, tables = decode(file)
+        if path:
+            # In half batches, as DataFusion cannot reuse the memory that pyarrow has freed.
+            tables = decode_as_nautilus(path, (footer.batch_rows + 1) // 2)
         if footer.schema != draft.schema or footer.schema.metadata != draft.schema.metadata:
             raise mismatch("the file's schema or metadata is not the one for its rows")
         if footer.rows != draft.rows.rows:
@@ -51,6 +70,8 @@ def _checked(draft: Draft, file: pa.NativeFile) -> Iterator[pa.Table]:
                 raise mismatch(f"ts_init is out of order, or outside {draft.coverage}")
             done, latest = done + len(times), int(times[-1])
             yield found
+        if done != draft.rows.rows:
+            raise mismatch(f"the file's pages hold {done:,} rows, not {draft.rows.rows:,}")
     except DataError as error:
         raise mismatch(f"the file does not read back ({error.__cause__ or error})") from error
 
@@ -63,8 +84,8 @@ def _aligned(
     other = None
     for table in found:
         while table.num_rows:
-            if other is None:
-                other = next(others)
+            if other is None and (other := next(others, None)) is None:
+                raise mismatch("the file's pages hold more rows than its footer declares")
             if table.num_rows == other.num_rows:
                 yield table, other
                 other = None

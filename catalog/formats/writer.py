@@ -24,6 +24,8 @@ IN_MEMORY_BYTES = 2 << 20
 DIGEST_CHUNK_BYTES = 4 << 20
 COUNTERS = {"sequence", "order_id"}
 SERIAL_TEXT = {"trade_id"}
+# One book repeats runs of the last one's, which the codec finds sooner than a dictionary is made.
+REPEATING_LEVELS = (".list.item.price", ".list.item.order_id")
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:
         # Nautilus will not consolidate its own files with any whose list items are "element".
         use_compliant_nested_type=False,
         write_page_checksum=True,
+        write_batch_size=8192,
         data_page_version="1.0",  # Version 2 leaves a depth's list structure uncompressed.
         **_column_options(draft.schema.serialize().to_pybytes()),
     ) as writer:
@@ -130,6 +133,8 @@ def _column_options(serialized_schema: bytes) -> dict[str, Any]:
             encodings[path] = "DELTA_BINARY_PACKED"
         elif path in SERIAL_TEXT and kind == pa.string():
             encodings[path] = "DELTA_BYTE_ARRAY"
+        elif path.endswith(REPEATING_LEVELS):
+            encodings[path] = "PLAIN"
     paths = [path for path, _ in leaves]
     return {
         "use_dictionary": [path for path in paths if path not in encodings],

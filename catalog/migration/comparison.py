@@ -26,7 +26,7 @@ from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import Interval, coverage_of, missing, union
 from drydock.catalog.formats.reader import read_footer, read_tables
 from drydock.catalog.formats.spool import Workspace
-from drydock.catalog.formats.verification import verify as verify_file
+from drydock.catalog.formats.verification import verify as verify_stored
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration import stages
@@ -148,7 +148,7 @@ class _Comparison:
             outcome.matched.append(entry)
             try:
                 with self.new.open(entry) as file:
-                    output.expected.require_in(verify_file(draft, file))
+                    output.expected.require_in(verify_stored(draft, file))
             except DrydockError as error:
                 outcome.failures.append(self._difference(entry.path, error))
         return outcome

@@ -12,7 +12,7 @@ from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.intervals import coverage_of, file_name
 from drydock.catalog.formats.reader import BATCH_ROWS, require_unchanged
 from drydock.catalog.formats.spool import Spool, Workspace
-from drydock.catalog.formats.verification import verify, verify_small
+from drydock.catalog.formats.verification import verify_encoded, verify_small
 from drydock.catalog.formats.writer import Draft, Encoded, encode
 from drydock.catalog.legacy import conversion
 from drydock.catalog.legacy.alterations import Alterations, Altered
@@ -154,11 +154,8 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
     written = []
     for output, encodings in zip(converted.outputs, reencoded.files, strict=True):
         pairs = list(zip(output.drafts, encodings, strict=True))
-        if len(pairs) > 1:
-            output.expected.require_in(verify_small((draft, e.open()) for draft, e in pairs))
-        else:
-            with encodings[0].open() as file:
-                output.expected.require_in(verify(output.drafts[0], file))
+        found = verify_small(pairs) if len(pairs) > 1 else verify_encoded(*pairs[0])
+        output.expected.require_in(found)
         written += pairs
     for draft, encoded in written:
         path = f"{draft.directory}/{file_name(draft.coverage)}"
