@@ -35,6 +35,14 @@ class DataError(DrydockError):
     """A file or table holds something that cannot be read or stored."""
 
 
+class FileError(DataError):
+    """A fault in one file, which the message names first."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.path = path
+
+
 class VerificationError(DrydockError):
     """What was written differs from what it was made from."""
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
-from drydock.catalog.errors import DrydockError, JobFailedError, RefusedError
+from drydock.catalog.errors import FileError, JobFailedError, RefusedError
+
+R = TypeVar("R", bound="Report")
 
 FAILURES_IN_MESSAGE = 5
 
@@ -19,8 +21,13 @@ class Failure:
     message: str
 
     @classmethod
-    def of(cls, path: str, error: DrydockError) -> Failure:
+    def of(cls, path: str, error: Exception) -> Failure:
         return cls(path, str(error).removeprefix(f"{path}: "))
+
+    @classmethod
+    def within(cls, directory: str, error: Exception) -> Failure:
+        """Of the file that the error names, or else of the directory."""
+        return cls.of(error.path if isinstance(error, FileError) else directory, error)
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}"
@@ -75,3 +82,24 @@ class Report:
         if (more := len(self.failures) - FAILURES_IN_MESSAGE) > 0:
             lines.append(f"... and {more} more in the report.")
         return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Omitted:
+    path: str
+    reason: str
+
+
+def format_size(size: int) -> str:
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:,.1f} {unit}"
+    return f"{size} B"
+
+
+def despite_failures(job: Callable[[], R]) -> R:
+    """The job's report, even if part of it failed. Its `checked` raises that again."""
+    try:
+        return job()
+    except JobFailedError as error:
+        return cast(R, error.report)

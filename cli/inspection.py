@@ -57,18 +57,16 @@ def inspect(
     """List what a catalog holds, with its gaps and overlaps."""
     from drydock.catalog.bundles.database.connection import DatabaseError
     from drydock.catalog.bundles.quality.validation import quality_of
-    from drydock.catalog.errors import JobFailedError
     from drydock.catalog.query import inventory
     from drydock.catalog.query.page import render_page
+    from drydock.catalog.report import despite_failures
     from drydock.catalog.storage.locations import open_store
 
     store = open_store(catalog, parse_options(option))
-    try:
-        with progress() as steps:
-            report = inventory.inspect(store, types, identifiers, start, end, steps=steps)
-    except JobFailedError as error:  # The page shows the rest, and names what is unreadable.
-        assert isinstance(error.report, inventory.Inventory)
-        report = error.report
+    with progress() as steps:  # If a file is unreadable, the page names it and shows the rest.
+        report = despite_failures(
+            lambda: inventory.inspect(store, types, identifiers, start, end, steps=steps)
+        )
     if html:
         try:
             quality = quality_of(store)

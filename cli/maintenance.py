@@ -234,12 +234,9 @@ def _flow(name: str, catalog: str, option: list[str] | None, choices: dict[str, 
 
 def _agreed(plan: Callable[[], "MaintenanceReport"], as_json: bool) -> bool:
     """Show the plan and ask. If there is nothing to do, the plan is the result."""
-    from drydock.catalog.errors import JobFailedError
+    from drydock.catalog.report import despite_failures
 
-    try:
-        report: Any = plan()
-    except JobFailedError as error:  # A bad file must not keep the rest from being done.
-        report = error.report
+    report = despite_failures(plan)  # A bad file must not keep the rest from being done.
     if not (report.directories or report.open_commits):
         show(report.checked(), as_json)
         return False

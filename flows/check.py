@@ -2,8 +2,8 @@
 
 from drydock.catalog.bundles.quality.validation import validate_new_files
 from drydock.catalog.bundles.recording import never_failing
-from drydock.catalog.errors import JobFailedError
 from drydock.catalog.query.check import CheckReport, check
+from drydock.catalog.report import despite_failures
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import open_store
 from drydock.flows.artifacts import publish_report
@@ -37,11 +37,9 @@ def check_flow(
     """
     store = open_store(catalog, storage_options(profile))
     steps.begin(store)
-    try:
-        report = check(store, types, identifiers, start, end, quick=quick, steps=steps)
-    except JobFailedError as error:
-        assert isinstance(error.report, CheckReport)
-        report = error.report
+    report = despite_failures(
+        lambda: check(store, types, identifiers, start, end, quick=quick, steps=steps)
+    )
     if not (types or identifiers or start or end):
         with never_failing(report.notices):
             quality = validate_new_files(store, steps)

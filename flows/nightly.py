@@ -1,12 +1,10 @@
 """A catalog's scheduled upkeep."""
 
-from typing import cast
-
 from drydock.catalog.changes.journal import TRASH
 from drydock.catalog.changes.vacuum import RETENTION, vacuum
-from drydock.catalog.errors import DrydockError, JobFailedError
+from drydock.catalog.errors import DrydockError
 from drydock.catalog.maintenance.consolidate import ConsolidationReport, consolidate
-from drydock.catalog.report import Failure
+from drydock.catalog.report import Failure, despite_failures
 from drydock.catalog.steps import Steps
 from drydock.flows.artifacts import publish_report
 from drydock.flows.job import job_flow
@@ -35,8 +33,9 @@ def nightly_flow(
         shards: How many child runs to split the consolidation among, by directory.
     """
     options, pool = storage_options(profile), pool_for(shards, steps, profile=profile)
-    try:
-        report = consolidate(
+    # One bad directory must not let the trash fill the disk.
+    report = despite_failures(
+        lambda: consolidate(
             catalog,
             options,
             period=period,
@@ -45,8 +44,7 @@ def nightly_flow(
             pool=pool,
             steps=steps,
         )
-    except JobFailedError as error:  # One bad directory must not let the trash fill the disk.
-        report = cast(ConsolidationReport, error.report)
+    )
     try:
         publish_report(vacuum(catalog, options, retention=retention, steps=steps))
     except DrydockError as error:

@@ -22,9 +22,8 @@ from drydock.catalog.bundles.quality.series import (
 from drydock.catalog.bundles.quality.validation import assess, quality_faults, stored_quality
 from drydock.catalog.formats.instants import SECOND, Instant
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.query.inventory import format_size
 from drydock.catalog.query.selection import select
-from drydock.catalog.report import Report, Section
+from drydock.catalog.report import Report, Section, format_size
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 

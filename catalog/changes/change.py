@@ -69,5 +69,6 @@ def finish(
     """Encode and verify a draft. Hold the checksums against the source's before committing."""
     encoded = encode(draft, encoding)
     written = verify_encoded(draft, encoded)
+    encoded = encoded.within(draft.rows.workspace)
     path = free_path(draft.directory, draft.coverage, encoded.digest, taken)
     return NewFile.of(path, encoded, draft.rows.rows), written

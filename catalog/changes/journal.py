@@ -14,7 +14,7 @@ import secrets
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -91,7 +91,7 @@ class Commit:
             names = record["run"], record["id"], record["job"]
             return cls(*names, added, retired, record["details"], tuple(record.get("beside", ())))
         except (KeyError, TypeError) as error:
-            raise _damaged(store, path) from error
+            raise damaged_state(store, path) from error
 
 
 def new_run_id() -> str:
@@ -140,7 +140,7 @@ def read_state(store: Store, path: str) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(store.read(path))
         newer = record["format"] > FORMAT
     except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(store, path) from error
+        raise damaged_state(store, path) from error
     if newer:
         raise RefusedError(f"{store.uri}/{path} is from a newer Drydock. Upgrade this one.")
     return record
@@ -169,5 +169,11 @@ def require_migrated(store: Store) -> None:
         )
 
 
-def _damaged(store: Store, path: str) -> RefusedError:
+def damaged_state(store: Store, path: str) -> RefusedError:
     return RefusedError(f"{store.uri}/{path} is damaged. Restore it from a backup.")
+
+
+def unsettled_notices(pending: Sequence[Commit]) -> list[str]:
+    """What a dry run says of the `PENDING` commits."""
+    notice = "Run {} is under way or was cut short. A real run sees to it first."
+    return [notice.format(commit.run) for commit in pending[:1]]

@@ -19,7 +19,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from drydock.catalog.errors import VerificationError
-from drydock.catalog.formats.columns import whole, words
+from drydock.catalog.formats.columns import Mask, whole, words
 
 Hashes = npt.NDArray[np.uint64]
 
@@ -37,7 +37,7 @@ class Slots(NamedTuple):
 
     fields: Sequence[Sequence[pa.Array | None]]
     """For each slot, a column for each field of the struct. None is a column of zeros."""
-    occupied: Sequence[npt.NDArray[np.bool_]]
+    occupied: Sequence[Mask]
 
 
 class Checksums:

@@ -4,6 +4,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+Mask = npt.NDArray[np.bool_]
+
 SCALE = 16
 DECIMAL = pa.decimal128(38, SCALE)
 TIMESTAMP = pa.timestamp("ns", tz="UTC")
@@ -73,3 +75,8 @@ def is_text(arrow_type: pa.DataType) -> bool:
     if pa.types.is_dictionary(arrow_type):
         return is_text(arrow_type.value_type)
     return arrow_type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def true_rows(booleans: pa.Array | pa.ChunkedArray) -> Mask:
+    """Null counts as false."""
+    return np.asarray(whole(booleans).fill_null(False).to_numpy(zero_copy_only=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -112,11 +113,16 @@ class Family:
 def _schema(family: Family, identifier: str | None, precision: Precision) -> pa.Schema:
     labels = {"type_name": family.name}
     labels |= {f"{kind}_precision": str(getattr(precision, kind)) for kind in family.labelled}
-    if family.identity_key and identifier is not None:
-        labels[family.identity_key] = identifier
-        if family.identity_key == "bar_type":
-            labels["instrument_id"] = BarType.parse(identifier).instrument_id
+    if identifier is not None:
+        labels |= identity_labels(family.identity_key, identifier)
     return family.columns.with_metadata(dict(sorted(labels.items())))
+
+
+def identity_labels(key: str | None, identifier: str) -> dict[str, str]:
+    """The metadata that says whose rows a file holds. A bar file also names its instrument."""
+    if key == "bar_type":
+        return {key: identifier, "instrument_id": BarType.parse(identifier).instrument_id}
+    return {key: identifier} if key else {}
 
 
 def measure(column: str) -> str:
@@ -169,3 +175,10 @@ def families_named(selector: str) -> tuple[Family, ...]:
         f"{selector!r} is not a type. Use {', '.join(MARKET_DIRECTORIES.values())}, instruments, "
         "an instrument class such as equity, a record such as order_filled, or custom/<Type>."
     )
+
+
+def data_type_text(family: Family, identifier: str | None, metadata: object = None) -> str:
+    """What the `data_type` column of custom data holds, as Nautilus spells it."""
+    stated = {"type_name": family.name, "metadata": metadata}
+    stated |= {} if identifier is None else {"identifier": identifier}
+    return json.dumps(stated, separators=(",", ":"), ensure_ascii=False)

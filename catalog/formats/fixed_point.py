@@ -7,7 +7,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.formats.columns import DECIMAL, SCALE, words
+from drydock.catalog.formats.columns import DECIMAL, SCALE, true_rows, words
 
 Rows = npt.NDArray[np.intp]
 
@@ -76,4 +76,4 @@ def nearest(values: pa.Array, precision: int) -> pa.Array:
 
 def where(mask: pa.Array) -> Rows:
     """The rows that are true, and not null."""
-    return np.flatnonzero(mask.fill_null(False).to_numpy(zero_copy_only=False))
+    return np.flatnonzero(true_rows(mask))

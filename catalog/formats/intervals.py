@@ -48,6 +48,13 @@ class Interval(NamedTuple):
     def covers(self, other: Interval) -> bool:
         return self.start <= other.start and other.end <= self.end
 
+    def adjoins(self, other: Interval) -> bool:
+        return self.end + 1 == other.start or other.end + 1 == self.start
+
+    def within(self, bounds: Interval) -> Interval:
+        """The instants that both have. Its ends are crossed if there are none."""
+        return Interval(max(self.start, bounds.start), min(self.end, bounds.end))
+
     def __str__(self) -> str:
         return f"{format_instant(self.start)} to {format_instant(self.end)}"
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from drydock.catalog.errors import ConflictError, DataError, storage_error
+from drydock.catalog.errors import ConflictError, DataError, FileError, storage_error
 from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.storage.store import Entry, Store
 
@@ -203,6 +203,15 @@ def require_unchanged(store: Store, entry: Entry) -> None:
             f"{entry.path}: it changed or went away after it was listed. "
             "Stop whatever rewrites it, then run again."
         )
+
+
+@contextmanager
+def naming(entry: Entry) -> Iterator[None]:
+    """Lay any bad data that is met inside at this file's door."""
+    try:
+        yield
+    except DataError as error:
+        raise FileError(entry.path, str(error)) from error
 
 
 @contextmanager

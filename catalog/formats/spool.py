@@ -6,7 +6,9 @@ import secrets
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +48,13 @@ class Workspace:
     def _release(self, size: int) -> None:
         with self._counting:
             self._held -= size
+
+
+@contextmanager
+def temporary_workspace() -> Iterator[Workspace]:
+    """For work that holds no lock, and so may not spill into the catalog's own scratch."""
+    with TemporaryDirectory(prefix="drydock-") as directory:
+        yield Workspace(Path(directory))
 
 
 class _Part:

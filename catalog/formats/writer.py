@@ -16,7 +16,7 @@ from blake3 import blake3
 from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.coverage_files import with_bounds
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.formats.spool import Spool
+from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.storage.store import Content
 
 ROW_GROUP_BYTES = 48 << 20
@@ -59,6 +59,14 @@ class Encoded:
         with explaining_storage("a finished file"), self.open() as file:
             self.size: int = file.size()
             self.digest = digest(file)
+
+    def within(self, workspace: Workspace) -> Encoded:
+        """Moved to disk if the memory budget is spent, for files that wait on one commit."""
+        if isinstance(self.content, Path) or workspace.reserve(self, self.size):
+            return self
+        with explaining_storage(path := workspace.new_path()):
+            path.write_bytes(self.content)
+        return Encoded(path)
 
     def open(self) -> pa.NativeFile:
         content = self.content

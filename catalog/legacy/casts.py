@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from drydock.catalog.formats.columns import DECIMAL, ENUM, JSON, TIMESTAMP, is_text
 from drydock.catalog.formats.families import measure
 from drydock.catalog.formats.fixed_point import where
-from drydock.catalog.formats.rules import RowError, reject
+from drydock.catalog.formats.rules import RowError, first_misfit, reject
 from drydock.catalog.legacy.raws import is_raw, to_decimals
 
 Cast = Callable[[pa.Array], pa.Array]
@@ -75,15 +75,8 @@ def exactly(name: str, kind: pa.DataType, column: pa.Array) -> pa.Array:
     try:
         return column.cast(kind)
     except (pa.ArrowInvalid, ValueError) as error:
-        fits, fails = 0, len(column)
-        while fails - fits > 1:
-            middle = (fits + fails) // 2
-            try:
-                column[fits:middle].cast(kind)
-                fits = middle
-            except (pa.ArrowInvalid, ValueError):
-                fails = middle
-        raise RowError(name, fits, f"its value does not fit {kind} ({error})") from error
+        row = first_misfit(column, lambda part: part.cast(kind))
+        raise RowError(name, row, f"its value does not fit {kind} ({error})") from error
 
 
 def _from_text(target: pa.Field, column: pa.Array) -> pa.Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,9 +11,9 @@ import pyarrow as pa
 
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
-from drydock.catalog.formats.families import Family
+from drydock.catalog.formats.families import Family, data_type_text
 from drydock.catalog.legacy.casts import is_nanoseconds
-from drydock.catalog.legacy.records import compact
+from drydock.catalog.legacy.layouts import same_letters
 from drydock.catalog.legacy.shape import Batch, Derived, Shape
 
 TIMES = ("ts_event", "ts_init")
@@ -44,13 +43,9 @@ def stated_name(implied: str, schema: pa.Schema, first: Row) -> str | None:
         return str(name)
     # A user's own label or column may be called "type", so the directory must agree with it.
     for name in (labels.get("type"), labels.get("class"), first.get(TYPE_COLUMN)):
-        if isinstance(name, str) and _letters(name) == _letters(implied):
+        if isinstance(name, str) and same_letters(name, implied):
             return name
     return None
-
-
-def _letters(name: str) -> str:
-    return re.sub("[_-]", "", name).lower()
 
 
 def identifier_column(schema: pa.Schema) -> str | None:
@@ -112,10 +107,7 @@ def described(family: Family) -> Derived:
 
 
 def _data_types(family: Family, batch: Batch) -> pa.Array:
-    def describe(identifier: str | None) -> str:
-        identity = {} if identifier is None else {"identifier": identifier}
-        return compact({"type_name": family.name, "metadata": None, **identity})
-
+    describe = partial(data_type_text, family)
     column = identifier_column(batch.table.schema)
     if batch.supplied.identifier or column is None:
         return pa.repeat(describe(batch.supplied.identifier), batch.table.num_rows)

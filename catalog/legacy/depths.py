@@ -3,12 +3,11 @@
 from functools import lru_cache, partial
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.checksums import Slots
-from drydock.catalog.formats.columns import DECIMAL, LEVEL, LEVELS, words
+from drydock.catalog.formats.columns import DECIMAL, LEVEL, LEVELS, Mask, true_rows, words
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import cast_for
@@ -55,7 +54,7 @@ def _interleaved(batch: Batch, side: str, field: pa.Field) -> pa.Array:
         values[:, index] = np.frombuffer(slot.buffers()[1], layout, rows, slot.offset * width)
     validity = None
     if any(slot.null_count for slot in slots):
-        valid = np.column_stack([_mask(slot.is_valid()) for slot in slots])
+        valid = np.column_stack([true_rows(slot.is_valid()) for slot in slots])
         validity = pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(field.type, values.size, [validity, buffer])
 
@@ -68,7 +67,7 @@ def _levels(side: str, batch: Batch) -> pa.Array:
     price, size, count, order_id = (_interleaved(batch, side, field) for field in LEVEL)
     occupied = _is_set(size)
     if price.null_count:
-        occupied &= _mask(price.is_valid())
+        occupied &= true_rows(price.is_valid())
     parts = [price, size, _or_zero(count), _or_zero(order_id)]
     offsets = np.arange(0, len(price) + 1, len(SLOTS), dtype=np.int32)
     if not occupied.all():
@@ -85,15 +84,10 @@ def _or_zero(numbers: pa.Array) -> pa.Array:
     return numbers.fill_null(0) if numbers.null_count else numbers
 
 
-def _is_set(values: pa.Array) -> npt.NDArray[np.bool_]:
+def _is_set(values: pa.Array) -> Mask:
     halves = words(values, 2)
-    is_set: npt.NDArray[np.bool_] = (halves[::2] | halves[1::2]) != 0
-    return is_set & _mask(values.is_valid()) if values.null_count else is_set
-
-
-def _mask(booleans: pa.Array) -> npt.NDArray[np.bool_]:
-    mask: npt.NDArray[np.bool_] = booleans.to_numpy(zero_copy_only=False)
-    return mask
+    is_set: Mask = (halves[::2] | halves[1::2]) != 0
+    return is_set & true_rows(values.is_valid()) if values.null_count else is_set
 
 
 def _witness(side: str, batch: Batch) -> Slots:
@@ -104,7 +98,7 @@ def _witness(side: str, batch: Batch) -> Slots:
         occupied = np.logical_or(halves[::2], halves[1::2])
         for measures in (price, size):
             if measures.null_count:
-                occupied &= _mask(measures.is_valid())
+                occupied &= true_rows(measures.is_valid())
         fields.append([price, size, *(None if n is None else _or_zero(n) for n in numbers)])
         occupancy.append(occupied)
     return Slots(fields, occupancy)

@@ -1,9 +1,17 @@
 """The directory names that Nautilus has used below `data/`."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from drydock.catalog.formats.families import BY_DIRECTORY, CUSTOM, FAMILIES, Family, custom_family
+from drydock.catalog.formats.families import (
+    BY_DIRECTORY,
+    CUSTOM,
+    FAMILIES,
+    Family,
+    Kind,
+    custom_family,
+)
 
 ANY_INSTRUMENT = "instruments"
 OLD_NAMES = {
@@ -42,6 +50,13 @@ class Place(NamedTuple):
     snake_case: bool = False
     """Whether it is a custom type's directory as the Cython writer named it."""
 
+    def holds(self, wanted: Family) -> bool:
+        if self.family is None:
+            return wanted.kind is Kind.INSTRUMENT
+        if self.family.kind is wanted.kind is Kind.CUSTOM:
+            return same_letters(self.family.name, wanted.name)
+        return self.family == wanted
+
 
 def locate(directory: str, type_name: str | None = None) -> Place | None:
     """The place of a directory below `data/`, such as `quote_tick/EURUSD.SIM`, if it is known.
@@ -70,3 +85,13 @@ def why_unknown(directory: str) -> str:
     if name in WITHOUT_SUCCESSOR:
         return f"Nautilus 2.x catalogs have no {name} type"
     return "not in a directory that Nautilus writes (for custom data, migrate with --type-name)"
+
+
+def same_letters(name: str, other: str) -> bool:
+    """Whether two class names may be one. 1.x's snake case loses their capitals."""
+    return re.sub("[_-]", "", name).lower() == re.sub("[_-]", "", other).lower()
+
+
+def is_legacy_directory(name: str) -> bool:
+    """Whether only 1.x gave that name to a directory directly below `data/`."""
+    return name in (ANY_INSTRUMENT, *OLD_NAMES, *UNPREFIXED) or name.startswith(CUSTOM_PREFIXES)

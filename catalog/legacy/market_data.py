@@ -6,30 +6,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.families import FAMILIES
-from drydock.catalog.formats.rules import DECIMAL_TEXT
-from drydock.catalog.legacy.adjustments import JSON_STRING, on_text
+from drydock.catalog.formats.rules import EXPONENT, MANTISSA
+from drydock.catalog.legacy.adjustments import JSON_STRING, on_matching, on_text
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.shape import Adjustment, Shape
-
-
-def _without_exponent(rates: pa.Array) -> pa.Array:
-    scientific = pc.and_(
-        pc.match_substring(rates, "e", ignore_case=True),
-        pc.match_substring_regex(rates, DECIMAL_TEXT),
-    ).fill_null(False)
-    if not scientific.true_count:
-        return rates
-    # Only rates below 0.000001 are written so, and few of those are distinct.
-    distinct = rates.filter(scientific).dictionary_encode()
-    plain = pa.array([format(Decimal(rate), "f") for rate in distinct.dictionary.to_pylist()])
-    return pc.replace_with_mask(rates, scientific, plain.take(distinct.indices))
 
 
 def _current_sides(sides: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(sides, "^(BUY|SELL)ER$", r"\1")
 
 
-PLAIN_RATE = Adjustment(on_text(_without_exponent), Altered.RESPELLED, "without an exponent")
+# Only rates below 0.000001 are written with an exponent, and few of those are distinct.
+PLAIN_RATE = Adjustment(
+    on_matching(rf"^{MANTISSA}{EXPONENT}$", lambda rate: format(Decimal(rate), "f")),
+    Altered.RESPELLED,
+    "without an exponent",
+)
 CURRENT_SIDES = Adjustment(on_text(_current_sides), Altered.RESPELLED, "as BUY or SELL")
 
 SHAPES = [

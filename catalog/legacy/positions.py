@@ -52,8 +52,8 @@ def _money(name: str, floats: pa.Array, batch: Batch) -> pa.Array:
         if text and not known and digits is not None and len(text.partition(".")[2]) > digits:
             raise DataError(
                 f"its {name} of {text} has too many places for {code}, so it is in another "
-                "currency, as an inverse contract's is. Add the instrument's definition to a copy "
-                "of the source, or migrate with --pnl-currency GLOB=CODE."
+                "currency, as an inverse contract's is. To migrate it, pass --pnl-currency "
+                "GLOB=CODE. To promote it, first write the instrument to the catalog."
             )
     money = [text and f"{text} {code}" for text, code in zip(texts, codes, strict=True)]
     return pa.array(money, pa.string())

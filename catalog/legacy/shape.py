@@ -9,8 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from drydock.catalog.formats.columns import whole
-from drydock.catalog.formats.families import Family, Precision
-from drydock.catalog.formats.identifiers import BarType
+from drydock.catalog.formats.families import Family, Precision, identity_labels
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Context, Supplied
 
@@ -125,8 +124,6 @@ class Shape:
         labels |= {
             f"{kind}_precision": str(getattr(precision, kind) or 0) for kind in self.labelled
         }
-        if self.identity_key and identifier:
-            labels[self.identity_key] = identifier
-            if self.identity_key == "bar_type":
-                labels["instrument_id"] = BarType.parse(identifier).instrument_id
+        if identifier:
+            labels |= identity_labels(self.identity_key, identifier)
         return self.columns.with_metadata(dict(sorted(labels.items())))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import pairwise
@@ -13,9 +12,8 @@ from drydock.catalog.changes.permits import Record
 from drydock.catalog.changes.run import Run
 from drydock.catalog.changes.shards import Assignment, Pool, ShardReport, run_shards, split
 from drydock.catalog.errors import DrydockError, RefusedError
-from drydock.catalog.formats.instants import DAY, Instant, parse_duration
+from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import (
-    ALL_TIME,
     Interval,
     coverage_of,
     hull,
@@ -25,10 +23,17 @@ from drydock.catalog.formats.intervals import (
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.maintenance.duplicates import sift
-from drydock.catalog.maintenance.finished import Finished
 from drydock.catalog.maintenance.job import Job, Scope, maintaining
 from drydock.catalog.maintenance.merge import merge, span_of
-from drydock.catalog.maintenance.periods import WHOLE, by_period, periods_of
+from drydock.catalog.maintenance.periods import by_period
+from drydock.catalog.maintenance.policy import (
+    Files,
+    Policy,
+    break_in,
+    taken_files,
+    untidy_groups,
+    with_work,
+)
 from drydock.catalog.maintenance.report import MaintenanceReport
 from drydock.catalog.maintenance.rewrite import Rewrite
 from drydock.catalog.maintenance.site import Site, Work
@@ -37,10 +42,7 @@ from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.selection import Directory, Names, listed
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
-from drydock.catalog.storage.store import Entry, Store
-
-Files = dict[Entry, Interval]
-"""With the coverage of each, in that order."""
+from drydock.catalog.storage.store import Entry
 
 GROUPS_AT_ONCE = 2
 
@@ -52,53 +54,6 @@ class ConsolidationReport(MaintenanceReport):
     def figures(self) -> dict[str, str | int]:
         closed = sum(len(change.covered) for change in self.directories.values())
         return super().figures() | {"Gaps closed": closed}
-
-
-@dataclass(frozen=True)
-class Policy:
-    """How to consolidate, in nanoseconds."""
-
-    period: int = DAY
-    max_gap: int | None = None
-    bounds: Interval = ALL_TIME
-    ensure_contiguous_files: bool = False
-    deduplicate: bool = False
-
-    before: int = WHOLE
-    """Files that reach this instant are left alone."""
-
-    @classmethod
-    def of(
-        cls,
-        period: int | str = "1d",
-        max_gap: int | str | None = None,
-        start: Instant | None = None,
-        end: Instant | None = None,
-        *,
-        ensure_contiguous_files: bool = False,
-        deduplicate: bool = False,
-        skip_current: bool = False,
-    ) -> Policy:
-        """From a user's words. With the period `all`, the current period is the UTC day."""
-        length = WHOLE if period == "all" else min(parse_duration(period), WHOLE)
-        if not length:
-            raise RefusedError("The period cannot be zero. Give one such as 1d, or all.")
-        now = time.time_ns()
-        return cls(
-            length,
-            None if max_gap is None else parse_duration(max_gap),
-            Interval.between(start, end),
-            ensure_contiguous_files,
-            deduplicate,
-            now - now % (DAY if length == WHOLE else length) if skip_current else WHOLE,
-        )
-
-    def takes(self, coverage: Interval) -> bool:
-        within = self.bounds.covers if self.period == WHOLE else self.bounds.intersects
-        return coverage.end < self.before and within(coverage)
-
-    def finished(self, store: Store, directory: str) -> Finished:
-        return Finished(store, directory, f"{self.period} {self.max_gap}")
 
 
 def consolidate(
@@ -144,25 +99,6 @@ def consolidate(
         else:
             job.each(due, partial(_consolidate, policy), workers)
     return report.checked()
-
-
-def with_work(store: Store, directories: Sequence[Directory], policy: Policy) -> list[Directory]:
-    """The directories that consolidation may change or refuse. No data file is read."""
-
-    def is_due(directory: Directory) -> bool:
-        named = {entry: coverage_of(entry.path) for entry in directory.selected}
-        if None in named.values():
-            return True
-        files = _taken(named.items(), policy)
-        if policy.ensure_contiguous_files and _break_in(files):
-            return True
-        if not (groups := _untidy(files, policy.period)):
-            return False
-        finished = policy.finished(store, directory.path)
-        return any(group not in finished for group in groups)
-
-    verdicts = ordered_map(is_due, directories, store.concurrency)
-    return [directory for directory, due in zip(directories, verdicts, strict=True) if due]
 
 
 def consolidate_directories(
@@ -214,8 +150,8 @@ def _in_shards(job: Job, pool: Pool, due: list[Directory], policy: Policy, worke
 
 def _consolidate(policy: Policy, site: Site) -> None:
     directory = site.directory
-    files = _taken(((entry, _coverage(site, entry)) for entry in directory.selected), policy)
-    if policy.ensure_contiguous_files and (found := _break_in(files)):
+    files = taken_files(((entry, _coverage(site, entry)) for entry in directory.selected), policy)
+    if policy.ensure_contiguous_files and (found := break_in(files)):
         raise DrydockError(
             f"{found[0].name} and {found[1].name} are not contiguous. Backfill or repair the "
             "directory, or consolidate without --ensure-contiguous-files."
@@ -223,7 +159,7 @@ def _consolidate(policy: Policy, site: Site) -> None:
     others = (coverage_of(entry.path) for entry in directory.files if entry not in files)
     walls = union(filter(None, others))
     finished = policy.finished(site.store, directory.path)
-    groups = [group for group in _untidy(files, policy.period) if group not in finished]
+    groups = [group for group in untidy_groups(files, policy.period) if group not in finished]
     # Copies leave the directory to repair, so look for them before anything is committed.
     groups.sort(key=lambda group: not any(a.intersects(b) for a, b in pairwise(group.values())))
 
@@ -241,7 +177,7 @@ def _consolidate(policy: Policy, site: Site) -> None:
     site.flush()
     if not site.dry_run:
         after = {entry: coverage_of(entry.path) for entry in (*files, *results)}
-        remaining = _untidy(_taken(after.items(), policy), policy.period)
+        remaining = untidy_groups(taken_files(after.items(), policy), policy.period)
         present = {entry.name for entry in (*directory.files, *results)}
         finished.update((group for group in remaining if group.keys() <= results), present)
 
@@ -273,29 +209,3 @@ def _lay_out(site: Site, group: Files, policy: Policy, walls: Sequence[Interval]
 def _coverage(site: Site, entry: Entry) -> Interval | None:
     """A file with no interval in its name is named from its rows."""
     return coverage_of(entry.path) or site.attempt(lambda: read_contents(site.store, entry).span)
-
-
-def _taken(files: Iterable[tuple[Entry, Interval | None]], policy: Policy) -> Files:
-    taken = [(entry, span) for entry, span in files if span and policy.takes(span)]
-    return dict(sorted(taken, key=lambda file: file[1]))
-
-
-def _break_in(files: Files) -> tuple[Entry, Entry] | None:
-    return next(((a, b) for a, b in pairwise(files) if files[a].end + 1 != files[b].start), None)
-
-
-def _untidy(files: Files, period: int) -> list[Files]:
-    """Groups of files that share periods, other than a lone file that keeps to one."""
-
-    def reach(file: tuple[Entry, Interval]) -> Interval:
-        entry, (start, end) = file
-        # A zero-byte file is folded into a neighbour, which may lie in the next period.
-        return periods_of(file[1] if entry.size else Interval(max(start - 1, 0), end + 1), period)
-
-    def is_tidy(entry: Entry, span: Interval) -> bool:
-        in_one = span.start // period == span.end // period
-        return not entry.size or (in_one and coverage_of(entry.path) == span)
-
-    groups = overlapping(sorted(files.items(), key=lambda file: reach(file).start), reach)
-    untidy = (group for group in groups if len(group) > 1 or not is_tidy(*group[0]))
-    return [dict(sorted(group, key=lambda file: file[1])) for group in untidy]

@@ -107,7 +107,7 @@ def _cut(site: Site, entry: Entry, bounds: Interval) -> tuple[Work, list[Interva
 def _fold(site: Site, span: Interval, staying: dict[Entry, Interval | None], work: Work) -> None:
     """Keep a span without rows covered, in the name of a contiguous file if there is one."""
     for entry, named in staying.items():
-        if named and (named.end + 1 == span.start or span.end + 1 == named.start):
+        if named and named.adjoins(span):
             del staying[entry]
             work.added.append(renamed(site, entry, wider := hull([named, span])))
             work.retired.append(entry)

@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from drydock.catalog.changes.change import Change
-from drydock.catalog.changes.journal import PENDING, commits
+from drydock.catalog.changes.journal import PENDING, commits, unsettled_notices
 from drydock.catalog.changes.run import Run, changing
 from drydock.catalog.changes.view import visible_files
 from drydock.catalog.errors import (
-    ConflictError,
-    DataError,
     DrydockError,
-    MissingError,
     RefusedError,
 )
 from drydock.catalog.formats.families import family_at
 from drydock.catalog.formats.intervals import ALL_TIME, Interval
-from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.maintenance.report import MaintenanceReport
 from drydock.catalog.maintenance.site import Site
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.selection import Directory, require_catalog, select, select_current
+from drydock.catalog.replanning import run_change
 from drydock.catalog.report import Failure
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.store import Store
-
-PLANS_PER_DIRECTORY = 4
 
 
 @dataclass(frozen=True)
@@ -113,27 +107,13 @@ class _Task:
 
     def perform(self) -> _Task:
         try:
-            self._job.steps.run(self._job.report.job, self._path, self._until_current)
-        except _ReportedError:
-            pass
+            run_change(self._job.steps, self._job.report.job, self._path, self._once)
         except DrydockError as error:
             self.failures.append(Failure.of(self._path, error))
         self._job.steps.advance(1)
         return self
 
-    def _until_current(self) -> None:
-        """Plan again from a new listing if another writer gets in the way."""
-        for left in reversed(range(PLANS_PER_DIRECTORY)):
-            try:
-                self._once()
-                break
-            except (ConflictError, MissingError):
-                if not left:
-                    raise
-        if self.failures:
-            raise _ReportedError("\n".join(map(str, self.failures)))
-
-    def _once(self) -> None:
+    def _once(self) -> list[Failure]:
         job = self._job
         if job.run:
             job.run.lock.confirm()
@@ -145,10 +125,7 @@ class _Task:
         self.failures, self.notices = site.failures, site.notices
         self._work(site)
         site.flush()
-
-
-class _ReportedError(DataError):
-    """Fails a directory's task run over failures that the report already has."""
+        return self.failures
 
 
 @contextmanager
@@ -158,13 +135,11 @@ def maintaining(
     """Under the catalog's lock, unless the report is that of a dry run."""
     require_catalog(store)
     if report.dry_run:
-        if pending := commits(store, PENDING):
-            report.open_commits = len(pending)
-            report.notices.append(
-                f"Run {pending[0].run} is under way or was cut short. A real run sees to it first."
-            )
-        with tempfile.TemporaryDirectory(prefix="drydock-") as spill:
-            yield Job(store, Workspace(Path(spill)), None, scope, report, steps)
+        pending = commits(store, PENDING)
+        report.open_commits = len(pending)
+        report.notices += unsettled_notices(pending)
+        with temporary_workspace() as workspace:
+            yield Job(store, workspace, None, scope, report, steps)
         return
     if (scope.types or scope.identifiers) and not store.files(PENDING):
         # Refuse a mistyped name before waiting for the lock, or creating it.

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from drydock.catalog.changes.change import NewFile, finish
 from drydock.catalog.changes.journal import Added
-from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.intervals import Interval, coverage_of
 from drydock.catalog.formats.spool import Spool
@@ -74,6 +73,10 @@ class Rewrite:
         for table in rows:
             self._expected.remove(table)
 
+    def gain(self, checksums: Checksums) -> None:
+        """Allow for rows that come from outside the directory."""
+        self._expected.include(checksums)
+
     def finish(self, drafts: Iterable[Draft]) -> Work:
         for draft in drafts:
             original = self._originals.get(draft.rows)
@@ -112,10 +115,6 @@ class Rewrite:
             self._written.include(written)
             assert isinstance(file.content, Encoded)
             encoded = file.content
-        if isinstance(encoded.content, bytes) and not site.workspace.reserve(encoded, encoded.size):
-            with explaining_storage(path := site.workspace.new_path()):
-                path.write_bytes(encoded.content)
-            encoded = Encoded(path)
         return NewFile.of(site.claim(draft.coverage, encoded.digest), encoded, draft.rows.rows)
 
 

@@ -14,7 +14,6 @@ from drydock.catalog.errors import DataError, VerificationError
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, missing
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.maintenance.report import FileChange
-from drydock.catalog.maintenance.sources import FileError
 from drydock.catalog.query.selection import Directory
 from drydock.catalog.report import Failure
 from drydock.catalog.storage.store import Entry, Store
@@ -63,8 +62,7 @@ class Site:
         try:
             return work()
         except (DataError, VerificationError, pa.ArrowException) as error:
-            path = error.path if isinstance(error, FileError) else self.directory.path
-            self.failures.append(Failure(path, str(error).removeprefix(f"{path}: ")))
+            self.failures.append(Failure.within(self.directory.path, error))
             return None
 
     def claim(self, coverage: Interval, digest: str) -> str:

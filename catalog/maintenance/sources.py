@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +15,7 @@ from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.formats.reader import (
     Footer,
     decode,
+    naming,
     read_footer,
     read_tables,
     require_unchanged,
@@ -27,14 +26,6 @@ from drydock.catalog.storage.store import Entry, Store
 
 NO_SCHEMA = pa.schema([])
 """That of a zero-byte coverage file."""
-
-
-class FileError(DataError):
-    """A fault in one file, which the message names first."""
-
-    def __init__(self, path: str, cause: str) -> None:
-        super().__init__(f"{path}: {cause}")
-        self.path = path
 
 
 @dataclass(frozen=True)
@@ -72,7 +63,7 @@ def read_source(
     """
     require_unchanged(store, entry)
     rows, checksums, schema, declared = Spool(workspace), Checksums(), NO_SCHEMA, True
-    with _blaming(entry):
+    with naming(entry):
         if entry.size:
             with store.open(entry) as file:
                 footer, tables = decode(file)
@@ -102,7 +93,7 @@ def read_contents(store: Store, entry: Entry, *, scan: bool = False) -> Contents
     if not entry.size:
         return Contents(0, None, True)
     require_unchanged(store, entry)
-    with _blaming(entry):
+    with naming(entry):
         footer = read_footer(store, entry)
         _current_schema(entry, footer)
         span, ordered = footer.span, footer.declares_order
@@ -116,14 +107,6 @@ def read_contents(store: Store, entry: Entry, *, scan: bool = False) -> Contents
                 ordered &= span is None or span.end <= found.start
                 span = hull([span or found, found])
     return Contents(footer.rows, span, ordered)
-
-
-@contextmanager
-def _blaming(entry: Entry) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise FileError(entry.path, str(error)) from error
 
 
 def _current_schema(entry: Entry, footer: Footer) -> pa.Schema:

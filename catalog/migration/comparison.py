@@ -7,12 +7,10 @@ destination must also match checksums taken before conversion.
 
 from __future__ import annotations
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -25,9 +23,10 @@ from drydock.catalog.formats.columns import labels_of, ts_init
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import Interval, coverage_of, missing, union
 from drydock.catalog.formats.reader import read_footer, read_tables
-from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.formats.verification import verify as verify_stored
 from drydock.catalog.formats.writer import Draft
+from drydock.catalog.legacy.alterations import Tally
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration import stages
 from drydock.catalog.migration.destination import recorded_choices
@@ -40,7 +39,7 @@ from drydock.catalog.migration.plan import (
     units,
 )
 from drydock.catalog.migration.prefetch import Prefetcher
-from drydock.catalog.migration.report import MigrationReport, Tally, VerificationReport
+from drydock.catalog.migration.report import MigrationReport, VerificationReport
 from drydock.catalog.migration.survey import survey
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.report import Failure
@@ -75,8 +74,8 @@ def verify(
     report.skipped, report.unmigrated = found.skipped, found.unmigrated
     steps.expect(stages.rows_in(work), "rows")
 
-    with tempfile.TemporaryDirectory(prefix="drydock-") as scratch:
-        comparison = _Comparison(old, new, found.context, Workspace(Path(scratch)), work, files)
+    with temporary_workspace() as workspace:
+        comparison = _Comparison(old, new, found.context, workspace, work, files)
 
         def compare(group: list[Unit]) -> list[_Outcome]:
             outcomes = steps.run(

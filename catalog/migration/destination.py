@@ -14,8 +14,9 @@ from drydock.catalog.changes.journal import (
     write_state,
 )
 from drydock.catalog.errors import RefusedError
+from drydock.catalog.legacy.alterations import Tally
 from drydock.catalog.migration.choices import Choices
-from drydock.catalog.migration.report import MigrationReport, Tally
+from drydock.catalog.migration.report import MigrationReport
 from drydock.catalog.report import Failure
 from drydock.catalog.storage.store import STATE, Entry, Store
 

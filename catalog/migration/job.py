@@ -12,13 +12,13 @@ from drydock.catalog.changes.journal import UNFINISHED_MIGRATION
 from drydock.catalog.changes.run import changing
 from drydock.catalog.changes.shards import Pool
 from drydock.catalog.errors import RefusedError
-from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration.choices import Choices
 from drydock.catalog.migration.destination import Progress, begin, recorded_choices, require_usable
 from drydock.catalog.migration.pipeline import Pipeline
 from drydock.catalog.migration.plan import Planned, overlapping_directories, plan_files, units
-from drydock.catalog.migration.report import MigrationReport, Move, Tally
+from drydock.catalog.migration.report import MigrationReport, Move
 from drydock.catalog.migration.shards import migrate_in_shards
 from drydock.catalog.migration.stages import planned_tally
 from drydock.catalog.migration.survey import survey

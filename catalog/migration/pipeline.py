@@ -12,13 +12,13 @@ from drydock.catalog.changes.change import Change
 from drydock.catalog.changes.run import Run
 from drydock.catalog.errors import DrydockError, LockLostError
 from drydock.catalog.formats.spool import MEMORY_BUDGET
+from drydock.catalog.legacy.alterations import Tally
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration.destination import source_details
 from drydock.catalog.migration.joining import Joined
 from drydock.catalog.migration.plan import Unit, task_groups
 from drydock.catalog.migration.prefetch import Prefetcher
 from drydock.catalog.migration.preparation import Preparation, raise_error
-from drydock.catalog.migration.report import Tally
 from drydock.catalog.migration.stages import Verified, name_of, rows_in
 from drydock.catalog.parallel import ordered_map, read_ahead
 from drydock.catalog.report import Failure

@@ -18,7 +18,8 @@ from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.legacy.origin import Origin
 from drydock.catalog.migration.choices import Choices
-from drydock.catalog.migration.survey import Omitted, Source, Survey
+from drydock.catalog.migration.survey import Source, Survey
+from drydock.catalog.report import Omitted
 
 SHARE_TASKS_ABOVE_FILES = 100
 SHARED_TASK_FILES = 500

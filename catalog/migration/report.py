@@ -2,22 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
-from drydock.catalog.legacy.alterations import Alterations
-from drydock.catalog.migration.survey import Omitted
-from drydock.catalog.report import Report, Section
-
-
-@dataclass(frozen=True)
-class Alteration:
-    directory: str
-    what: str
-    detail: str
-    count: int
+from drydock.catalog.legacy.alterations import Alteration, Tally
+from drydock.catalog.report import Omitted, Report, Section
 
 
 @dataclass(frozen=True)
@@ -25,35 +13,6 @@ class Move:
     source: str
     destination: str
     files: int
-
-
-@dataclass
-class Tally:
-    """The counts for some files. Each commit keeps its own, so a resumed report is whole."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    alterations: Counter[tuple[str, str, str]] = field(default_factory=Counter)
-
-    def note(self, directory: str, alterations: Alterations) -> None:
-        for (what, detail), count in alterations.items():
-            self.alterations[directory, str(what), detail] += count
-
-    def include(self, other: Tally) -> None:
-        self.counts.update(other.counts)
-        self.alterations.update(other.alterations)
-
-    def listed(self) -> list[Alteration]:
-        return [Alteration(*key, count) for key, count in sorted(self.alterations.items())]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"counts": dict(self.counts), "alterations": [asdict(a) for a in self.listed()]}
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Tally:
-        alterations = {
-            (a["directory"], a["what"], a["detail"]): a["count"] for a in stored["alterations"]
-        }
-        return cls(Counter(stored["counts"]), Counter(alterations))
 
 
 @dataclass(kw_only=True)

@@ -15,11 +15,10 @@ from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.verification import verify_encoded, verify_small
 from drydock.catalog.formats.writer import Draft, Encoded, encode
 from drydock.catalog.legacy import conversion
-from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration.plan import Planned, Target, Unit
 from drydock.catalog.migration.prefetch import Prefetcher
-from drydock.catalog.migration.report import Tally
 from drydock.catalog.parallel import read_ahead
 
 

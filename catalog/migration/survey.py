@@ -29,16 +29,10 @@ from drydock.catalog.legacy.shape import Batch
 from drydock.catalog.migration.choices import FACTS, FROM_PATH, Choices, matches
 from drydock.catalog.migration.clues import Clues
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.report import Failure
+from drydock.catalog.report import Failure, Omitted
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 STREAM_ROOTS = ("backtest", "sandbox", "live")
-
-
-@dataclass(frozen=True)
-class Omitted:
-    path: str
-    reason: str
 
 
 class Source(NamedTuple):

@@ -13,7 +13,7 @@ from drydock.catalog.query.coverage import overlaps
 from drydock.catalog.query.scan import named_by
 from drydock.catalog.query.selection import Directory, Names, select
 from drydock.catalog.query.survey import Facts, survey
-from drydock.catalog.report import Report, Section
+from drydock.catalog.report import Report, Section, format_size
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Store
 
@@ -120,10 +120,3 @@ def _series_in(directory: Directory, files: Sequence[Facts]) -> Iterator[Series]
 
 def to_second(instant: int | None) -> str:
     return "" if instant is None else f"{format_instant(instant)[:19]}Z"
-
-
-def format_size(size: int) -> str:
-    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= factor:
-            return f"{size / factor:,.1f} {unit}"
-    return f"{size} B"

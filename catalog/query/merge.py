@@ -10,26 +10,23 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from drydock.catalog.errors import ConflictError, DataError, MissingError
+from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import BATCH_ROWS
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import Piece, Query, Scan, Source
 from drydock.catalog.query.shapes import LABEL, columns_of, common_schema, widened
+from drydock.catalog.replanning import FILES_MOVED, READ_ATTEMPTS, persistently
 from drydock.catalog.storage.store import Store
 
-T = TypeVar("T")
-
-ATTEMPTS = 8
 MAX_DECODERS = 8
 ROWS_WORTH_A_THREAD = 4000
-FILES_MOVED = (ConflictError, MissingError)
 
 
 class _Read(NamedTuple):
@@ -70,7 +67,7 @@ class Merged:
                 return
             except FILES_MOVED:
                 setbacks = setbacks + 1 if started_at == self._resume_at else 1
-                if setbacks == ATTEMPTS:
+                if setbacks == READ_ATTEMPTS:
                     raise
                 self._scans = persistently(self._plan)
 
@@ -151,16 +148,6 @@ def _repeater(names: Collection[str | None]) -> Callable[[str | None, int], pa.A
         return pa.DictionaryArray.from_buffers(LABEL, rows, [None, indices], dictionary, 0)
 
     return repeat
-
-
-def persistently(read: Callable[[], T]) -> T:
-    """Readers take no lock, so a file may be retired between being listed and being read."""
-    for _ in range(ATTEMPTS - 1):
-        try:
-            return read()
-        except FILES_MOVED:
-            continue
-    return read()
 
 
 def _filtered(pieces: Sequence[_Held]) -> Iterator[_Held]:

@@ -11,8 +11,8 @@ from itertools import groupby
 
 from drydock.catalog.formats.instants import DAY, MINUTE, UNITS, format_instant
 from drydock.catalog.formats.intervals import Interval, hull, union
-from drydock.catalog.query.inventory import Inventory, Series, format_size, to_second
-from drydock.catalog.report import Section
+from drydock.catalog.query.inventory import Inventory, Series, to_second
+from drydock.catalog.report import Section, format_size
 
 WIDTH = 1000
 """A timeline's cells. Marks that share one are drawn once, which bounds the page's size."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
@@ -23,6 +22,7 @@ from drydock.catalog.formats.reader import (
     STREAM_BUFFER_BYTES,
     Footer,
     decode,
+    naming,
     read_footer,
     read_tables,
     require_unchanged,
@@ -128,8 +128,7 @@ class Scan:
 
     def _filter(self, where: str, schema: pa.Schema) -> None:
         self.predicate = Predicate(where, schema)
-        start, end = self.predicate.bounds
-        self.bounds = Interval(max(start, self.bounds.start), min(end, self.bounds.end))
+        self.bounds = self.bounds.within(self.predicate.bounds)
 
     def _source(self, file: tuple[Family, Entry]) -> Source:
         family, entry = file
@@ -231,14 +230,6 @@ def group_span(store: Store, entry: Entry, footer: Footer, index: int) -> Interv
 def named_by(family: Family, entry: Entry) -> str | None:
     """The identifier that a file's directory suggests, for a file that states none."""
     return unquote(entry.directory.removeprefix(family.path()).lstrip("/")) or None
-
-
-@contextmanager
-def naming(entry: Entry) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{entry.path}: {error}") from error
 
 
 def _files(store: Store, query: Query, bounds: Interval) -> list[tuple[Family, Entry]]:

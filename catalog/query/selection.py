@@ -26,18 +26,11 @@ from drydock.catalog.formats.families import (
 from drydock.catalog.formats.identifiers import directory_name
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.reader import Footer, read_footer, read_tables
-from drydock.catalog.legacy.layouts import ANY_INSTRUMENT, OLD_NAMES
+from drydock.catalog.legacy.layouts import is_legacy_directory, locate
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 Names = str | Iterable[str] | None
-
-# What only 1.x put below data/, with the type that it holds. So is every `custom_*`.
-LEGACY_DIRECTORIES = OLD_NAMES | {
-    ANY_INSTRUMENT: "instruments",
-    "binance_bar": "custom/BinanceBar",
-    "bsp_order_book_delta": "custom/BSPOrderBookDelta",
-}
 
 
 @dataclass(frozen=True)
@@ -120,7 +113,7 @@ def require_catalog(store: Store) -> None:
     require_migrated(store)
 
 
-def refuse_legacy(store: Store, types: Names) -> None:
+def refuse_legacy(store: Store, types: Names = None) -> None:
     if legacy := legacy_directories(store, types):
         raise RefusedError(f"{store.uri}/{legacy[0]}: {needs_migration(store, 'directory')}")
 
@@ -138,12 +131,8 @@ def legacy_directories(store: Store, types: Names = None) -> list[str]:
     families = {family for name in listed(types) for family in families_named(name)}
 
     def holds_wanted(name: str) -> bool:
-        if name.startswith(f"{CUSTOM}_"):  # Snake case loses acronyms, so compare only letters.
-            spellings = {f"custom{f.name.lower()}".replace("_", "") for f in families}
-            return not families or name.replace("_", "") in spellings
-        return name in LEGACY_DIRECTORIES and (
-            not families or not families.isdisjoint(families_named(LEGACY_DIRECTORIES[name]))
-        )
+        place = locate(name) if is_legacy_directory(name) else None
+        return place is not None and (not families or any(map(place.holds, families)))
 
     paths = (f"{DATA}/{name}" for name in store.directories(DATA) if holds_wanted(name))
     return [p for p in paths if any(entry.path.endswith(".parquet") for entry in store.files(p))]

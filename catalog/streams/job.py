@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from drydock.catalog.changes.journal import PENDING, commits, require_migrated
+from drydock.catalog.changes.journal import PENDING, commits, require_migrated, unsettled_notices
 from drydock.catalog.changes.run import changing
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import BY_DIRECTORY, DATA, Family, families_named
-from drydock.catalog.formats.spool import Workspace
-from drydock.catalog.query.selection import Names, legacy_directories, listed, needs_migration
+from drydock.catalog.formats.spool import temporary_workspace
+from drydock.catalog.query.selection import (
+    Names,
+    listed,
+    refuse_legacy,
+)
 from drydock.catalog.report import Failure
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
@@ -57,14 +59,11 @@ def promote(
     choices = Choices(listed(identifiers), use_ts_event_for_ts_init, salvage, refill)
 
     if dry_run:
-        if pending := commits(target, PENDING):
-            report.notices.append(
-                f"Run {pending[0].run} is under way or was cut short. A real run sees to it first."
-            )
+        report.notices += unsettled_notices(commits(target, PENDING))
         if remove_staged:
             report.notices.append("Only a real run verifies staged files and removes them.")
-        with tempfile.TemporaryDirectory(prefix="drydock-") as spill:
-            promoter = Promoter(origin, target, None, Workspace(Path(spill)), report, steps)
+        with temporary_workspace() as workspace:
+            promoter = Promoter(origin, target, None, workspace, report, steps)
             _carry_out(promoter, paths, families, choices, remove_staged=False)
     else:
         with changing(target, report.job, steps) as run:
@@ -96,8 +95,8 @@ def _holds_catalog(target: Store) -> bool:
     present = set(target.directories())
     if not present and target.stat("") is not None:
         raise RefusedError(f"{target.uri} is a file. Give a catalog, or a new directory.")
-    if DATA in present and (legacy := legacy_directories(target)):
-        raise RefusedError(f"{target.uri}/{legacy[0]}: {needs_migration(target, 'directory')}")
+    if DATA in present:
+        refuse_legacy(target)
     if present.isdisjoint((DATA, STATE, *ENVIRONMENTS)) and present.intersection(BY_DIRECTORY):
         raise RefusedError(f"{target.uri} is inside a catalog. Give the directory above {DATA}/.")
     return not present.isdisjoint((DATA, STATE))

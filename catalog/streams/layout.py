@@ -14,13 +14,13 @@ from functools import cached_property
 from pathlib import Path
 
 from drydock.catalog.errors import MissingError, RefusedError
-from drydock.catalog.formats.families import CUSTOM, DATA, Family, Kind
+from drydock.catalog.formats.families import CUSTOM, DATA, Family
 from drydock.catalog.legacy.layouts import ANY_INSTRUMENT, Place, locate
 from drydock.catalog.storage.store import Entry, Store
 
 ENVIRONMENTS = ("live", "sandbox", "backtest")
 MANIFEST = "_nautilus_run_manifest.json"
-SEALED, PARTIAL = ".feather", ".feather.partial"
+PARTIAL = ".feather.partial"
 NAME = re.compile(r"(.+?)(?:_([0-9]{1,20})(?:-([0-9]{1,9}))?)?\.feather(?:\.partial)?", re.DOTALL)
 
 
@@ -76,11 +76,7 @@ class Stream:
         return self.place.family if self.place else None
 
     def holds_any(self, families: Sequence[Family]) -> bool:
-        own = self.family
-        if own is None or own.kind is not Kind.CUSTOM:
-            return own in families
-        # 1.x names a custom type in snake case, which loses its capitals.
-        return any(_letters(family.name) == _letters(own.name) for family in families)
+        return self.place is not None and any(map(self.place.holds, families))
 
 
 @dataclass
@@ -163,7 +159,3 @@ def local_root(store: Store) -> Path | None:
 
 def _is_called(run: str, name: str) -> bool:
     return name.strip("/") in (run, run.partition("/")[2])
-
-
-def _letters(name: str) -> str:
-    return name.replace("_", "").lower()

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from drydock.catalog.changes.change import NewFile
-from drydock.catalog.changes.journal import read_state, write_state
-from drydock.catalog.errors import RefusedError
+from drydock.catalog.changes.journal import damaged_state, read_state, write_state
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.parallel import ordered_map
@@ -173,8 +172,6 @@ def _read_pages(catalog: Store, entries: Sequence[Entry]) -> Iterator[list[Sight
         try:
             return list(map(Sighting.from_dict, read_state(catalog, entry.path)["files"]))
         except (KeyError, TypeError, AttributeError) as error:
-            raise RefusedError(
-                f"{catalog.uri}/{entry.path} is damaged. Restore it from a backup."
-            ) from error
+            raise damaged_state(catalog, entry.path) from error
 
     return ordered_map(read, entries, catalog.concurrency)

@@ -12,13 +12,12 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from drydock.catalog.formats.checksums import Hashes
-from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.columns import Mask, ts_init
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.streams.keys import row_keys
 from drydock.catalog.streams.pieces import keys_in
 
-Mask = npt.NDArray[np.bool_]
 Numbers = npt.NDArray[np.int64]
 
 WINDOW_ROWS = 250_000

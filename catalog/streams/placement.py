@@ -10,7 +10,7 @@ import numpy as np
 
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.columns import ts_init, words
+from drydock.catalog.formats.columns import Mask, ts_init, words
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.formats.spool import Spool, Workspace
@@ -19,7 +19,7 @@ from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.storage.store import Store
 from drydock.catalog.streams.labels import by_precision, timed_labels
 from drydock.catalog.streams.ledger import renamed_spans
-from drydock.catalog.streams.matching import Mask, Match, Tail, masked, match
+from drydock.catalog.streams.matching import Match, Tail, masked, match
 from drydock.catalog.streams.pieces import (
     Piece,
     Series,
@@ -144,9 +144,8 @@ class Shelves:
     def _require_unmixed(self, series: Series, compared: Comparison) -> None:
         if series.family.name != "Bar" or not compared.would_mix:
             return
-        start, end = compared.bounds
         for span in renamed_spans(self._catalog, series.identifier):
-            shared = Interval(max(start, span.start), min(end, span.end))
+            shared = span.within(compared.bounds)
             if shared.start <= shared.end and compared.shelf.has_rows_under(shared):
                 raise DataError(
                     f"from {span} it holds bars that were INTERNAL when they were staged, and two "

@@ -18,7 +18,6 @@ from drydock.catalog.errors import (
     TransientError,
 )
 from drydock.catalog.formats.families import Family
-from drydock.catalog.maintenance.sources import FileError
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.report import Failure
 from drydock.catalog.storage.store import Entry
@@ -212,8 +211,7 @@ class Plan:
         except (ConflictError, MissingError, TransientError, LockLostError):
             raise
         except (DrydockError, pa.ArrowException) as error:
-            path = error.path if isinstance(error, FileError) else directory
-            self.failures.append(Failure(path, str(error).removeprefix(f"{path}: ")))
+            self.failures.append(Failure.within(directory, error))
             return None
 
     def _count(self, placed: Placed) -> None:

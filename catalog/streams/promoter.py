@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from drydock.catalog.changes.journal import PENDING
 from drydock.catalog.changes.run import Run
 from drydock.catalog.errors import (
-    ConflictError,
-    DataError,
     DrydockError,
     LockLostError,
     MissingError,
@@ -20,8 +18,8 @@ from drydock.catalog.errors import (
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.legacy.layouts import WITHOUT_SUCCESSOR, why_unknown
-from drydock.catalog.migration.survey import Omitted
-from drydock.catalog.report import Failure
+from drydock.catalog.replanning import run_change
+from drydock.catalog.report import Failure, Omitted
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.store import Store
 from drydock.catalog.streams.layout import StagedFile, Stream, list_run
@@ -32,16 +30,11 @@ from drydock.catalog.streams.report import Outcome, PromotionReport
 from drydock.catalog.streams.sealing import NotSealedError, sealed
 from drydock.catalog.streams.source import Source
 
-PLANS = 3
 # A commit costs several flushes, so small streams of one run share one.
 COMMIT_BYTES = 64 << 20
 
 Batch = list[list[Due]]
 """The files that are due, stream by stream."""
-
-
-class _ReportedError(DataError):
-    """Fails a task run over failures that the report already has."""
 
 
 class Promoter:
@@ -136,9 +129,8 @@ class Promoter:
         subject = batch[0][0].stream.name if len(batch) == 1 else source.run.path
         failures: list[Failure] = []
         try:
-            with suppress(_ReportedError):
-                work = partial(self._until_current, source, batch, choices, failures)
-                self._steps.run("promote", subject, work)
+            work = partial(self._once, source, batch, choices, failures)
+            run_change(self._steps, "promote", subject, work)
         except LockLostError:
             raise
         except DrydockError as error:
@@ -149,23 +141,10 @@ class Promoter:
             failures.append(Failure.of(subject, error))
         self._failures += failures
 
-    def _until_current(
-        self, source: Source, batch: Batch, choices: Choices, failures: list[Failure]
-    ) -> None:
-        """Plan again if another writer, such as Nautilus's own promotion, gets in the way."""
-        for left in reversed(range(PLANS)):
-            try:
-                self._once(source, batch, choices, failures)
-                break
-            except (ConflictError, MissingError):
-                if not left:
-                    raise
-        if failures:
-            raise _ReportedError("\n".join(map(str, failures)))
-
     def _once(
         self, source: Source, batch: Batch, choices: Choices, failures: list[Failure]
-    ) -> None:
+    ) -> list[Failure]:
+        """Fills in `failures` before the commit, which may itself fail."""
         run, shelves = self._run, self._forecast
         if run:
             run.settle()
@@ -183,6 +162,7 @@ class Promoter:
         self._outcomes[token := secrets.token_hex(4)] = plan.outcome
         if run and change:
             run.commit(replace(change, details={**change.details, "plan": token}))
+        return failures
 
     def _remove_from(self, source: Source, stream: Stream) -> None:
         keep = self.report.kept.append

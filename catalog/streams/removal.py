@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from drydock.catalog.formats.intervals import hull
-from drydock.catalog.migration.survey import Omitted
+from drydock.catalog.report import Omitted
 from drydock.catalog.streams.layout import StagedFile, Stream
 from drydock.catalog.streams.matching import masked
 from drydock.catalog.streams.pieces import Piece, origins_in

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
-from drydock.catalog.migration.report import Alteration, Tally
-from drydock.catalog.migration.survey import Omitted
-from drydock.catalog.report import Report, Section
+from drydock.catalog.legacy.alterations import Alteration, Tally
+from drydock.catalog.report import Omitted, Report, Section
 
 
 @dataclass(frozen=True)

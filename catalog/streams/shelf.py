@@ -36,12 +36,6 @@ from drydock.catalog.streams.labels import (
 )
 
 
-class _Growth(Rewrite):
-    def gain(self, checksums: Checksums) -> None:
-        """Allow for rows that come from outside the directory."""
-        self._expected.include(checksums)
-
-
 class Shelf:
     """Only the files whose names cover a staged row are read, and only those that gain one change.
 
@@ -57,7 +51,7 @@ class Shelf:
             e for e in self.listing if e.directory == path and e.name.endswith(".parquet")
         )
         site = Site(store, workspace, Directory(family, path, files, files), id, dry_run)
-        self._rewrite = _Growth(site)
+        self._rewrite = Rewrite(site)
         self._drafts: list[Draft] = []
         self._unread: dict[Entry, Interval] = {}
         self._changed = False

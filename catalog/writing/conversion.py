@@ -22,7 +22,13 @@ from drydock.catalog.formats.columns import (
 )
 from drydock.catalog.formats.families import Precision, measure
 from drydock.catalog.formats.fixed_point import where
-from drydock.catalog.formats.rules import INSTRUMENT_NUMBERS, RowError, check_decimal_text, reject
+from drydock.catalog.formats.rules import (
+    INSTRUMENT_NUMBERS,
+    RowError,
+    check_decimal_text,
+    first_misfit,
+    reject,
+)
 from drydock.catalog.query.shapes import plain
 
 NOISE = 2.0**-50
@@ -213,20 +219,12 @@ def _instants(name: str, values: pa.Array) -> pa.Array:
 def _cast(
     name: str, values: pa.Array, cast: Callable[[pa.Array], pa.Array], cause: str
 ) -> pa.Array:
-    """Arrow does not say which row a cast failed on, so halving finds it."""
     try:
         return cast(values)
     except pa.ArrowException:
-        good, bad = 0, len(values)
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        try:
-            cast(values[:middle])
-            good = middle
-        except pa.ArrowException:
-            bad = middle
-    shown = values[good].value if pa.types.is_timestamp(values.type) else values[good].as_py()
-    raise RowError(name, good, f"it holds {shown!r:.80}, and {cause}")
+        row = first_misfit(values, cast)
+    shown = values[row].value if pa.types.is_timestamp(values.type) else values[row].as_py()
+    raise RowError(name, row, f"it holds {shown!r:.80}, and {cause}")
 
 
 def _wrong_type(name: str, values: pa.Array, must: str) -> DataError:

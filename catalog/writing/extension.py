@@ -6,8 +6,8 @@ from drydock.catalog.changes.change import Change, NewFile
 from drydock.catalog.changes.run import changing
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull
-from drydock.catalog.formats.reader import read_footer
-from drydock.catalog.query.scan import naming, require_readable
+from drydock.catalog.formats.reader import naming, read_footer
+from drydock.catalog.query.scan import require_readable
 from drydock.catalog.query.selection import require_catalog, select
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Store
@@ -34,7 +34,7 @@ def extend_coverage(
         require_disjoint(store, directory.path, span, directory.files)
         for entry in directory.selected:  # By name, so the file before the span comes first.
             old = coverage_of(entry.path)
-            if old and (old.end + 1 == span.start or span.end + 1 == old.start):
+            if old and old.adjoins(span):
                 break
         else:
             raise RefusedError(

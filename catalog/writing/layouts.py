@@ -23,12 +23,12 @@ from drydock.catalog.formats.columns import (
     is_text,
     labels_of,
 )
-from drydock.catalog.formats.families import Family, Kind, Precision, measure
+from drydock.catalog.formats.families import Family, Kind, Precision, data_type_text, measure
 from drydock.catalog.formats.identifiers import BarType
-from drydock.catalog.formats.reader import read_footer
+from drydock.catalog.formats.reader import naming, read_footer
 from drydock.catalog.formats.rules import RowError, check_identifier
 from drydock.catalog.query.definitions import instrument_precisions, skipped_by_backtests
-from drydock.catalog.query.scan import naming, require_readable
+from drydock.catalog.query.scan import require_readable
 from drydock.catalog.query.selection import identifier_of
 from drydock.catalog.query.shapes import plain
 from drydock.catalog.storage.store import Store
@@ -151,9 +151,7 @@ class Layouts:
         agreed("type", {"the call": family.name, "the data_type column": stated.get("type_name")})
         sources = {"the call": self._identifier, "the data_type column": stated.get("identifier")}
         identifier = agreed("identifier", sources)
-        data_type = {"type_name": family.name, "metadata": metadata or stated.get("metadata")}
-        data_type |= {} if identifier is None else {"identifier": identifier}
-        return identifier, json.dumps(data_type, separators=(",", ":"), ensure_ascii=False)
+        return identifier, data_type_text(family, identifier, metadata or stated.get("metadata"))
 
     def _neighbour(self, family: Family, identifier: str | None) -> pa.Schema | None:
         """The schema of the directory's last file, if it is this identifier's and is current."""

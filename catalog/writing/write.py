@@ -19,12 +19,11 @@ from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family, Kind, Precision, families_named
 from drydock.catalog.formats.instants import Instant, format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name
-from drydock.catalog.formats.reader import BATCH_ROWS, read_footer
+from drydock.catalog.formats.reader import BATCH_ROWS, naming, read_footer
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoding
 from drydock.catalog.query.coverage import span_of
-from drydock.catalog.query.scan import naming
 from drydock.catalog.query.selection import refuse_legacy
 from drydock.catalog.report import Report, Section
 from drydock.catalog.steps import DIRECT, Steps

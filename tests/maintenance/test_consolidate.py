@@ -17,7 +17,8 @@ from drydock.catalog.formats.families import family_at
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, SECOND
 from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.maintenance import rewrite
-from drydock.catalog.maintenance.consolidate import Policy, consolidate, consolidate_directories
+from drydock.catalog.maintenance.consolidate import consolidate, consolidate_directories
+from drydock.catalog.maintenance.policy import Policy
 from drydock.catalog.steps import Steps
 from support import nautilus
 from support.corpus import CORPUS, snapshot

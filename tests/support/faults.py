@@ -112,8 +112,8 @@ class FaultyStore(Store):
     def prune(self, directory):
         self.disk.prune(directory)
 
-    def try_lock(self):
-        return self.disk.try_lock()
+    def try_lock(self, *directory):
+        return self.disk.try_lock(*directory)
 
     def scratch(self):
         return self.disk.scratch()

@@ -23,16 +23,15 @@ from drydock.catalog.formats.families import DATA, FAMILIES, Kind, families_name
 from drydock.catalog.formats.identifiers import BAR_TYPE, directory_name
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
-from drydock.catalog.formats.reader import read_footer, require_unchanged
+from drydock.catalog.formats.reader import naming, read_footer, require_unchanged
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.maintenance.sources import read_source
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.inventory import format_size
-from drydock.catalog.query.merge import persistently
-from drydock.catalog.query.scan import bar_types_of, naming
+from drydock.catalog.query.scan import bar_types_of
 from drydock.catalog.query.selection import Directory, Names, identifier_of, listed, select
-from drydock.catalog.report import Report, Section
+from drydock.catalog.replanning import persistently
+from drydock.catalog.report import Report, Section, format_size
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
@@ -211,9 +210,7 @@ def _part(store: Store, entry: Entry, bounds: Interval, workspace: Workspace) ->
     draft = read_source(store, entry, workspace).draft
     if not draft.coverage.intersects(bounds):
         return None
-    coverage = Interval(
-        max(draft.coverage.start, bounds.start), min(draft.coverage.end, bounds.end)
-    )
+    coverage = draft.coverage.within(bounds)
     rows, wanted = draft.rows.between(bounds), Checksums()
     for table in rows:
         wanted.add(table)

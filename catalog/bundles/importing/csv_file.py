@@ -30,9 +30,9 @@ from drydock.catalog.bundles.importing.csv_times import (
 )
 from drydock.catalog.bundles.importing.options import bar_spec
 from drydock.catalog.bundles.importing.source import Action, Asset, Piece, Source
-from drydock.catalog.bundles.quality.gauge import PRICES, Mask, true_rows
+from drydock.catalog.bundles.quality.gauge import PRICES
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP
+from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, Mask, true_rows
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND, format_duration, parse_duration
 from drydock.catalog.parallel import read_ahead

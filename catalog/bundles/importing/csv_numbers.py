@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.csv_layout import PADDING
-from drydock.catalog.bundles.quality.gauge import Mask, true_rows
-from drydock.catalog.formats.columns import DECIMAL, SCALE
+from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows
 from drydock.catalog.formats.fixed_point import nearest
 
 WIDE = pa.decimal256(76, 50)

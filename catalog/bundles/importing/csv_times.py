@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.calendars import Integers
-from drydock.catalog.bundles.quality.gauge import Mask, true_rows
+from drydock.catalog.formats.columns import Mask, true_rows
 from drydock.catalog.formats.instants import DAY, EPOCH, HOUR, LAST_INSTANT, MINUTE, SECOND
 
 NONE = np.iinfo(np.int64).min

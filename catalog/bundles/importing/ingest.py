@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from drydock.catalog.bundles.calendars import calendar_named, venue_calendar
 from drydock.catalog.bundles.database import history, names
@@ -30,9 +29,9 @@ from drydock.catalog.changes.journal import require_migrated
 from drydock.catalog.changes.run import changing
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
 from drydock.catalog.formats.identifiers import BarType
-from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.home import drydock_home
-from drydock.catalog.query.selection import legacy_directories, needs_migration
+from drydock.catalog.query.selection import refuse_legacy
 from drydock.catalog.report import Failure, Report, Section
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.local import LocalStore
@@ -105,12 +104,12 @@ def ingest(
     path, options = _source(name, source, options or ImportOptions())
     report = IngestReport(catalog=store.uri, bundle=name, source=str(path), dry_run=dry_run)
     # The source is read before the lock is taken, so that a refusal leaves not even a directory.
-    with TemporaryDirectory(prefix="drydock-") as scratch:
+    with temporary_workspace() as workspace:
         try:
             with explaining_storage(path):
                 reader = zipline_source(path, options) or CsvSource(path, options)
             versions, files = _versions(reader), list(_fingerprints(reader))
-            plans = _plan(report, reader, store, Workspace(Path(scratch)), steps)
+            plans = _plan(report, reader, store, workspace, steps)
             if versions != _versions(reader):
                 raise DataError(f"{path}: it changed while it was read. Run again.")
         except (DataError, MissingError) as error:
@@ -154,8 +153,7 @@ def _catalog(name: str, catalog: Location | None, options: StorageOptions) -> St
     store = open_store(catalog, options)
     names.require_free(name, store)
     require_migrated(store)
-    if legacy := legacy_directories(store):
-        raise RefusedError(f"{store.uri}/{legacy[0]}: {needs_migration(store, 'directory')}")
+    refuse_legacy(store)
     return store
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,10 +19,10 @@ from drydock.catalog.bundles.importing.staging import (
 )
 from drydock.catalog.changes.change import NewFile, finish
 from drydock.catalog.changes.view import visible_files
-from drydock.catalog.errors import DataError, explaining_storage
+from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import columns, ts_init
-from drydock.catalog.formats.families import Family, Kind, Precision, custom_family
+from drydock.catalog.formats.families import Family, Kind, Precision, custom_family, data_type_text
 from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.formats.intervals import (
     ALL_TIME,
@@ -36,7 +35,7 @@ from drydock.catalog.formats.intervals import (
 from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.rules import check_identifier, check_rows
 from drydock.catalog.formats.spool import Spool, Workspace
-from drydock.catalog.formats.writer import Draft, Encoded
+from drydock.catalog.formats.writer import Draft
 from drydock.catalog.maintenance.merge import merge
 from drydock.catalog.maintenance.sources import Source, read_source
 from drydock.catalog.query.selection import families_in, identifier_of
@@ -148,8 +147,7 @@ class AssetPlan:
                 strict=True,
             )
         }
-        stated = {"type_name": ACTIONS.name, "metadata": None, "identifier": name}
-        data_type = json.dumps(stated, separators=(",", ":"))
+        data_type = data_type_text(ACTIONS, name)
         rows = [
             dict(zip(ACTION_SCHEMA.names, (name, kind, value, time, time, data_type), strict=True))
             for time, kind, value in sorted(set(actions) - held)
@@ -186,20 +184,10 @@ class AssetPlan:
         for index, draft in enumerate(drafts):
             file, checksums = finish(draft, {entry.path for entry in self.seen})
             written.include(checksums)
-            self.added.append(self._within_budget(file))
+            self.added.append(file)
             if index >= merged and new.directory.startswith(f"{BAR.path()}/"):
                 self.unmixed.append(file.added.path)
         wanted.require_in(written)
-
-    def _within_budget(self, file: NewFile) -> NewFile:
-        """Every file waits for the one commit, and a bundle may have thousands."""
-        assert isinstance(file.content, Encoded)
-        content = file.content.content
-        if not isinstance(content, bytes) or self.workspace.reserve(file, len(content)):
-            return file
-        with explaining_storage(path := self.workspace.new_path()):
-            path.write_bytes(content)
-        return replace(file, content=Encoded(path))
 
 
 def _absent(bar_type: str, rows: Spool, held: Spool, checksums: Checksums) -> Iterator[pa.Table]:

@@ -13,10 +13,9 @@ import pyarrow.compute as pc
 
 from drydock.catalog.bundles.calendars import Calendar, Integers
 from drydock.catalog.formats.checksums import ODD, row_hashes
-from drydock.catalog.formats.columns import DECIMAL, SCALE, ts_init, whole, words
+from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows, ts_init, whole, words
 from drydock.catalog.formats.instants import DAY
 
-Mask = npt.NDArray[np.bool_]
 Floats = npt.NDArray[np.float64]
 
 PRICES = ("open", "high", "low", "close")
@@ -169,7 +168,3 @@ def _floats(values: pa.Array) -> Floats:
         found: Floats = ((high + (low < 0)) * 2.0**64 + low) / 10**SCALE
         return found
     return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
-
-
-def true_rows(rows: pa.Array | pa.ChunkedArray) -> Mask:
-    return np.asarray(whole(rows).fill_null(False).to_numpy(zero_copy_only=False))

@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from drydock.catalog.bundles.calendars import ROUND_THE_CLOCK, calendar_named, venue_calendar
 from drydock.catalog.bundles.database import names
@@ -31,7 +29,7 @@ from drydock.catalog.bundles.quality.stretches import Stretch
 from drydock.catalog.errors import DataError, MissingError, StorageError
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.identifiers import BarType
-from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.selection import select
 from drydock.catalog.report import Failure, Report, Section
@@ -162,8 +160,7 @@ def _measure(
     kinds = {row["symbol"]: row["asset_type"] for row in BundleMetadata.get_symbols(report.bundle)}
     measured: list[Stretch] = []
     steps.expect(len(by_series), "series")
-    with TemporaryDirectory(prefix="drydock-") as scratch:
-        workspace = Workspace(Path(scratch))
+    with temporary_workspace() as workspace:
         for family, identifier in sorted(by_series, key=lambda it: (it[0].directory, it[1])):
             spelling = chosen or _usual_calendar(family, identifier, kinds)
             calendar = calendar_named(spelling) if spelling else None
