@@ -71,7 +71,7 @@ class _Part:
             weakref.finalize(self, self._path.unlink, missing_ok=True)
             with (
                 explaining_storage(self._path),
-                pa.OSFile(str(self._path), "wb") as file,
+                pa.OSFile(bytes(self._path), "wb") as file,
                 pa.ipc.new_stream(file, table.schema) as stream,
             ):
                 stream.write_table(table)
@@ -79,7 +79,7 @@ class _Part:
     def load(self) -> pa.Table:
         if self._table is not None:
             return self._table
-        with explaining_storage(self._path), pa.OSFile(str(self._path)) as file:
+        with explaining_storage(self._path), pa.OSFile(bytes(self._path)) as file:
             return pa.ipc.open_stream(file).read_all()
 
 

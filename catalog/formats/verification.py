@@ -27,10 +27,10 @@ def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
 
 def verify_encoded(draft: Draft, encoded: Encoded) -> Checksums:
     """`verify` for a file just written. Market data is decoded as Nautilus does it."""
-    family, content = family_at(draft.directory), encoded.content
-    is_market_data = family is not None and family.kind is Kind.MARKET_DATA
+    family, content, path = family_at(draft.directory), encoded.content, None
     # For a file small enough to be in memory, starting DataFusion would cost more than the work.
-    path = content if is_market_data and isinstance(content, Path) else None
+    if family and family.kind is Kind.MARKET_DATA and isinstance(content, Path):
+        path = content if str(content.resolve()).isprintable() else None  # It takes only UTF-8.
     with encoded.open() as file:
         return _summed(_checked(draft, file, path))
 

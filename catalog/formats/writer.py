@@ -70,7 +70,7 @@ class Encoded:
 
     def open(self) -> pa.NativeFile:
         content = self.content
-        return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(str(content))
+        return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(bytes(content))
 
 
 def digest(file: pa.NativeFile) -> str:
@@ -92,7 +92,7 @@ def encode(draft: Draft, encoding: Encoding = DEFAULT_ENCODING) -> Encoded:
         return Encoded(buffer.getvalue().to_pybytes())
     path = draft.rows.workspace.new_path()
     try:
-        with explaining_storage(path), pa.OSFile(str(path), "wb") as file:
+        with explaining_storage(path), pa.OSFile(bytes(path), "wb") as file:
             _write(file, draft, encoding)
     except BaseException:
         path.unlink(missing_ok=True)

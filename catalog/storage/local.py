@@ -108,7 +108,7 @@ class LocalStore(Store):
 
     def open(self, entry: Entry) -> pa.NativeFile:
         with explaining_storage(entry.path):
-            return pa.OSFile(f"{self.uri}/{entry.path}")
+            return pa.OSFile(os.fsencode(f"{self.uri}/{entry.path}"))
 
     def create(self, path: str, content: Content) -> None:
         self.create_all([(path, content)])

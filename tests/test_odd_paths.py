@@ -1,0 +1,33 @@
+"""Old archives hold names that are not UTF-8, such as Latin-1 ones."""
+
+import os
+
+import pytest
+
+from drydock.catalog import Catalog, migrate, promote, verify
+from drydock.catalog.formats import spool, writer
+from drydock.catalog.formats.instants import DAY
+from support.legacy import legacy_quotes, write_legacy
+from support.staging import stage
+from support.tables import START, quotes
+
+LATIN_1 = os.fsdecode(b"caf\xe9")
+
+
+@pytest.mark.parametrize("spilling", [False, True])
+def test_every_job_works_below_one(tmp_path, monkeypatch, spilling):
+    if spilling:
+        monkeypatch.setattr(writer, "IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr(spool.Workspace, "reserve", lambda *_: False)
+    old, new, staging = (tmp_path / name for name in ("old", "new", "staging"))
+    source = old / write_legacy(old, legacy_quotes([START, START + 1]))
+    source.rename(source.with_name(f"{LATIN_1}.parquet"))
+    stage(staging, quotes([START + 2], precision=(2, 0)))
+    (root := tmp_path / LATIN_1).mkdir()
+    old, new, staging = old.rename(root / "old"), root / "new", staging.rename(root / "staging")
+
+    assert migrate(old, new).written_rows == verify(old, new).source_rows == 2
+    assert promote(staging, new).promoted_rows == 1
+    catalog = Catalog(new)
+    assert catalog.consolidate(period=DAY).files_added == 1
+    assert catalog.check().rows == catalog.query("quotes").num_rows == 3
