@@ -28,6 +28,7 @@ ISO_8601 = re.compile(
     r"(?:Z|([+-])([01]\d|2[0-3])(?::?([0-5]\d))?)?)?",
     re.ASCII | re.IGNORECASE,
 )
+RUN_TOGETHER_DATE = re.compile(r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 Instant = int | str
 """UNIX nanoseconds, as an integer or as text, or ISO 8601 text. UTC unless it gives an offset."""
@@ -37,6 +38,11 @@ def parse_instant(instant: Instant, *, end_of_day: bool = False) -> int:
     """With `end_of_day`, a bare date means its last nanosecond, as an inclusive end should."""
     try:
         text = str(instant).strip()
+        if isinstance(instant, str) and (day := RUN_TOGETHER_DATE.fullmatch(text)):
+            raise RefusedError(
+                f"{instant!r} could be a date or UNIX nanoseconds. Give {'-'.join(day.groups())}, "
+                f"or {format_instant(int(text))}."
+            )
         ns = int(text) if text.isdigit() else _from_iso(text, end_of_day)
     except ValueError:
         raise RefusedError(

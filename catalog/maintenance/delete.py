@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import Kind, families_named
-from drydock.catalog.formats.instants import Instant
+from drydock.catalog.formats.instants import Instant, format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull, missing
 from drydock.catalog.maintenance.job import Scope, maintaining
 from drydock.catalog.maintenance.report import FileChange, MaintenanceReport
@@ -15,12 +16,14 @@ from drydock.catalog.maintenance.rewrite import Rewrite, renamed
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import read_contents
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.selection import Names, listed
+from drydock.catalog.query.selection import Directory, Names, listed
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry
 
 DELETABLE = (Kind.MARKET_DATA, Kind.CUSTOM)
+# As nanoseconds, a year or a UNIX time in any coarser unit falls in the first months of 1970.
+OTHER_UNITS = Interval(1970, 10**16)
 
 
 @dataclass(kw_only=True)
@@ -54,8 +57,21 @@ def delete_range(
     with maintaining(store, scope, report, steps) as job:
         directories = steps.run("plan", store.uri, job.select)
         due = [d for d in directories if d.selected and d.family.kind in DELETABLE]
+        if str(start).strip().isdigit():
+            _require_nanoseconds(scope.bounds.start, due)
         job.each(due, partial(_delete, scope.bounds))
     return report.checked()
+
+
+def _require_nanoseconds(start: int, directories: Sequence[Directory]) -> None:
+    """A start in the wrong unit would delete everything before the time that was meant."""
+    spans = (coverage_of(entry.path) for directory in directories for entry in directory.files)
+    earliest = min((span.start for span in spans if span), default=0)
+    if OTHER_UNITS.start <= start <= OTHER_UNITS.end < earliest:
+        raise RefusedError(
+            f"As UNIX nanoseconds, the start {start} is {format_instant(start)}, long before this "
+            "data. Give it in ISO 8601, or leave it out to delete from the beginning."
+        )
 
 
 def _delete(bounds: Interval, site: Site) -> None:

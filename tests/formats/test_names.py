@@ -81,13 +81,19 @@ def test_bar_steps_are_respelled_only_when_exactly_equal(step, spelling):
 def test_names_and_instants_keep_every_nanosecond(one, other):
     coverage = Interval(*sorted((one, other)))
     assert coverage_of(file_name(coverage)) == coverage_of(file_name(coverage, "ab")) == coverage
-    assert parse_instant(format_instant(one)) == parse_instant(str(one)) == one
+    assert parse_instant(format_instant(one)) == parse_instant(f"{one:019}") == one
 
 
 def test_bounds():
     assert Interval.between("2024-01-01", "2024-01-01") == (START, START + DAY - 1)
     assert parse_instant("2024-01-01T01:00:00.000000001+01:00") == START + 1
     assert parse_duration("1h30m") == 5400 * 10**9
+
+
+def test_digits_that_spell_a_date_are_nanoseconds_only_as_a_number():
+    with pytest.raises(RefusedError, match=r"Give 2024-01-02, or 1970-01-01T00:00:00.020240102Z"):
+        parse_instant("20240102")
+    assert (parse_instant(20240102), parse_instant("20000000")) == (20240102, 20000000)
 
 
 @pytest.mark.parametrize("text", ["01/02/2024", "2024-02-30", "1969-12-31", "-1", "1.5e18", 1.5e18])

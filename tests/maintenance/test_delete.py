@@ -113,3 +113,19 @@ def test_deleting_the_last_row_leaves_no_empty_file_to_fail_queries(root):
     assert len(nautilus.read_rows(root, "quotes")) == 12
     assert report.directories[QUOTES].uncovered == [str(Interval(START, END))]
     assert plan.directories == report.directories
+
+
+@pytest.mark.parametrize("start", ["2024", START // 10**9, str(START // 10**6), START // 10**3])
+def test_a_start_in_another_unit_does_not_delete_everything(root, start):
+    hourly(root)
+    before = data(root)
+    with pytest.raises(RefusedError, match="As UNIX nanoseconds"):
+        Catalog(root).delete_range("quotes", start=start)
+    assert data(root) == before
+
+
+def test_a_small_start_is_nanoseconds_where_that_makes_sense(root):
+    put(root, quotes([1000, 2000, 3000]))
+    assert Catalog(root).delete_range("quotes", start=2000).rows_removed == 2
+    hourly(root, trades)
+    assert Catalog(root).delete_range("trades", start=0).rows_removed > 0
