@@ -37,7 +37,10 @@ def fetch(
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Lay a selection out as a local catalog, with its instruments, for a backtest."""
+    """Copy a selection to a local catalog, for a backtest.
+
+    Its instruments come with it.
+    """
     options, selection = parse_options(option), (types, identifiers, start, end)
     if dry_run:
         from drydock.catalog.bundles import fetch

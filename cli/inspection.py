@@ -92,7 +92,7 @@ def check(
     option: Options = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find what is wrong with a catalog, and name the command that mends it."""
+    """Find what is wrong with a catalog, and what mends it."""
     from drydock.catalog.query.check import check
     from drydock.catalog.storage.locations import open_store
 
@@ -147,7 +147,8 @@ def query(
     batch_size = BATCH_ROWS if form is Format.parquet else DEFAULT_BATCH_SIZE
     rows = read_stream(store, [wanted], floats, batch_size)
     if form is Format.table:
-        _print_table(rows, TABLE_ROWS if limit is None else limit)
+        if not _print_table(rows, TABLE_ROWS if limit is None else limit):
+            tell(f"No rows match from {bounds}." if start or end else "No rows match.")
         return
     write = {"csv": export.write_csv, "json": export.write_json, "parquet": export.write_parquet}
     with _output(output, store) as file:
@@ -168,7 +169,8 @@ def _format(form: Format | None, output: Path | None, as_json: bool) -> Format:
     return form
 
 
-def _print_table(rows: "pa.RecordBatchReader", limit: int) -> None:
+def _print_table(rows: "pa.RecordBatchReader", limit: int) -> bool:
+    """Whether there were any rows."""
     from drydock.catalog.query.export import as_text, first_rows
 
     lines: list[list[str]] = []
@@ -177,9 +179,8 @@ def _print_table(rows: "pa.RecordBatchReader", limit: int) -> None:
         lines += map(list, zip(*columns, strict=True))
     print("\n".join(table(lines[:limit], rows.schema.names)))
     if len(lines) > limit:
-        tell(f"There are more than {limit:,} rows. Raise --limit, or use --format csv for all.")
-    elif not lines:
-        tell("No rows match.")
+        tell(f"More rows follow the first {limit:,}. Raise --limit, or use --format csv for all.")
+    return bool(lines)
 
 
 @contextmanager

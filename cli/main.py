@@ -31,6 +31,7 @@ below. For `drydock bundle ...`, call `commands.add_typer(bundle, name="bundle")
 
 import io
 import os
+import re
 import signal
 import sys
 import traceback
@@ -84,10 +85,15 @@ def _explain(error: Exception, as_json: bool) -> int:
         tell(scrub("".join(traceback.format_exception(error))))
         tell(f"Unexpected {type(error).__name__}. Please report it, with the lines above.")
         return FAILED
+    lines = f"Error: {error}".split("\n")
     if error.report is not None:
         show(error.report, as_json)
         sys.stdout.flush()
-    tell(scrub(f"Error: {error}"))
+        if sys.stdout.isatty() and sys.stderr.isatty() and not as_json:
+            shown = set(map(str, error.report.failures))  # They stand just above.
+            lines = [line for line in lines if line not in shown and not line.startswith("...")]
+            lines[0] = re.sub(":$", ".", lines[0])
+    tell(scrub("\n".join(lines)))
     return REFUSED if isinstance(error, RefusedError) else FAILED
 
 

@@ -22,7 +22,7 @@ Config = Annotated[
 
 @commands.command()
 def serve(config: Config = None, port: Port = None) -> None:
-    """Run the dashboard, the schedules and the alerts until stopped."""
+    """Run the dashboard, schedules and alerts until stopped."""
     from drydock.deployments.serve import serve
 
     serve(config, port, say=lambda text: print(text, flush=True))
@@ -39,7 +39,10 @@ def deploy(
         bool, typer.Option("--dry-run", help="Print them as a prefect.yaml instead.")
     ] = False,
 ) -> None:
-    """Register the deployments on a work pool of the server at PREFECT_API_URL."""
+    """Register the deployments on a Prefect work pool.
+
+    The server is the one at PREFECT_API_URL.
+    """
     from drydock.deployments.connection import given_server
     from drydock.deployments.plan import as_prefect_yaml, plan_deployments
     from drydock.flows.settings import load_settings

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from drydock.catalog.changes.journal import JOURNAL, PENDING, TRASH, Commit, commits
 from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.instants import SECOND, format_instant
 from drydock.catalog.query.selection import require_catalog
 from drydock.catalog.report import Report, Section
@@ -116,6 +117,11 @@ def _summary(
         first.job,
         format_instant(first.time // SECOND * SECOND).replace(".000000000", ""),
         state,
-        [added.path for commit in everything for added in commit.added],
-        [entry.path for commit in everything for entry in commit.retired],
+        _data(added.path for commit in everything for added in commit.added),
+        _data(entry.path for commit in everything for entry in commit.retired),
     )
+
+
+def _data(paths: Iterable[str]) -> list[str]:
+    """Without a promotion's record and markers, which are no files of the operator's."""
+    return [path for path in paths if path.startswith(f"{DATA}/")]

@@ -1,8 +1,10 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
+from contextlib import suppress
 from decimal import Decimal
 
 import pyarrow as pa
@@ -38,7 +40,7 @@ def test_a_table_is_exact_and_says_when_it_is_cut(tmp_path):
     lines = result.stdout.splitlines()
     assert (len(lines), lines[1].split()[0]) == (21, "1.10000")
     assert "2024-01-01T00:00:00.000000001Z" in lines[1]
-    assert "more than 20 rows" in result.stderr
+    assert "follow the first 20" in result.stderr
     assert len(drydock("query", tmp_path, "quotes", "--format", "csv").stdout.splitlines()) == 31
 
 
@@ -173,3 +175,28 @@ with flow_server():
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
     states = stored(drydock_home, "select name, state_type from flow_run order by name")
     assert states == [("check bad", "FAILED"), ("check good", "COMPLETED")]
+
+
+def test_an_empty_table_shows_how_the_bounds_were_read(tmp_path):
+    put(tmp_path, quotes([START]))
+    result = drydock("query", tmp_path, "quotes", "--end", START // 10**9)
+    assert "No rows match" in result.stderr and "to 1970-01-01T00:00:01.704067200Z" in result.stderr
+
+
+def test_a_terminal_shows_each_failure_once_and_a_log_repeats_it(tmp_path):
+    path = put(tmp_path, quotes([START]), declare_order=False)
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "drydock.cli.main", "check", tmp_path]
+    assert subprocess.run(command, stdout=terminal, stderr=terminal).returncode == 1
+    os.close(terminal)
+    shown = b""
+    with io.FileIO(screen) as output, suppress(OSError):  # Linux ends with EIO.
+        while more := output.read(4096):
+            shown += more
+    assert shown.decode().count(path) == 1 and "failed." in shown.decode()
+    assert path in drydock("check", tmp_path).stderr
+
+
+def test_no_summary_is_cut_short_in_the_help():
+    summaries = drydock("--help").stdout.partition("Commands:")[2]
+    assert "migrate" in summaries and "..." not in summaries

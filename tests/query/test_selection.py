@@ -83,7 +83,13 @@ def test_a_missing_catalog_is_refused_and_not_made(tmp_path):
 
 @pytest.mark.parametrize(
     ("directory", "holds"),
-    [("trade_tick", "trades"), ("instruments", "equity"), ("custom_vwap_x", "custom/VWAPX")],
+    [
+        ("trade_tick", "trades"),
+        ("instruments", "equity"),
+        ("custom_vwap_x", "custom/VWAPX"),
+        ("genericdata_news", "custom/News"),
+        ("binance_bar", "custom/BinanceBar"),
+    ],
 )
 def test_a_legacy_layout_is_refused_for_its_own_type(tmp_path, directory, holds):
     paths = hourly(tmp_path)

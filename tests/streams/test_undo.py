@@ -97,6 +97,7 @@ def test_saved_state_is_listed_and_undone(saved):
     _, root = saved
     catalog = Catalog(root)
     assert [run.job for run in catalog.history().runs] == ["delete", "promote", "promote"]
+    assert all(path.startswith("data/") for run in catalog.history().runs for path in run.added)
     assert trade_ids(root) == ["T2", "T3", "T4"]
     catalog.undo()
     catalog.undo()
