@@ -4,12 +4,13 @@ import os
 
 import pytest
 
-from drydock.catalog import Catalog, migrate, promote, verify
+from drydock.catalog import Catalog, bundles, migrate, promote, verify
+from drydock.catalog.errors import JobFailedError
 from drydock.catalog.formats import spool, writer
 from drydock.catalog.formats.instants import DAY
 from support.legacy import legacy_quotes, write_legacy
 from support.staging import stage
-from support.tables import START, quotes
+from support.tables import START, put, quotes
 
 LATIN_1 = os.fsdecode(b"caf\xe9")
 
@@ -31,3 +32,15 @@ def test_every_job_works_below_one(tmp_path, monkeypatch, spilling):
     catalog = Catalog(new)
     assert catalog.consolidate(period=DAY).files_added == 1
     assert catalog.check().rows == catalog.query("quotes").num_rows == 3
+
+
+def test_a_bundle_follows_a_file_with_such_a_name(tmp_path):
+    path = tmp_path / put(tmp_path, quotes([START, START + 1]))
+    odd = path.rename(path.with_stem(f"{path.stem}_{LATIN_1}"))
+    bundles.add("odd", tmp_path)
+    (file,) = bundles.info("odd", files=True).files
+    assert tmp_path / file["path"] == odd
+    assert bundles.validate("odd", only_new=True).files_read == 0
+    odd.unlink()
+    with pytest.raises(JobFailedError, match="recorded, and gone"):
+        bundles.validate("odd")

@@ -3,6 +3,7 @@
 import difflib
 import json
 import operator
+import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime
 from typing import Any
@@ -22,6 +23,11 @@ def text(value: object) -> str:
         raise TypeError("text")
     # SQLite holds only UTF-8, which a file's name need not be.
     return scrub(value).encode(errors="backslashreplace").decode()
+
+
+def file_path(path: str) -> str | bytes:
+    """Bytes if it is not UTF-8, since a path must read back exactly. `os.fsdecode` reads both."""
+    return path if path.encode(errors="replace").decode() == path else os.fsencode(path)
 
 
 def count(value: Any) -> int:

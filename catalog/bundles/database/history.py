@@ -1,5 +1,6 @@
 """A bundle's runs, and the files that each one read and wrote. Nothing here is overwritten."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from drydock.catalog.bundles.database.connection import Row, rows, transaction
-from drydock.catalog.bundles.database.fields import loaded, settings, text
+from drydock.catalog.bundles.database.fields import file_path, loaded, settings, text
 from drydock.catalog.bundles.database.metadata import BundleMetadata
 from drydock.catalog.changes.journal import Commit
 from drydock.catalog.formats.instants import SECOND
@@ -85,7 +86,7 @@ def change_files(
     with transaction() as database:
         database.executemany(
             f"UPDATE bundle_files SET retired_by = ? WHERE {CURRENT} AND path = ?",
-            ((run_id, name, path) for path in (*retired, *(file.path for file in added))),
+            ((run_id, name, file_path(it)) for it in (*retired, *(file.path for file in added))),
         )
         _add_files(name, run_id, "catalog", added)
 
@@ -97,12 +98,14 @@ def followed_commits(name: str) -> set[str]:
 
 def current_files(name: str) -> dict[str, FileRecord]:
     """What the catalog should hold now, by path."""
-    found = rows(f"SELECT path, size_bytes, checksum FROM bundle_files WHERE {CURRENT}", [name])
+    found = _file_rows(
+        f"SELECT path, size_bytes, checksum FROM bundle_files WHERE {CURRENT}", [name]
+    )
     return {row["path"]: FileRecord(*row.values()) for row in found}
 
 
 def altered_files(name: str) -> set[str]:
-    found = rows(f"SELECT path FROM bundle_files WHERE {CURRENT} AND altered", [name])
+    found = _file_rows(f"SELECT path FROM bundle_files WHERE {CURRENT} AND altered", [name])
     return {row["path"] for row in found}
 
 
@@ -110,7 +113,7 @@ def set_altered_files(name: str, paths: Iterable[str]) -> None:
     with transaction() as database:
         database.execute(f"UPDATE bundle_files SET altered = 0 WHERE {CURRENT} AND altered", [name])
         sql = f"UPDATE bundle_files SET altered = 1 WHERE {CURRENT} AND path = ?"
-        database.executemany(sql, ((name, path) for path in paths))
+        database.executemany(sql, ((name, file_path(path)) for path in paths))
 
 
 def is_done(name: str, run_id: str) -> bool:
@@ -132,11 +135,15 @@ def runs(name: str) -> list[Row]:
 
 def files(name: str) -> list[Row]:
     """Every file that a run read (role "source") or wrote (role "catalog")."""
-    return rows(
+    return _file_rows(
         """SELECT run_id, role, path, size_bytes, checksum, retired_by FROM bundle_files
         WHERE bundle_name = ? ORDER BY rowid""",
         [name],
     )
+
+
+def _file_rows(sql: str, parameters: Sequence[object]) -> list[Row]:
+    return [row | {"path": os.fsdecode(row["path"])} for row in rows(sql, parameters)]
 
 
 def _note_run(name: str, run_id: str, job: str, when: float) -> None:
@@ -152,7 +159,7 @@ def _add_files(name: str, run_id: str, role: str, added: Iterable[FileRecord]) -
     with transaction() as database:
         database.executemany(
             "INSERT INTO bundle_files VALUES (?, ?, ?, ?, ?, ?, NULL, 0)",
-            ((name, run_id, role, *file) for file in added),
+            ((name, run_id, role, file_path(it.path), it.size, it.checksum) for it in added),
         )
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from drydock.catalog.bundles.calendars import Calendar
 from drydock.catalog.bundles.database.connection import rows, transaction
+from drydock.catalog.bundles.database.fields import file_path
 from drydock.catalog.bundles.quality.gauge import VALUES, Findings, Gauge
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
@@ -140,7 +141,7 @@ def remember(name: str, stretches: Iterable[Stretch]) -> None:
         database.execute("DELETE FROM bundle_stretches WHERE bundle_name = ?", [name])
         database.executemany(
             "INSERT INTO bundle_stretches VALUES (?, ?, ?)",
-            ((name, stretch.files[0].path, record(stretch)) for stretch in stretches),
+            ((name, file_path(it.files[0].path), record(it)) for it in stretches),
         )
 
 
