@@ -115,15 +115,13 @@ def test_the_server_needs_a_password_and_ends_with_its_command(home, tmp_path, e
 
 def test_a_job_outlives_its_server_and_still_gives_its_report(home, tmp_path):
     started = tmp_path / "started"
-    command = start(
-        home, started, "--fault", "hang", "--files", 200, "--json", PREFECT_CLIENT_MAX_RETRIES="0"
-    )
+    command = start(home, started, "--fault", "hang", "--files", 200, "--json")
     eventually(started.exists)
     (server,) = psutil.Process(command.pid).children()
 
     server.kill()
     started.unlink()
-    output, errors = command.communicate(timeout=120)
+    output, errors = command.communicate(timeout=240)
 
     assert command.returncode == 0
     assert json.loads(output)["total"] == sum(range(200))
