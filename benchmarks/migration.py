@@ -83,7 +83,8 @@ def row(name: str, scratch: Path, scale: float, repeats: int) -> list[str]:
     drydock.append(migrate(source, ours))
     if name == "small":
         print(f"Dry run on small: {migrate(source, scratch / 'unused', '--dry-run')}", flush=True)
-    reading = [measure_python(READ, root).seconds for root in (ours, theirs)]
+    reads = [[measure_python(READ, root) for root in (ours, theirs)] for _ in range(repeats)]
+    reading = [median(list(usages)).seconds for usages in zip(*reads, strict=True)]
     cells = [
         f"`{name}`",
         f"{peer.seconds:.1f} s, {peer.megabytes:,.0f} MB",

@@ -25,7 +25,7 @@ def out_of_range(values: pa.Array, measure: str) -> Rows:
     high = words(values, 2)[1::2].view(np.int64)
     # The high word alone settles every value that is not near a limit.
     floor, ceiling = -(-least * 10**SCALE >> 64), greatest * 10**SCALE >> 64
-    if not len(high) or (floor <= high.min() and high.max() < ceiling):
+    if high.view(np.uint64).max(initial=0) < ceiling or floor <= high.min() <= high.max() < ceiling:
         return NO_ROWS
     below = pc.less(values, pa.scalar(Decimal(least), DECIMAL))
     above = pc.greater(values, pa.scalar(Decimal(greatest), DECIMAL))
@@ -58,10 +58,13 @@ def _unproven(halves: npt.NDArray[np.uint64], digits: int) -> Rows:
     A true quotient beyond 64 bits fails this too, and is left to the exact test.
     """
     low, high = halves[::2], halves[1::2]
-    quotient = high << np.uint64(64 - digits)
-    quotient |= low >> np.uint64(digits)
-    quotient *= np.uint64(pow(5**digits, -1, 2**64))
-    error = quotient.view(np.int64) * (10**digits / 2**64)
+    if shift := digits // 8 * 8:  # Whole bytes are shifted out by reading from further along.
+        shifted = np.ndarray(len(low), np.uint64, halves, shift // 8, (16,))
+    else:
+        shift = digits
+        shifted = high << np.uint64(64 - shift) | low >> np.uint64(shift)
+    quotient = shifted * np.uint64(pow(5**digits, -1, 2**64))
+    error = quotient.view(np.int64) * (5**digits * 2**shift / 2**64)
     error -= high.view(np.int64)
     twos = np.uint64(2**digits - 1)
     if error.min() > -0.5 and error.max() < 1.5 and not np.bitwise_or.reduce(low) & twos:
