@@ -58,13 +58,13 @@ def temporary_workspace() -> Iterator[Workspace]:
 
 
 class _Part:
-    def __init__(self, table: pa.Table, workspace: Workspace) -> None:
+    def __init__(self, table: pa.Table, workspace: Workspace, size: int | None) -> None:
         times = ts_init(table)
         self.in_order = not (times[1:] < times[:-1]).any()
         least, greatest = (times[0], times[-1]) if self.in_order else (times.min(), times.max())
         self.span = Interval(int(least), int(greatest))
         self.rows: int = table.num_rows
-        self.size: int = table.nbytes
+        self.size: int = table.nbytes if size is None else size
         self._table = table
         if not workspace.reserve(self, self.size):
             self._table, self._path = None, workspace.new_path()
@@ -107,9 +107,10 @@ class Spool:
                 joined._add(part)
         return joined
 
-    def append(self, table: pa.Table) -> None:
+    def append(self, table: pa.Table, size: int | None = None) -> None:
+        """A `size` in bytes spares measuring it, which costs much beside a small table's work."""
         if table.num_rows:
-            self._add(_Part(table, self.workspace))
+            self._add(_Part(table, self.workspace, size))
 
     def _add(self, part: _Part) -> None:
         self.in_order &= part.in_order and (self.span is None or self.span.end <= part.span.start)

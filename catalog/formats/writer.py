@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -56,9 +56,10 @@ class Encoded:
         self.content = content
         if isinstance(content, Path):
             weakref.finalize(self, content.unlink, missing_ok=True)
-        with explaining_storage("a finished file"), self.open() as file:
-            self.size: int = file.size()
-            self.digest = digest(file)
+            with explaining_storage("a finished file"), self.open() as file:
+                self.size, self.digest = int(file.size()), digest(file)
+        else:
+            self.size, self.digest = len(content), blake3(content).hexdigest()
 
     def within(self, workspace: Workspace) -> Encoded:
         """Moved to disk if the memory budget is spent, for files that wait on one commit."""
@@ -163,8 +164,12 @@ def _leaves(path: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
         yield from _leaves(path + between + child.name, child.type)
 
 
-def _row_groups(tables: Iterable[pa.Table], most_rows: int) -> Iterator[pa.Table]:
+def _row_groups(tables: Spool, most_rows: int) -> Iterator[pa.Table]:
     """Full row groups, however the rows were cut before."""
+    if tables.rows <= most_rows and tables.size < ROW_GROUP_BYTES:
+        first, *others = tables
+        yield pa.concat_tables([first, *others]) if others else first
+        return
     held: list[pa.Table] = []
     rows = size = 0
     for table in tables:

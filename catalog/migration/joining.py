@@ -83,9 +83,10 @@ def _together(
     if alterations or Precision.of(series.schema) != origin.precision:
         return None
     (rows,) = series.rows
-    drafts, start = [], 0
+    drafts, start, row_bytes = [], 0, rows.nbytes // rows.num_rows
     for file in files:
-        own = Spool(workspace, [rows.slice(start, file.source.rows)])
+        own = Spool(workspace)
+        own.append(rows.slice(start, file.source.rows), row_bytes * file.source.rows)
         start += file.source.rows
         target = file.targets[series.identifier]
         drafts.append(Draft(target.directory, series.schema, own, target.coverage))

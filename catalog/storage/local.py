@@ -226,15 +226,17 @@ def _link(source: Path, target: Path) -> bool:
 
 
 def _flush(paths: Sequence[Path]) -> None:
-    def flush(path: Path) -> None:
-        with explaining_storage(path):
-            descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+    def flush(share: Sequence[Path]) -> None:
+        for path in share:
+            with explaining_storage(path):
+                descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
 
-    list(ordered_map(flush, paths, min(len(paths), FLUSHES_AT_ONCE)))
+    threads = min(len(paths), FLUSHES_AT_ONCE)
+    list(ordered_map(flush, (paths[first::threads] for first in range(threads)), threads))
 
 
 def _flush_directories(directories: set[Path]) -> None:
