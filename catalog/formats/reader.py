@@ -207,7 +207,7 @@ def require_unchanged(store: Store, entry: Entry) -> None:
 
 @contextmanager
 def naming(entry: Entry) -> Iterator[None]:
-    """Lay any bad data that is met inside at this file's door."""
+    """Bad data that is met inside is reported as this file's."""
     try:
         yield
     except DataError as error:
