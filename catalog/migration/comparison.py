@@ -38,7 +38,6 @@ from drydock.catalog.migration.plan import (
     task_groups,
     units,
 )
-from drydock.catalog.migration.prefetch import Prefetcher
 from drydock.catalog.migration.report import MigrationReport, VerificationReport
 from drydock.catalog.migration.survey import survey
 from drydock.catalog.parallel import ordered_map
@@ -133,7 +132,7 @@ class _Comparison:
 
     def compare(self, unit: Unit) -> _Outcome:
         try:
-            converted = stages.convert(unit, Prefetcher(self.old), self.context, self.workspace)
+            converted = stages.convert(unit, self.old, self.context, self.workspace)
         except DrydockError as error:
             return _Outcome(failures=[Failure.of(stages.name_of([unit]), error)])
         outcome = _Outcome(converted.tally)

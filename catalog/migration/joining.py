@@ -21,7 +21,6 @@ from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.origin import Origin
 from drydock.catalog.migration import stages
 from drydock.catalog.migration.plan import Planned, Unit
-from drydock.catalog.migration.prefetch import Prefetcher
 from drydock.catalog.storage.store import Store
 
 SMALL_FILE_ROWS = 16_384
@@ -62,7 +61,7 @@ def convert(
         return converted
     converted = stages.Converted(files)
     for unit in files.apart():
-        alone = stages.convert(unit, Prefetcher(store), context, workspace)
+        alone = stages.convert(unit, store, context, workspace)
         converted.outputs += alone.outputs
         converted.tally.include(alone.tally)
     return converted

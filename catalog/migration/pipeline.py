@@ -17,7 +17,6 @@ from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration.destination import source_details
 from drydock.catalog.migration.joining import Joined
 from drydock.catalog.migration.plan import Unit, task_groups
-from drydock.catalog.migration.prefetch import Prefetcher
 from drydock.catalog.migration.preparation import Preparation, raise_error
 from drydock.catalog.migration.stages import Verified, name_of, rows_in
 from drydock.catalog.parallel import ordered_map, read_ahead
@@ -40,9 +39,8 @@ class Pipeline:
     failures: list[Failure] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        reader, workspace = Prefetcher(self.source), self.run.workspace
         self._prepare = Preparation(
-            reader, self.context, workspace, self.steps, self.taken, self._fail
+            self.source, self.context, self.run.workspace, self.steps, self.taken, self._fail
         ).prepare
 
     def migrate(self, work: Sequence[Unit], workers: int, files_per_task: int | None) -> None:

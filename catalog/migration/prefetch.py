@@ -14,18 +14,17 @@ AHEAD_BYTES = 128 << 20
 class Prefetcher:
     """Gives the same tables and errors as `read_tables`, sooner for a file that was expected."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self) -> None:
         self._begun: dict[Entry, tuple[Future[list[pa.Table]], Iterator[pa.Table]]] = {}
 
-    def expect(self, entry: Entry) -> None:
-        tables, pool = read_tables(self.store, entry), ThreadPoolExecutor(1)
+    def expect(self, store: Store, entry: Entry) -> None:
+        tables, pool = read_tables(store, entry), ThreadPoolExecutor(1)
         self._begun = {entry: (pool.submit(_head, tables), tables)}
         pool.shutdown(wait=False)
 
-    def tables(self, entry: Entry) -> Iterator[pa.Table]:
+    def tables(self, store: Store, entry: Entry) -> Iterator[pa.Table]:
         if entry not in self._begun:
-            yield from read_tables(self.store, entry)
+            yield from read_tables(store, entry)
             return
         coming, rest = self._begun.pop(entry)
         head = coming.result()

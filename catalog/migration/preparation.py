@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn, TypeVar
 
@@ -17,6 +17,7 @@ from drydock.catalog.migration.prefetch import Prefetcher
 from drydock.catalog.migration.survey import failure
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.steps import Steps
+from drydock.catalog.storage.store import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,25 +26,26 @@ Item = tuple[Unit, T]
 
 @dataclass
 class Preparation:
-    reader: Prefetcher
+    source: Store
     context: Context
     workspace: Workspace
     steps: Steps
     taken: Collection[str]
     """Paths that the destination holds already."""
     fail: Callable[[Unit, DrydockError], None]
+    _ahead: Prefetcher = field(default_factory=Prefetcher, init=False)
 
     def prepare(
         self, group: Sequence[Unit], following: Sequence[Unit] = (), *, join: bool = True
     ) -> list[stages.Verified]:
         """The units that are ready to publish. The others have been given to `fail`."""
-        at_once = self.reader.store.concurrency
+        at_once = self.source.concurrency
         # From a remote source the requests cost the most, and they are better made side by side.
         units = [(unit, unit) for unit in (joining.join(group) if join and at_once == 1 else group)]
         again: list[Unit] = []
         converted = self._step("convert", self._convert, units, again, at_once)
         if len(following) == 1:
-            self.reader.expect(following[0][0].source.entry)
+            self._ahead.expect(self.source, following[0][0].source.entry)
         encoded = self._step("re-encode", stages.reencode, converted, again)
         checked = self._step("verify", partial(stages.check, taken=self.taken), encoded, again)
         verified = [result for _, result in checked]
@@ -51,8 +53,8 @@ class Preparation:
 
     def _convert(self, unit: Unit) -> stages.Converted:
         if isinstance(unit, Joined):
-            return joining.convert(unit, self.reader.store, self.context, self.workspace)
-        return stages.convert(unit, self.reader, self.context, self.workspace)
+            return joining.convert(unit, self.source, self.context, self.workspace)
+        return stages.convert(unit, self.source, self.context, self.workspace, self._ahead.tables)
 
     def _step(
         self,

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
+
+import pyarrow as pa
 
 from drydock.catalog.changes.change import NewFile, free_path
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.intervals import coverage_of, file_name
-from drydock.catalog.formats.reader import BATCH_ROWS, require_unchanged
+from drydock.catalog.formats.reader import BATCH_ROWS, read_tables, require_unchanged
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.verification import verify_encoded, verify_small
 from drydock.catalog.formats.writer import Draft, Encoded, encode
@@ -18,8 +20,10 @@ from drydock.catalog.legacy import conversion
 from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.migration.plan import Planned, Target, Unit
-from drydock.catalog.migration.prefetch import Prefetcher
 from drydock.catalog.parallel import read_ahead
+from drydock.catalog.storage.store import Entry, Store
+
+Read = Callable[[Store, Entry], Iterator[pa.Table]]
 
 
 @dataclass
@@ -67,12 +71,14 @@ def planned_tally(file: Planned, tally: Tally) -> None:
         tally.note(source.entry.directory, Alterations({(what, detail): 1}))
 
 
-def convert(unit: Unit, reader: Prefetcher, context: Context, workspace: Workspace) -> Converted:
+def convert(
+    unit: Unit, store: Store, context: Context, workspace: Workspace, read: Read = read_tables
+) -> Converted:
     converted = Converted(unit)
     parts: dict[Target, list[conversion.Series]] = {}
     for file in unit:
         alterations = Alterations()
-        for series in _read(file, reader, context, workspace, alterations):
+        for series in _read(file, store, read, context, workspace, alterations):
             target = file.targets.get(series.identifier)
             if not (target and series.rows.span and target.coverage.covers(series.rows.span)):
                 raise DataError("its rows are not where its footer says. Restore it from a backup.")
@@ -93,23 +99,24 @@ def convert(unit: Unit, reader: Prefetcher, context: Context, workspace: Workspa
 
 def _read(
     file: Planned,
-    reader: Prefetcher,
+    store: Store,
+    read: Read,
     context: Context,
     workspace: Workspace,
     alterations: Alterations,
 ) -> list[conversion.Series]:
     entry, _, origin, rows, _ = file.source
-    require_unchanged(reader.store, entry)
+    require_unchanged(store, entry)
     if origin is None or not rows:
         return []
-    tables = reader.tables(entry)
+    tables = read(store, entry)
     ahead = read_ahead(tables) if rows * len(origin.schema) > 6 * BATCH_ROWS else tables
     series = conversion.convert(origin, ahead, context, workspace, alterations)
     if ahead is not tables:  # A long read could have met a change halfway.
-        require_unchanged(reader.store, entry)
-    read = sum(one.expected.rows for one in series)
-    if read != rows and not origin.converter.shape.regroup:
-        raise mismatch(f"{read:,} rows were converted, and the footer declares {rows:,}")
+        require_unchanged(store, entry)
+    found = sum(one.expected.rows for one in series)
+    if found != rows and not origin.converter.shape.regroup:
+        raise mismatch(f"{found:,} rows were converted, and the footer declares {rows:,}")
     return series
 
 
