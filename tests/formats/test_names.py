@@ -10,7 +10,13 @@ from drydock.catalog.formats.columns import JSON
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.formats.identifiers import BarType, directory_name
-from drydock.catalog.formats.instants import DAY, format_instant, parse_duration, parse_instant
+from drydock.catalog.formats.instants import (
+    DAY,
+    RUN_TOGETHER_DATE,
+    format_instant,
+    parse_duration,
+    parse_instant,
+)
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, missing
 from support.corpus import TEST_DATA
 from support.tables import START
@@ -81,7 +87,9 @@ def test_bar_steps_are_respelled_only_when_exactly_equal(step, spelling):
 def test_names_and_instants_keep_every_nanosecond(one, other):
     coverage = Interval(*sorted((one, other)))
     assert coverage_of(file_name(coverage)) == coverage_of(file_name(coverage, "ab")) == coverage
-    assert parse_instant(format_instant(one)) == parse_instant(f"{one:019}") == one
+    assert parse_instant(format_instant(one)) == one
+    if not RUN_TOGETHER_DATE.fullmatch(str(one)):
+        assert parse_instant(str(one)) == one
 
 
 def test_bounds():
