@@ -37,9 +37,9 @@ RUN_ENVIRONMENT = {**NO_TELEMETRY, "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 # A command prints its own report and errors. Prefect's log lines still reach the dashboard.
 _COMMAND_ENVIRONMENT = {**RUN_ENVIRONMENT, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
 
-# No network lies between. Prefect's five retries of each request would hold the report back for
-# seven minutes after this machine's server had died.
-_RETRIES, _LOCAL_RETRIES = "PREFECT_CLIENT_MAX_RETRIES", "2"
+# Nothing restarts an embedded server. Prefect's five retries of each request would hold the report
+# back for seven minutes after it had died.
+_RETRIES, _EMBEDDED_RETRIES = "PREFECT_CLIENT_MAX_RETRIES", "2"
 _NO_SERVER = "Shards need a running Prefect server. Set PREFECT_API_URL, or start drydock serve."
 
 
@@ -58,7 +58,8 @@ def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[Ca
                     embedded = stack.enter_context(closing(LocalServer(0, with_dashboard=False)))
                     api_url = embedded.api_url
                 environment = _COMMAND_ENVIRONMENT | client_environment(api_url)
-                environment[_RETRIES] = os.environ.get(_RETRIES, _LOCAL_RETRIES)
+                if embedded:
+                    environment[_RETRIES] = os.environ.get(_RETRIES, _EMBEDDED_RETRIES)
                 stack.enter_context(prefect_environment(environment))
                 if embedded:
                     embedded.wait_until_ready()

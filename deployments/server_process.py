@@ -33,6 +33,7 @@ def main(port: int) -> None:
     from prefect.server.api.server import create_app
 
     _skip_routine_events()
+    _queue_sqlite_writers()
     app = create_app(final=True)
     gc.freeze()
     gc.enable()
@@ -62,6 +63,20 @@ def _skip_routine_events() -> None:
         await write_events(session, [it for it in events if it.event not in ROUTINE_EVENTS])
 
     vars(event_persister)["write_events"] = write_notable
+
+
+def _queue_sqlite_writers() -> None:
+    """Have each transaction take SQLite's write lock as it begins, so that it waits its turn.
+
+    Prefect defers the lock. A transaction that has already read cannot wait for it, so a request
+    to create a run is answered with 503 whenever anything else is writing.
+    """
+    from sqlalchemy import Engine, event
+
+    def begin_immediately(statement: str, parameters: Any, **_: Any) -> tuple[str, Any]:
+        return "BEGIN IMMEDIATE" if statement == "BEGIN DEFERRED" else statement, parameters
+
+    event.listen(Engine, "before_cursor_execute", begin_immediately, named=True, retval=True)
 
 
 if __name__ == "__main__":

@@ -23,11 +23,7 @@ class Api:
         )
 
     def send(self, method, path, body=None):
-        def answer():  # 503 means that SQLite was busy. Prefect's own client tries again too.
-            response = self.http.request(method, path, json=body)
-            return response.status_code != 503 and response
-
-        return eventually(answer).raise_for_status()
+        return self.http.request(method, path, json=body).raise_for_status()
 
     def get(self, path):
         return self.send("GET", path).json()
