@@ -38,7 +38,7 @@ from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.report import Report
 from drydock.catalog.steps import Steps
 from drydock.flows.artifacts import publish_report
-from drydock.tasks.failures import failed_state, for_server
+from drydock.tasks.failures import failed_state, for_server, refused_by_server
 from drydock.tasks.steps import TaskSteps
 
 P = ParamSpec("P")
@@ -57,9 +57,7 @@ class JobFlow(Flow[P, R]):
             return super().__call__(*args, **kwargs)
         except httpx.HTTPError as error:
             if not endings:
-                cause = for_server(str(error).partition("\n")[0])
-                message = f"The Prefect server failed before the job began ({cause}). Run again."
-                raise RefusedError(message) from error
+                raise refused_by_server(error) from error
         finally:
             _ENDINGS.reset(token)
         if isinstance(outcome := endings[0].data, Exception):

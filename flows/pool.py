@@ -18,10 +18,12 @@ from drydock.catalog.changes.shards import Pool
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.steps import Steps
 from drydock.flows.profiles import is_from_command_line
+from drydock.tasks.failures import refused_by_server, server_fault
 from drydock.tasks.liveness import Liveness
 
 DEPLOYMENT = "shard/shard"
 SECONDS_BEFORE_NOTING_NO_WORKER = 60
+_NO_DEPLOYMENT = "This Prefect server has no deployment to run shards. Run drydock deploy first."
 
 
 def pool_for(shards: int, steps: Steps, **profiles: str | None) -> Pool | None:
@@ -43,19 +45,30 @@ class WorkPool(Pool):
         self._profiles = profiles
         self._client = get_client(sync_client=True)
         self._runs: dict[str, _Child] = {}
+        self._not_started: dict[str, str] = {}
         try:
             self._client.read_deployment_by_name(DEPLOYMENT)
         except ObjectNotFound:
-            raise RefusedError(
-                "This Prefect server has no deployment to run shards. Run drydock deploy first."
-            ) from None
+            raise RefusedError(_NO_DEPLOYMENT) from None
+        except httpx.HTTPError as error:
+            raise refused_by_server(error) from error
 
     def start(self, permit: Permit, title: str) -> None:
         parameters = {"catalog": permit.store.uri, "permit": permit.name, "title": title}
-        run = run_deployment(DEPLOYMENT, parameters=parameters | self._profiles, timeout=0)
-        self._runs[permit.name] = _Child(cast(FlowRun, run), title, Liveness(self._client))
+        try:
+            run = run_deployment(DEPLOYMENT, parameters=parameters | self._profiles, timeout=0)
+        except ObjectNotFound:
+            self._not_started[permit.name] = _NO_DEPLOYMENT
+        except httpx.HTTPError as error:
+            # If only the reply was lost, the run that it made finds its permit withdrawn.
+            cause = f"The Prefect server failed to start it ({server_fault(error)})."
+            self._not_started[permit.name] = cause
+        else:
+            self._runs[permit.name] = _Child(cast(FlowRun, run), title, Liveness(self._client))
 
     def ended(self, permit: Permit) -> str | None:
+        if permit.name in self._not_started:
+            return self._not_started[permit.name]
         child = self._runs[permit.name]
         try:
             child.run = self._client.read_flow_run(child.run.id)
@@ -71,6 +84,8 @@ class WorkPool(Pool):
         return f"{state.name}: {state.message}" if state and state.is_final() else None
 
     def give_up(self, permit: Permit) -> None:
+        if permit.name in self._not_started:
+            return
         run = self._runs[permit.name].run
         if not (run.state and run.state.is_final()):
             with suppress(httpx.HTTPError, ObjectNotFound):

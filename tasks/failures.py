@@ -4,11 +4,12 @@ import logging
 import traceback
 from typing import Any
 
+import httpx
 from prefect import get_run_logger
 from prefect.client.schemas.objects import State
 from prefect.states import Failed
 
-from drydock.catalog.errors import DrydockError
+from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.storage.secrets import scrub
 from drydock.tasks.text import printable_lines
 
@@ -23,6 +24,17 @@ logging.getLogger("prefect.flow_runs").addFilter(_is_unexplained)
 
 def for_server(text: str) -> str:
     return printable_lines(scrub(text))
+
+
+def server_fault(error: httpx.HTTPError) -> str:
+    """The cause alone: httpx goes on with a link to what the status means."""
+    return for_server(str(error).partition("\n")[0].partition(" - Response:")[0])
+
+
+def refused_by_server(error: httpx.HTTPError) -> RefusedError:
+    return RefusedError(
+        f"The Prefect server failed before the job began ({server_fault(error)}). Run again."
+    )
 
 
 def failed_state(error: Exception, name: str = "Failed") -> State[Any]:

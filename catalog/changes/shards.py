@@ -101,7 +101,10 @@ def run_shards(
                         steps.say(f"Running {title(index)} again. {ending}")
                         start(index, attempt + 1)
                         continue
-                    lost = f"it was lost {ATTEMPTS} times. {ending} Check the workers, then rerun."
+                    lost = (
+                        f"it was lost {ATTEMPTS} times. {ending} "
+                        "Check the server and its workers, then rerun."
+                    )
                     result = {"failures": [{"path": title(index), "message": lost}]}
                 reports[index] = _report(run.store, result)
                 steps.advance(assignments[index].weight)
