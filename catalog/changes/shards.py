@@ -141,6 +141,8 @@ def work_shard(
             run.workspace = Workspace(store.scratch() / f"shard-{order['shard']}-{name}")
             run.recover()
             report = jobs[run.job](run, order["work"])
+            if report.failures:
+                lock.confirm()  # If its loss is their cause, the parent must run the shard again.
             report.run_id = run.id
             report.notices += run.notices
             permit.report(report.to_dict())

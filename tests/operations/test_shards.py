@@ -65,6 +65,29 @@ class Threads(Pool):
         self.lost.append(permit.name)
 
 
+class Unheard(Threads):
+    """Each first attempt is taken for dead after one commit, though it goes on."""
+
+    def __init__(self, shards):
+        super().__init__(shards, self.stalling)
+        self.silent = set()
+
+    def stalling(self, permit):
+        store = LocalStore(permit.store.root)
+
+        def create_all(files):
+            LocalStore.create_all(store, files)
+            if permit.name.endswith("-1") and any(path.startswith("data/") for path, _ in files):
+                self.silent.add(permit.name)
+                eventually(lambda: not permit.stands())
+
+        store.create_all = create_all
+        return store
+
+    def ended(self, permit):
+        return "It fell silent." if permit.name in self.silent else super().ended(permit)
+
+
 def first_attempts_die(commits):
     return lambda permit: (
         Dying(permit.store.root, commits) if permit.name.endswith("-1") else permit.store
@@ -113,6 +136,18 @@ def test_a_sharded_consolidation_equals_a_single_run(old, tmp_path, dying):
     assert files(tmp_path / "sharded") == files(tmp_path / "single")
     assert sharded.directories == single.directories
     assert len(pool.lost) == 2 * dying
+
+
+def test_a_shard_that_only_seemed_dead_is_run_again(old, tmp_path):
+    migrate(old, tmp_path / "single")
+    consolidate(tmp_path / "single")
+    migrating, consolidating = Unheard(2), Unheard(2)
+
+    migrate(old, tmp_path / "sharded", pool=migrating)
+    consolidate(tmp_path / "sharded", pool=consolidating)
+
+    assert files(tmp_path / "sharded") == files(tmp_path / "single")
+    assert len(migrating.lost) == len(consolidating.lost) == 2
 
 
 def test_a_shard_that_is_always_lost_fails_the_run_which_can_be_resumed(old, tmp_path):
