@@ -43,7 +43,9 @@ class Converter:
         adjusted = source if self.misfits else self._adjusted_schema(source)
         for target in self._target:
             self._fit(target, adjusted)
-        self._unused = [name for name in source.names if name not in self._used]
+        self.unused = [name for name in source.names if name not in self._used]
+        """The source's columns that the current format has no place for."""
+
         self._adjusted = {name: how for name, how in self._adjusted.items() if name in self._used}
 
     def _adjusted_schema(self, source: pa.Schema) -> pa.Schema:
@@ -95,7 +97,7 @@ class Converter:
             nonlocal read
             for table in source:
                 read += table.num_rows
-                for name in self._unused:
+                for name in self.unused:
                     detail = f"{name}, which the current format has no column for"
                     alterations.note(Altered.DROPPED, detail, len(table) - table[name].null_count)
                 if table.num_rows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -71,6 +71,7 @@ def migrate(
     plan = steps.run("preflight", old.uri, partial(preflight, old, new, choices, resume, report))
     if dry_run:
         report.count(_forecast(plan.files))
+        report.notices += _columns_to_drop(plan.files)
         return report
 
     with changing(new, report.job, steps, migrating=True) as run:
@@ -154,3 +155,17 @@ def _forecast(files: Sequence[Planned]) -> Tally:
                 source.entry.directory, Alterations({(Altered.RENAMED, detail): source.rows})
             )
     return tally
+
+
+def _columns_to_drop(files: Sequence[Planned]) -> list[str]:
+    """A notice for each type. Only a real run can count the values that they hold."""
+    unused: defaultdict[str, set[str]] = defaultdict(set)
+    for file in files:
+        if (origin := file.source.origin) and file.source.rows:
+            unused[origin.family.directory].update(origin.converter.unused)
+    return [
+        f"Columns that the current format of {directory} lacks will be dropped: "
+        f"{', '.join(sorted(columns))}."
+        for directory, columns in sorted(unused.items())
+        if columns
+    ]

@@ -59,6 +59,19 @@ def test_a_dry_run_reports_the_plan_and_makes_no_directory(old, new):
     assert not new.exists()
 
 
+def test_a_dry_run_names_the_columns_that_will_be_dropped(old, new):
+    table = legacy_quotes()
+    write_legacy(old, table)
+    assert migrate(old, new, dry_run=True).notices == []
+    write_legacy(old, table.append_column("desk", pa.array(["a", None, "b"])))
+    assert migrate(old, new, dry_run=True).notices == [
+        "Columns that the current format of quotes lacks will be dropped: desk."
+    ]
+    assert counts(migrate(old, new), Altered.DROPPED) == {
+        "desk, which the current format has no column for": 2
+    }
+
+
 def test_current_files_pass_through_beside_legacy_ones(old, new):
     write_legacy(old, legacy_quotes())
     put(old, quotes([START + 10, START + 11]))
