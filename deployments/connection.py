@@ -140,11 +140,14 @@ def send_queued() -> bool:
 
     drains: list[Any] = [worker.drain_all(timeout=0) for worker in (EventsWorker, APILogWorker)]
     sending = [future for drain in drains for future in drain.not_done]
-    while wait(sending, timeout=2).not_done:
+    # Asked even if nothing is queued: a worker that has given up on the server drops its queue.
+    while True:
+        unsent = wait(sending, timeout=2).not_done
         with get_client(sync_client=True) as client:
             if client.api_healthcheck() is not None:
                 return False
-    return True
+        if not unsent:
+            return True
 
 
 def _all_recorded(task_runs: Mapping[UUID, int]) -> bool:

@@ -11,6 +11,8 @@ import httpx
 import psutil
 import pytest
 
+from drydock.deployments.connection import prefect_environment, send_queued
+from drydock.deployments.local_server import NO_TELEMETRY
 from support import toy_job
 from support.prefect_history import database_bytes, eventually, stored
 
@@ -126,6 +128,15 @@ def test_a_job_outlives_its_server_and_still_gives_its_report(home, tmp_path):
     assert command.returncode == 0
     assert json.loads(output)["total"] == sum(range(200))
     assert errors.endswith("The Prefect server went away, so its record of this run is partial.\n")
+
+
+def test_a_lost_server_is_noticed_though_nothing_is_queued_for_it(home):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/api"
+        environment = {**NO_TELEMETRY, "PREFECT_API_URL": url, "PREFECT_HOME": str(home / "client")}
+        with prefect_environment(environment):
+            assert not send_queued()
 
 
 def test_an_api_url_that_leads_nowhere_is_refused(home):
