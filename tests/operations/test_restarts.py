@@ -12,13 +12,9 @@ from drydock.catalog.storage.local import LocalStore
 from drydock.deployments.local_server import LocalServer
 from support.command import drydock
 from support.prefect_history import eventually
-from support.serving import Api, Webhook, serving
+from support.serving import Api, Webhook, server_of, serving
 
 LATE = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2024-01-01T00:00:00Z"}}
-
-
-def family(process):
-    return psutil.Process(process.pid).children(recursive=True)
 
 
 @pytest.mark.slow
@@ -32,7 +28,7 @@ def test_it_stops_cleanly_and_after_downtime_runs_no_backlog(tmp_path, monkeypat
         lock = LocalStore(folder / "held").try_lock()
         run = api.trigger("migrate/migrate", source="demo/old", destination="demo/held")
         eventually(lambda: "Waiting for another run" in api.logs(run))
-        children = family(process)
+        children = psutil.Process(process.pid).children(recursive=True)
 
         process.send_signal(signal.SIGTERM)
 
@@ -61,8 +57,7 @@ def test_it_stops_cleanly_and_after_downtime_runs_no_backlog(tmp_path, monkeypat
         assert api.deployment("check/demo")["schedules"] == []
         assert api.deployment("check/demo")["global_concurrency_limit"] is None
 
-        (server,) = [it for it in family(process) if "prefect.engine" not in it.cmdline()]
-        server.kill()
+        server_of(process).kill()
 
         assert process.wait(120) == 1
         assert len(hook.about("The Prefect server stopped")) == len(hook.texts) == 1

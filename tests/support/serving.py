@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import psutil
 
 from support.prefect_history import eventually
 
@@ -81,6 +82,15 @@ def serving(folder, *command, home=None, **variables):
     finally:
         process.terminate()
         process.wait(120)
+
+
+def server_of(process):
+    """The Prefect server among the children of `serve`, whose runs come and go."""
+    for child in psutil.Process(process.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            if "drydock.deployments.server_process" in child.cmdline():
+                return child
+    raise AssertionError("serve has no server")
 
 
 class Webhook(ThreadingHTTPServer):
