@@ -12,9 +12,13 @@ from drydock.catalog.storage.local import LocalStore
 from drydock.deployments.local_server import LocalServer
 from support.command import drydock
 from support.prefect_history import eventually
-from support.serving import Api, Webhook, server_of, serving
+from support.serving import Api, Webhook, other_than_runs, serving
 
 LATE = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2024-01-01T00:00:00Z"}}
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
 
 
 @pytest.mark.slow
@@ -28,7 +32,7 @@ def test_it_stops_cleanly_and_after_downtime_runs_no_backlog(tmp_path, monkeypat
         lock = LocalStore(folder / "held").try_lock()
         run = api.trigger("migrate/migrate", source="demo/old", destination="demo/held")
         eventually(lambda: "Waiting for another run" in api.logs(run))
-        children = psutil.Process(process.pid).children(recursive=True)
+        children = family(process)
 
         process.send_signal(signal.SIGTERM)
 
@@ -57,7 +61,8 @@ def test_it_stops_cleanly_and_after_downtime_runs_no_backlog(tmp_path, monkeypat
         assert api.deployment("check/demo")["schedules"] == []
         assert api.deployment("check/demo")["global_concurrency_limit"] is None
 
-        server_of(process).kill()
+        (server,) = other_than_runs(family(process))
+        server.kill()
 
         assert process.wait(120) == 1
         assert len(hook.about("The Prefect server stopped")) == len(hook.texts) == 1

@@ -21,7 +21,7 @@ from drydock.catalog.storage.local import LocalStore
 from support.command import drydock
 from support.prefect_history import database_bytes, eventually
 from support.servers import SECRET, Place
-from support.serving import Webhook, server_of, serving
+from support.serving import Webhook, other_than_runs, serving
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +92,8 @@ def test_the_api_is_on_loopback_behind_a_password_and_closed_to_other_origins(si
         headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
         return httpx.options(f"{site.api.url}/api/flows/count", headers=headers, trust_env=False)
 
-    servers = [psutil.Process(site.process.pid), server_of(site.process)]
+    processes = [psutil.Process(site.process.pid), *psutil.Process(site.process.pid).children()]
+    servers = other_than_runs(processes)
     listening = [c for it in servers for c in it.net_connections() if c.status == "LISTEN"]
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
     assert httpx.post(f"{site.api.url}/api/flows/count", trust_env=False).status_code == 401

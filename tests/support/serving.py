@@ -84,13 +84,12 @@ def serving(folder, *command, home=None, **variables):
         process.wait(120)
 
 
-def server_of(process):
-    """The Prefect server among the children of `serve`, whose runs come and go."""
-    for child in psutil.Process(process.pid).children():
+def other_than_runs(processes):
+    """Flow runs may end at any moment, and a process that is ending has no command line."""
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
-            if "drydock.deployments.server_process" in child.cmdline():
-                return child
-    raise AssertionError("serve has no server")
+            if (command := process.cmdline()) and "prefect.engine" not in command:
+                yield process
 
 
 class Webhook(ThreadingHTTPServer):
