@@ -65,9 +65,11 @@ def delete_range(
 
 def _require_nanoseconds(start: int, directories: Sequence[Directory]) -> None:
     """A start in the wrong unit would delete everything before the time that was meant."""
+    if not OTHER_UNITS.start <= start <= OTHER_UNITS.end:
+        return
     spans = (coverage_of(entry.path) for directory in directories for entry in directory.files)
     earliest = min((span.start for span in spans if span), default=0)
-    if OTHER_UNITS.start <= start <= OTHER_UNITS.end < earliest:
+    if earliest > OTHER_UNITS.end:
         raise RefusedError(
             f"As UNIX nanoseconds, the start {start} is {format_instant(start)}, long before this "
             "data. Give it in ISO 8601, or leave it out to delete from the beginning."
