@@ -1,10 +1,9 @@
 """The fixed-point raws of 1.x: 128-bit at scale 16, or 64-bit at scale 9."""
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
-from drydock.catalog.formats.columns import DECIMAL, words
+from drydock.catalog.formats.columns import DECIMAL, Mask, words
 
 WIDE = pa.binary(16)
 NARROW = (pa.binary(8), pa.int64(), pa.uint64())
@@ -46,7 +45,7 @@ def to_decimals(raws: pa.Array, measure: str) -> pa.Array:
     return decimals
 
 
-def _nulled(array: pa.Array, nulls: npt.NDArray[np.bool_]) -> pa.Array:
+def _nulled(array: pa.Array, nulls: Mask) -> pa.Array:
     if not nulls.any():
         return array
     return array.take(pa.array(np.arange(len(array)), mask=nulls))

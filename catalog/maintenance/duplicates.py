@@ -14,7 +14,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from drydock.catalog.formats.checksums import HALF, ODD, row_hashes
-from drydock.catalog.formats.columns import labels_of, ts_init, whole
+from drydock.catalog.formats.columns import Mask, labels_of, ts_init, whole
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.maintenance.merge import span_of
@@ -174,7 +174,7 @@ def _places(*keys: Indexes) -> tuple[Indexes, Indexes]:
     return before, total
 
 
-def _equal(ours: pa.Table, theirs: pa.Table) -> npt.NDArray[np.bool_]:
+def _equal(ours: pa.Table, theirs: pa.Table) -> Mask:
     """No row is dropped on the word of a hash. A float's hash is its bits, NaN included."""
     equal = np.ones(len(ours), bool)
     for one, other in zip(ours.columns, theirs.columns, strict=True):

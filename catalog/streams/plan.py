@@ -19,6 +19,7 @@ from drydock.catalog.errors import (
 )
 from drydock.catalog.formats.families import Family
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.replanning import FILES_MOVED
 from drydock.catalog.report import Failure
 from drydock.catalog.storage.store import Entry
 from drydock.catalog.streams import markers
@@ -208,7 +209,7 @@ class Plan:
         """A directory fails alone, unless the whole plan is worth making again."""
         try:
             return work()
-        except (ConflictError, MissingError, TransientError, LockLostError):
+        except (*FILES_MOVED, TransientError, LockLostError):
             raise
         except (DrydockError, pa.ArrowException) as error:
             self.failures.append(Failure.within(directory, error))

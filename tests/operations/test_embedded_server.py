@@ -130,21 +130,22 @@ def test_a_job_outlives_its_server_and_still_gives_its_report(home, tmp_path):
     assert errors.endswith("The Prefect server went away, so its record of this run is partial.\n")
 
 
-def test_a_lost_server_is_noticed_though_nothing_is_queued_for_it(home):
+@pytest.fixture
+def deaf_url():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/api"
-        environment = {**NO_TELEMETRY, "PREFECT_API_URL": url, "PREFECT_HOME": str(home / "client")}
-        with prefect_environment(environment):
-            assert not send_queued()
+        yield f"http://127.0.0.1:{deaf.getsockname()[1]}/api"
 
 
-def test_an_api_url_that_leads_nowhere_is_refused(home):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/api"
-        command = start(home, "nowhere", PREFECT_API_URL=url, PREFECT_HOME=str(home / "client"))
-        _, errors = command.communicate()
+def test_a_lost_server_is_noticed_though_nothing_is_queued_for_it(home, deaf_url):
+    client = {"PREFECT_API_URL": deaf_url, "PREFECT_HOME": str(home / "client")}
+    with prefect_environment(NO_TELEMETRY | client):
+        assert not send_queued()
+
+
+def test_an_api_url_that_leads_nowhere_is_refused(home, deaf_url):
+    command = start(home, "nowhere", PREFECT_API_URL=deaf_url, PREFECT_HOME=str(home / "client"))
+    _, errors = command.communicate()
 
     assert command.returncode == 2
-    assert errors.startswith(f"Error: Cannot use the Prefect server at {url}")
+    assert errors.startswith(f"Error: Cannot use the Prefect server at {deaf_url}")

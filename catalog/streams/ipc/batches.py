@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
+from drydock.catalog.formats.columns import Mask
 from drydock.catalog.streams.ipc.messages import (
     BATCH,
     DICTIONARY,
@@ -125,7 +125,7 @@ class _Columns:
         padding = 8 * _offsets(sizes) - _offsets(rows)
         return np.asarray(bits[np.arange(rows.sum()) + np.repeat(padding[:-1], rows)])
 
-    def _validity(self, rows: Numbers, has_nulls: npt.NDArray[np.bool_]) -> Bytes | None:
+    def _validity(self, rows: Numbers, has_nulls: Mask) -> Bytes | None:
         if not has_nulls.any():
             next(self._buffers)
             return None

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
+from drydock.catalog.formats.columns import Mask
+
 Bytes = npt.NDArray[np.uint8]
 Numbers = npt.NDArray[np.int64]
 
@@ -37,7 +39,7 @@ class Headers:
         slot = 4 + 2 * field
         return numbers_at(self._window, self._vtables + slot, "<u2") * (slot < self._vtable_sizes)
 
-    def has(self, field: int) -> npt.NDArray[np.bool_]:
+    def has(self, field: int) -> Mask:
         return self._offsets(field) > 0
 
     def number(self, field: int, layout: str) -> Numbers:
@@ -73,7 +75,7 @@ class Messages:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, chosen: slice | npt.NDArray[np.bool_] | Numbers) -> Messages:
+    def __getitem__(self, chosen: slice | Mask | Numbers) -> Messages:
         arrays = (self.kinds, self.starts, self.headers, self.bodies, self.ends)
         return Messages(self.window, *(array[chosen] for array in arrays))
 
@@ -96,7 +98,7 @@ def find_messages(window: Bytes) -> Messages:
     return found[_chain(found.starts, found.ends)]
 
 
-def _chain(starts: Numbers, ends: Numbers) -> npt.NDArray[np.bool_]:
+def _chain(starts: Numbers, ends: Numbers) -> Mask:
     """Values can look like a message, so keep those that the one before leads to."""
     linked = np.zeros(len(starts), np.bool_)
     breaks = np.flatnonzero(ends != np.append(starts[1:], -1))
