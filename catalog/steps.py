@@ -17,6 +17,9 @@ class Steps:
     lock_wait: float = 60.0
     """Seconds to wait for another run's lock before standing down."""
 
+    scheduled: bool = False
+    """Whether a schedule started the job. An undo that names no run passes over those."""
+
     def run(self, step: str, subject: str, work: Callable[[], T]) -> T:
         """Do `work`, a step such as "convert", on a file or directory.
 

@@ -9,7 +9,9 @@ Paths are relative and there are no credentials, so the state survives moving th
 
 from __future__ import annotations
 
+import calendar
 import json
+import re
 import secrets
 import time
 from bisect import bisect_left
@@ -33,6 +35,12 @@ UNFINISHED_MIGRATION = f"{STATE}/migration.json"
 RECOVERED = "recovered.json"
 """In a commit's trash: when a later run finished it, which is when its retention began."""
 
+SCHEDULED = "scheduled"
+"""In a commit's details: a schedule started its run, and no operator."""
+
+RUN_STAMP = "%Y%m%dT%H%M%SZ"
+RUN_ID = re.compile(r"(\d{8}T\d{6}Z)-([0-9a-f]{5})[0-9a-f]{3}")
+
 
 class Added(NamedTuple):
     path: str
@@ -45,7 +53,7 @@ class Added(NamedTuple):
 class Commit:
     run: str
     id: str
-    """Sorts by time."""
+    """Sorts in the order of its run's commits. Between runs, only `run` gives the order."""
 
     job: str
     added: tuple[Added, ...]
@@ -94,11 +102,22 @@ class Commit:
             raise damaged_state(store, path) from error
 
 
-def new_run_id() -> str:
-    """Sorts by time: the suffix begins with the microsecond."""
-    second, fraction = divmod(time.time_ns(), SECOND)
-    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
+def new_run_id(store: Store) -> str:
+    """Taken under the lock, it sorts after every recorded run, whatever the clocks have said."""
+    runs = [*store.directories(PENDING), *store.directories(JOURNAL)]
+    latest = max(filter(RUN_ID.fullmatch, runs), default="")
+    second, fraction = divmod(max(time.time_ns(), run_time(latest) + 1000), SECOND)
+    stamp = time.strftime(RUN_STAMP, time.gmtime(second))
     return f"{stamp}-{fraction // 1000:05x}{secrets.randbits(12):03x}"
+
+
+def run_time(run_id: str) -> int:
+    """When a run began, by its own clock or by the fastest one before it. 0 if it is no run's."""
+    if match := RUN_ID.fullmatch(run_id):
+        with suppress(ValueError):
+            second = calendar.timegm(time.strptime(match[1], RUN_STAMP))
+            return second * SECOND + int(match[2], 16) * 1000
+    return 0
 
 
 def new_commit_id(after: int = 0) -> str:
@@ -157,7 +176,7 @@ def commits(store: Store, state: str = JOURNAL, run: str | None = None) -> list[
     listed = store.files(f"{state}/{run}" if run else state)
     records = (entry for entry in listed if entry.name.endswith(".json"))
     found = ordered_map(read, records, store.concurrency)
-    return sorted(filter(None, found), key=lambda commit: commit.id)
+    return sorted(filter(None, found), key=lambda commit: (commit.run, commit.id))
 
 
 def require_migrated(store: Store) -> None:

@@ -15,8 +15,10 @@ from drydock.catalog.changes.change import Change
 from drydock.catalog.changes.journal import (
     JOURNAL,
     PENDING,
+    SCHEDULED,
     Commit,
     clashing,
+    commit_time,
     commits,
     new_commit_id,
     new_run_id,
@@ -50,6 +52,9 @@ class Run:
         """Its commits that took effect, including any that did so only after raising."""
         self.recovered: list[Commit] = []
         """Those of earlier runs that it finished."""
+        self.taken_back: list[Commit] = []
+        """Those of earlier runs that it took back."""
+        self.scheduled = False
         self._latest = 0
         self._shard: Mapping[str, Any] = {"shard": shard} if shard else {}
         self._open: list[Commit] = []
@@ -99,9 +104,15 @@ class Run:
             if not self._shard or commit.details.get("shard") == self._shard["shard"]:
                 finished, notice = settle(self.store, self.lock, commit)
                 self.notices.append(notice)
-                self.recovered += [commit] if finished else []
+                (self.recovered if finished else self.taken_back).append(commit)
         if not self._shard:
             sweep(self.store, [entry.path for entry in listed])
+
+    def catch_up(self) -> None:
+        """Make its next commits sort after those that other processes have made for this run."""
+        names = (entry.name for entry in self.store.files(f"{JOURNAL}/{self.id}"))
+        times = (commit_time(name) for name in names if name.partition("-")[0].isdecimal())
+        self._latest = max(self._latest, max(times, default=0))
 
     def close(self) -> None:
         shutil.rmtree(self.workspace.directory, ignore_errors=True)
@@ -115,7 +126,7 @@ class Run:
             self.job,
             tuple(file.added for file in change.added),
             tuple(change.retired),
-            {**change.details, **self._shard},
+            {**change.details, **self._shard, **({SCHEDULED: True} if self.scheduled else {})},
             tuple(sorted(clashing(staying, retired))) if retired else (),
         )
         self._latest = commit.time
@@ -147,7 +158,8 @@ def changing(
             steps.say(f"Stopping shard {permit.name}, which an interrupted run left")
             permit.close()
         shutil.rmtree(store.scratch(), ignore_errors=True)
-        run = Run(store, lock, job, new_run_id())
+        run = Run(store, lock, job, new_run_id(store))
+        run.scheduled = steps.scheduled
         steps.begin(store, run.id)
         try:
             run.recover()

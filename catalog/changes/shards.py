@@ -82,7 +82,7 @@ def run_shards(
         working[index] = permit, attempt
         run.lock.confirm()
         order = {"job": run.job, "run": run.id, "shard": str(index + 1)}
-        permit.issue({**order, "work": assignments[index].work})
+        permit.issue({**order, "scheduled": run.scheduled, "work": assignments[index].work})
         pool.start(permit, f"{index + 1} of {len(assignments)}: {run.job} {run.store.uri}")
 
     try:
@@ -114,6 +114,7 @@ def run_shards(
             with suppress(StorageError):  # The next run withdraws what this one cannot.
                 permit.withdraw()
     run.recover()
+    run.catch_up()
     run.store.prune(SHARDS)
     return [reports[index] for index in sorted(reports)]
 
@@ -139,7 +140,9 @@ def work_shard(
             for left in store.scratch().glob(f"shard-{order['shard']}-*"):
                 shutil.rmtree(left, ignore_errors=True)
             run.workspace = Workspace(store.scratch() / f"shard-{order['shard']}-{name}")
+            run.scheduled = order.get("scheduled", False)
             run.recover()
+            run.catch_up()
             report = jobs[run.job](run, order["work"])
             if report.failures:
                 lock.confirm()  # If its loss is their cause, the parent must run the shard again.

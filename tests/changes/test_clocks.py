@@ -1,0 +1,67 @@
+"""Runs and commits keep their order, and their trash, whatever the clocks say."""
+
+import time
+from contextlib import closing, contextmanager, suppress
+
+import pytest
+
+from drydock.catalog import Catalog
+from drydock.catalog.changes.change import Change, NewFile
+from drydock.catalog.changes.journal import commits
+from drydock.catalog.changes.run import Run, changing
+from drydock.catalog.formats.instants import DAY, SECOND
+from drydock.catalog.formats.writer import Encoded
+from drydock.catalog.maintenance.consolidate import consolidate
+from support.faults import Crash, FaultyStore
+from support.maintained import data
+from support.tables import START, hourly
+
+
+@contextmanager
+def clock_off_by(offset):
+    now = time.time_ns
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: now() + offset)
+        yield
+
+
+def mark(run, name):
+    return run.commit(Change([NewFile.of(f"_marks/{name}", Encoded(b"{}"))]))
+
+
+@pytest.mark.parametrize("offsets", [(120 * SECOND, 0, 0), (0, -DAY, 0), (900 * DAY, -DAY, DAY)])
+def test_runs_keep_their_order_and_each_its_own_time(root, offsets):
+    hourly(root)
+    catalog, before, runs, days = Catalog(root), data(root), [], []
+    for row, offset in enumerate(offsets):
+        with clock_off_by(offset):
+            runs.append(catalog.delete_range(end=START + row).run_id)
+            days.append(time.time_ns())
+    assert [run.id for run in catalog.history().runs] == runs[::-1]
+    assert [commit.run for commit in commits(catalog.store)] == runs
+    assert all(0 <= d - c.time < DAY for d, c in zip(days, commits(catalog.store), strict=True))
+    assert [catalog.undo().undone_run for _ in runs] == runs[::-1]
+    assert data(root) == before
+
+
+def test_a_run_follows_one_that_is_only_pending(root):
+    hourly(root)
+    with clock_off_by(DAY), suppress(Crash):
+        consolidate(FaultyStore(root, at=1, on=["rename"]))
+    (root / "_drydock/journal/zzz").mkdir(parents=True)
+    Catalog(root).delete_range(end=START)
+    assert [run.job for run in Catalog(root).history().runs] == ["delete", "consolidate"]
+
+
+def test_a_shard_follows_its_earlier_attempt_and_its_parent_follows_both(root):
+    hourly(root)
+    store, made = Catalog(root).store, []
+    with changing(store, "mark") as parent:
+        for offset in (DAY, -DAY):
+            shard = Run(store, parent.lock, "mark", parent.id, "1")
+            with clock_off_by(offset), closing(shard):
+                shard.catch_up()
+                made.append(mark(shard, offset).id)
+        parent.catch_up()
+        made.append(mark(parent, "last").id)
+    assert [commit.id for commit in commits(store)] == made
