@@ -1,4 +1,4 @@
-"""The catalog's lock on a remote store, built from create-only writes alone.
+"""The catalog's lock on a remote store or a mount, built from create-only writes alone.
 
 The lease is the highest-numbered file in `_drydock/lease/`. Taking, renewing and releasing it all
 create the next number, so of two runs that start from the same file exactly one succeeds. An empty
@@ -49,6 +49,10 @@ class Lease(Lock):
             return False
         threading.Thread(target=self._keep_renewed, name="drydock-lease", daemon=True).start()
         return True
+
+    def end(self, latest: Entry) -> bool:
+        """Release another's lease."""
+        return self._append(latest, b"")
 
     def confirm(self) -> None:
         if self._age() >= self._term / 2:
@@ -116,17 +120,28 @@ class Lease(Lock):
 
 
 def try_lease(store: Store, directory: str = LEASES) -> Lease | None:
-    lease = Lease(store, _term(), directory)
+    lease = Lease(store, lease_term(), directory)
     now = _probe(store)
     latest = _latest(store.files(directory))
-    if latest and latest.size:
-        try:
-            term = _term_of(store, latest)
-        except MissingError:  # Renewed since it was listed.
-            return None
-        if now - latest.modified < term + ROUNDING_SECONDS:
-            return None
-    return lease if lease.take_after(latest) else None
+    return lease if not _is_live(store, latest, now) and lease.take_after(latest) else None
+
+
+def end_lapsed_lease(store: Store, directory: str, now: float) -> bool:
+    """False if the lease is held. `now` is by the clock that dates the store's files."""
+    latest = _latest(store.files(directory))
+    if not (latest and latest.size):
+        return True
+    # Its holder may only have stalled, and must find it gone rather than renew it.
+    return not _is_live(store, latest, now) and Lease(store, 0, directory).end(latest)
+
+
+def _is_live(store: Store, lease: Entry | None, now: float) -> bool:
+    if not (lease and lease.size):
+        return False
+    try:
+        return now - lease.modified < _term_of(store, lease) + ROUNDING_SECONDS
+    except MissingError:  # Renewed since it was listed.
+        return True
 
 
 def probe_path() -> str:
@@ -155,7 +170,7 @@ def _latest(files: list[Entry]) -> Entry | None:
     return max(numbered, key=lambda file: int(file.name), default=None)
 
 
-def _term() -> float:
+def lease_term() -> float:
     text = os.environ.get("DRYDOCK_LEASE_SECONDS") or str(DEFAULT_TERM_SECONDS)
     with suppress(ValueError):
         if 0 < float(text) < math.inf:

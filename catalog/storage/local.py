@@ -5,15 +5,17 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
 import pyarrow as pa
 
-from drydock.catalog.errors import LockLostError, explaining_storage
+from drydock.catalog.errors import explaining_storage
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage import links
+from drydock.catalog.storage.locks import try_disk_lock
 from drydock.catalog.storage.store import STATE, Content, Entry, Lock, Store
 
 TEMPORARY_SUFFIX = ".drydock-tmp"
@@ -21,22 +23,8 @@ TEMPORARY_SUFFIX = ".drydock-tmp"
 CANNOT_LINK = {errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EINVAL, errno.ENOSYS}
 # Flushes that wait together share the file system's journal commits.
 FLUSHES_AT_ONCE = 8
-
-
-class FileLock(Lock):
-    """An `flock`, which the kernel releases if the process dies."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = filelock.FileLock(path, thread_local=False)
-        self._lock.acquire(blocking=False)
-
-    def confirm(self) -> None:
-        if not self._path.exists():
-            raise LockLostError(f"{self._path} was removed during this run. Run the command again.")
-
-    def release(self) -> None:
-        self._lock.release()
+CANNOT_FLUSH = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS}
+STALE_CLAIM_SECONDS = 60
 
 
 class LocalStore(Store):
@@ -62,53 +50,86 @@ class LocalStore(Store):
         inside = (self.root / "data", *self.root.glob("data/*"), *self.root.glob("data/*/*/"))
         return [self.root.resolve(), *(path.resolve() for path in inside if path.is_symlink())]
 
+    def linked_directories(self) -> list[list[str]]:
+        with explaining_storage(self.root):
+            return links.linked_directories(self.root)
+
     def files(self, directory: str = "") -> list[Entry]:
         with explaining_storage(self.root / directory):
             return sorted(self._walk(directory, ()), key=lambda entry: entry.path)
 
     def _walk(self, directory: str, parents: tuple[tuple[int, int], ...]) -> Iterator[Entry]:
+        if not (children := self._children(directory)):
+            return
         try:
             status = (self.root / directory).stat()
-            children = list(os.scandir(self.root / directory))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError:
+            links.refuse_broken(self.root / directory)
             return
         identity = (status.st_dev, status.st_ino)
         if identity in parents:  # A link back to one of its own parents.
             return
         for child in children:
             path = f"{directory}/{child.name}" if directory else child.name
-            if child.is_dir():
+            retired = links.retired_target(self.root, path) if child.is_symlink() else None
+            if child.is_dir() and not retired:
                 yield from self._walk(path, (*parents, identity))
-                continue
-            try:
-                yield _entry(path, child.stat())
-            except FileNotFoundError:
-                # A broken link must be seen to fail; a file that has just gone is not listed.
-                if child.is_symlink():
-                    yield _entry(path, child.stat(follow_symlinks=False))
+            elif retired:  # Vacuum frees it even if its target has gone.
+                yield _entry(path, retired.stat() if retired.is_file() else os.lstat(child))
+            else:
+                try:
+                    yield _entry(path, child.stat())
+                except FileNotFoundError:  # A file that has just gone is not listed.
+                    if not child.name.startswith(".#"):  # An editor's lock is a link to nothing.
+                        links.refuse_broken(Path(child))
 
     def directories(self, directory: str = "") -> list[str]:
-        parent = self.root / directory
-        with explaining_storage(parent):
-            return (
-                sorted(p.name for p in os.scandir(parent) if p.is_dir()) if parent.is_dir() else []
+        """A link that leads nowhere is among them, and stops whoever looks inside."""
+        with explaining_storage(self.root / directory):
+            return sorted(
+                child.name
+                for child in self._children(directory)
+                if child.is_dir() or (child.is_symlink() and not Path(child).exists())
             )
 
+    def _children(self, directory: str) -> list[os.DirEntry[str]]:
+        try:
+            return list(os.scandir(self.root / directory))
+        except (FileNotFoundError, NotADirectoryError):
+            links.refuse_broken(self.root / directory)
+            return []
+
     def stat(self, path: str) -> Entry | None:
-        # Here and in `read`, building a Path would cost more than the call.
-        with explaining_storage(path), suppress(FileNotFoundError, NotADirectoryError):
-            status = os.stat(f"{self.uri}/{path}" if path else self.uri)  # noqa: PTH116
+        with explaining_storage(path):
+            try:
+                status = os.stat(self._content(path))  # noqa: PTH116
+            except (FileNotFoundError, NotADirectoryError):
+                links.refuse_broken(self.root / path)
+                return None
             return None if stat.S_ISDIR(status.st_mode) else _entry(path, status)
-        return None
 
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
-        with explaining_storage(path), open(f"{self.uri}/{path}", "rb") as file:  # noqa: PTH123
+        with self._reaching(path), open(self._content(path), "rb") as file:  # noqa: PTH123
             file.seek(start)
             return file.read(-1 if stop is None else stop - start)
 
     def open(self, entry: Entry) -> pa.NativeFile:
-        with explaining_storage(entry.path):
-            return pa.OSFile(os.fsencode(f"{self.uri}/{entry.path}"))
+        with self._reaching(entry.path):
+            return pa.OSFile(os.fsencode(self._content(entry.path)))
+
+    def _content(self, path: str) -> str:
+        # Building a Path would cost more than the call that it is for.
+        plain = f"{self.uri}/{path}" if path else self.uri
+        return str(links.retired_target(self.root, path) or plain)
+
+    @contextmanager
+    def _reaching(self, path: str) -> Iterator[None]:
+        with explaining_storage(path):
+            try:
+                yield
+            except FileNotFoundError:
+                links.refuse_broken(self.root / path)
+                raise
 
     def create(self, path: str, content: Content) -> None:
         self.create_all([(path, content)])
@@ -142,12 +163,25 @@ class LocalStore(Store):
         _flush_directories(directories)
 
     def copy(self, source: str, target: str) -> None:
-        self.create(target, self.root / source)
+        with self._reaching(source):
+            content, new = Path(self._content(source)).resolve(strict=True), self.root / target
+            text = (self.root / source).readlink() if (self.root / source).is_symlink() else None
+            same = text and os.path.realpath(new.parent / text) == str(content)
+        if text and same:
+            self._create_link(target, text)
+        else:
+            self.create(target, content)
+
+    def _create_link(self, path: str, text: Path) -> None:
+        directories = self._make_parents([self.root / path])
+        with explaining_storage(path):
+            (self.root / path).symlink_to(text)
+        _flush_directories(directories)
 
     def move_all(self, moves: Sequence[tuple[str, str]]) -> None:
         directories = self._make_parents([self.root / target for _, target in moves])
         for source, target in moves:
-            with explaining_storage(source):
+            with self._reaching(source):
                 old, new = self.root / source, self.root / target
                 if os.path.lexists(new):
                     raise FileExistsError(errno.EEXIST, f"{target} already exists")
@@ -156,26 +190,39 @@ class LocalStore(Store):
                 except OSError as error:
                     if error.errno != errno.EXDEV:
                         raise
-                    self.copy(source, target)
+                    if old.is_symlink():
+                        self._create_link(target, old.readlink())
+                    else:
+                        self.copy(source, target)
                     old.unlink()
             directories.add(old.parent)
         _flush_directories(directories)
 
     def delete(self, path: str) -> None:
         with explaining_storage(path):
-            (self.root / path).unlink(missing_ok=True)
+            try:
+                (self.root / path).unlink()
+            except FileNotFoundError:
+                links.refuse_broken(self.root / path)
 
     def prune(self, directory: str) -> None:
-        for parent, _, _ in os.walk(self.root / directory, topdown=False):
-            with suppress(OSError):
-                Path(parent).rmdir()
+        for parent, _, files in os.walk(self.root / directory, topdown=False):
+            if not files and (directory.startswith(STATE) or not self._is_linked(Path(parent))):
+                with suppress(OSError):
+                    Path(parent).rmdir()
+
+    def _is_linked(self, directory: Path) -> bool:
+        """Without it, a link would lead nowhere."""
+        path = directory.relative_to(self.root).as_posix()
+        return any(path in paths and len(paths) > 1 for paths in self.linked_directories())
 
     def try_lock(self, directory: str = STATE) -> Lock | None:
-        path = self.root / directory / "lock"
-        _flush_directories(self._make_parents([path]))
-        with explaining_storage(path), suppress(filelock.Timeout):
-            return FileLock(path)
-        return None
+        _flush_directories(self._make_parents([self.root / directory / "lock"]))
+        with explaining_storage(self.root / directory):
+            # A trash that is out of reach must stop a run before it publishes, not after.
+            for child in self._children(directory):
+                links.refuse_broken(Path(child))
+        return try_disk_lock(self, self.root, directory)
 
     def scratch(self) -> Path:
         # On the catalog's own disk, publishing a finished file is only a link.
@@ -186,6 +233,7 @@ class LocalStore(Store):
         changed = {target.parent for target in targets}
         for directory in list(changed):
             with explaining_storage(directory):
+                links.refuse_broken(directory)
                 changed.update(p.parent for p in (directory, *directory.parents) if not p.exists())
                 directory.mkdir(parents=True, exist_ok=True)
         return changed
@@ -208,11 +256,20 @@ def _stage(content: Content, temporary: Path) -> None:
 
 
 def _name(finished: Path, target: Path) -> None:
-    if not _link(finished, target):
-        # Only the catalog's lock keeps this from racing.
-        if target.exists():
+    if _link(finished, target):
+        return
+    # A rename would replace a rival's file, so the name is claimed first. The lease rests on this.
+    claim = target.with_name(target.name + TEMPORARY_SUFFIX)
+    with suppress(FileNotFoundError):
+        if finished.stat().st_mtime - claim.stat().st_mtime > STALE_CLAIM_SECONDS:
+            claim.unlink()
+    claim.touch(exist_ok=False)
+    try:
+        if os.path.lexists(target):
             raise FileExistsError(errno.EEXIST, "File exists")
         finished.rename(target)
+    finally:
+        claim.unlink(missing_ok=True)
 
 
 def _link(source: Path, target: Path) -> bool:
@@ -231,12 +288,31 @@ def _flush(paths: Sequence[Path]) -> None:
             with explaining_storage(path):
                 descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
                 try:
-                    os.fsync(descriptor)
+                    _sync(descriptor)
                 finally:
                     os.close(descriptor)
 
     threads = min(len(paths), FLUSHES_AT_ONCE)
     list(ordered_map(flush, (paths[first::threads] for first in range(threads)), threads))
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # There, fsync leaves the bytes in the drive's own cache.
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in {*CANNOT_FLUSH, errno.ENOTTY}:
+                raise
+        else:
+            return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems have no flush for directories.
+        if error.errno not in CANNOT_FLUSH or not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise
 
 
 def _flush_directories(directories: set[Path]) -> None:

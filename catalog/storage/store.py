@@ -129,6 +129,10 @@ class Store(ABC):
     def scratch(self) -> Path:
         """A local directory, maybe not yet made, for unfinished files. It is the lock holder's."""
 
+    def linked_directories(self) -> list[list[str]]:
+        """For each data directory that a link leads to, all of its paths, the most direct first."""
+        return []
+
     def overlaps(self, other: "Store") -> bool:
         """Whether one root is, or lies inside, the other."""
         return all(

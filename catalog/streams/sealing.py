@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from drydock.catalog.errors import MissingError, explaining_storage
+from drydock.catalog.storage import mounts
 from drydock.catalog.storage.store import Store
 from drydock.catalog.streams.ipc.messages import END_MARKER
 from drydock.catalog.streams.layout import StagedFile, local_root
@@ -48,7 +49,7 @@ def _has_end_marker(staging: Store, file: StagedFile) -> bool:
 
 
 def _is_locked(path: Path) -> bool | None:
-    """None where the system or the file system has no such locks."""
+    """None where the system or the file system has no locks that reach every writer."""
     if sys.platform == "win32":
         return None
     import fcntl
@@ -58,4 +59,4 @@ def _is_locked(path: Path) -> bool | None:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return True if isinstance(error, BlockingIOError) else None
-    return False
+    return False if mounts.is_on_own_disk(path) else None

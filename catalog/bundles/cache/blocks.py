@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -21,11 +22,13 @@ from drydock.catalog.bundles.database.connection import rows, transaction
 from drydock.catalog.bundles.database.metadata import BundleMetadata
 from drydock.catalog.errors import RefusedError, explaining_storage
 from drydock.catalog.home import drydock_home
+from drydock.catalog.storage import mounts
 
 SIZE_VARIABLE = "DRYDOCK_CACHE_SIZE"
 DEFAULT_SIZE = "10GB"
 SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 HASH_BYTES = 32
+IDLE_READER_SECONDS = 86_400
 KEY = re.compile(r"[0-9a-f]{32}")
 
 
@@ -84,15 +87,23 @@ def pinned() -> set[str]:
     """The keys that live readers are using. What dead ones left is cleared away."""
     keys: set[str] = set()
     for pins in (cache_directory() / "readers").glob("?" * 16):
-        lock = _lock_of(pins)
-        try:
-            with lock:
-                pins.unlink(missing_ok=True)
-            Path(lock.lock_file).unlink(missing_ok=True)
-        except Timeout:
-            with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
+            if not _clear_if_dead(pins):
                 keys.update(pins.read_text(encoding="ascii").split())
     return keys
+
+
+def _clear_if_dead(pins: Path) -> bool:
+    # On a shared mount the lock is granted even while a reader on another machine holds it.
+    if time.time() - pins.stat().st_mtime < IDLE_READER_SECONDS and not mounts.is_on_own_disk(pins):
+        return False
+    try:
+        with (lock := _lock_of(pins)):
+            pins.unlink(missing_ok=True)
+    except Timeout:
+        return False
+    Path(lock.lock_file).unlink(missing_ok=True)
+    return True
 
 
 def evict(limit: int) -> None:
