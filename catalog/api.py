@@ -11,7 +11,7 @@ import pyarrow as pa
 from drydock.catalog.changes.history import RUNS_SHOWN, HistoryReport, history
 from drydock.catalog.changes.undo import UndoReport, undo
 from drydock.catalog.changes.vacuum import RETENTION, VacuumReport, vacuum
-from drydock.catalog.formats.instants import Instant
+from drydock.catalog.formats.instants import Duration, Instant
 from drydock.catalog.formats.intervals import Interval, missing
 from drydock.catalog.maintenance.consolidate import ConsolidationReport, consolidate
 from drydock.catalog.maintenance.delete import DeletionReport, delete_range
@@ -201,10 +201,10 @@ class Catalog:
         types: Names = None,
         identifiers: Names = None,
         *,
-        period: int | str = "1d",
+        period: Duration = "1d",
         start: Instant | None = None,
         end: Instant | None = None,
-        max_gap: int | str | None = None,
+        max_gap: Duration | None = None,
         ensure_contiguous_files: bool = False,
         deduplicate: bool = False,
         skip_current: bool = False,
@@ -261,6 +261,6 @@ class Catalog:
         """Take back `run`, or else the latest run that still stands."""
         return undo(self.store, run=run, dry_run=dry_run)
 
-    def vacuum(self, retention: int | str = RETENTION, *, dry_run: bool = False) -> VacuumReport:
+    def vacuum(self, retention: Duration = RETENTION, *, dry_run: bool = False) -> VacuumReport:
         """Delete for good what has been in the trash for longer than `retention`."""
         return vacuum(self.store, retention=retention, dry_run=dry_run)

@@ -143,7 +143,7 @@ def query(
     form = _format(form, output, as_json)
     store = open_store(catalog, parse_options(option))
     bounds = Interval.between(start, end)
-    wanted = Query(data_type, identifiers or (), bounds, where, missing_ok=False)
+    wanted = Query(data_type, identifiers, bounds, where, missing_ok=False)
     batch_size = BATCH_ROWS if form is Format.parquet else DEFAULT_BATCH_SIZE
     rows = read_stream(store, [wanted], floats, batch_size)
     if form is Format.table:

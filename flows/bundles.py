@@ -83,7 +83,7 @@ def fetch_flow(
     Args:
         source: The catalog to read, as a path or URI.
         destination: A local directory: a new one, or one that an earlier fetch filled.
-        types: Only these types, such as quotes. Empty takes them all.
+        types: Only these types, such as quotes. Unset, it takes them all.
         identifiers: Only these identifiers. An instrument's ID stands for its bar types too.
         start: Only rows from this instant, in ISO 8601.
         end: Only rows up to and including this instant.

@@ -28,7 +28,7 @@ def check_flow(
 
     Args:
         catalog: The catalog, as a path or URI. It is only read.
-        types: Only these types, such as quotes. Empty checks them all.
+        types: Only these types, such as quotes. Unset, it checks them all.
         identifiers: Only these identifiers, matched exactly.
         start: Only files that reach this instant, in ISO 8601.
         end: Only files that begin by this instant, in ISO 8601.
@@ -40,7 +40,7 @@ def check_flow(
     report = despite_failures(
         lambda: check(store, types, identifiers, start, end, quick=quick, steps=steps)
     )
-    if not (types or identifiers or start or end):
+    if types is None and identifiers is None and not (start or end):
         with never_failing(report.notices):
             quality = validate_new_files(store, steps)
             publish_report(quality)

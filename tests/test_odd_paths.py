@@ -7,7 +7,6 @@ import pytest
 from drydock.catalog import Catalog, bundles, migrate, promote, verify
 from drydock.catalog.errors import JobFailedError
 from drydock.catalog.formats import spool, writer
-from drydock.catalog.formats.instants import DAY
 from support.legacy import legacy_quotes, write_legacy
 from support.staging import stage
 from support.tables import START, put, quotes
@@ -30,7 +29,7 @@ def test_every_job_works_below_one(tmp_path, monkeypatch, spilling):
     assert migrate(old, new).written_rows == verify(old, new).source_rows == 2
     assert promote(staging, new).promoted_rows == 1
     catalog = Catalog(new)
-    assert catalog.consolidate(period=DAY).files_added == 1
+    assert catalog.consolidate(period="1d").files_added == 1
     assert catalog.check().rows == catalog.query("quotes").num_rows == 3
 
 

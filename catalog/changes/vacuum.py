@@ -19,7 +19,7 @@ from drydock.catalog.changes.journal import (
 )
 from drydock.catalog.changes.run import Run, changing
 from drydock.catalog.errors import DrydockError
-from drydock.catalog.formats.instants import parse_duration
+from drydock.catalog.formats.instants import Duration, parse_duration
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.selection import require_catalog
 from drydock.catalog.report import Failure, Report, Section
@@ -66,7 +66,7 @@ def vacuum(
     catalog: Location,
     options: StorageOptions = None,
     *,
-    retention: int | str = RETENTION,
+    retention: Duration = RETENTION,
     dry_run: bool = False,
     steps: Steps = DIRECT,
 ) -> VacuumReport:

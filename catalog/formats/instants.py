@@ -1,7 +1,8 @@
 """Instants and durations as integer nanoseconds, and their text forms."""
 
 import re
-from datetime import date
+from datetime import date, timedelta
+from typing import Literal
 
 from drydock.catalog.errors import RefusedError
 
@@ -33,6 +34,15 @@ RUN_TOGETHER_DATE = re.compile(r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d
 Instant = int | str
 """UNIX nanoseconds, as an integer or as text, or ISO 8601 text. UTC unless it gives an offset."""
 
+Duration = str | timedelta | Literal[0]
+"""Text such as `1d` or `1h30m`, or a `timedelta`. Only zero needs no unit."""
+
+# The years 2000 to 2099 in coarser units. Taken for nanoseconds, they all fall in 1970.
+WRONG_UNITS = {
+    unit: range(946_684_800 * per_second, 4_102_444_800 * per_second)
+    for unit, per_second in (("seconds", 1), ("milliseconds", 10**3), ("microseconds", 10**6))
+}
+
 
 def parse_instant(instant: Instant, *, end_of_day: bool = False) -> int:
     """With `end_of_day`, a bare date means its last nanosecond, as an inclusive end should."""
@@ -50,7 +60,22 @@ def parse_instant(instant: Instant, *, end_of_day: bool = False) -> int:
         ) from None
     if not 0 <= ns <= LAST_INSTANT:
         raise RefusedError(f"{instant!r} is out of range. Give a time between 1970 and 2262.")
+    if text.isdigit() and (cause := wrong_unit(ns)):
+        raise RefusedError(f"{text} is in the wrong unit: {cause}.")
     return ns
+
+
+def wrong_unit(number: int) -> str | None:
+    """Why a number that a user gave for an instant cannot be taken as nanoseconds, if it cannot."""
+    for unit, numbers in WRONG_UNITS.items():
+        if number in numbers:
+            scale = 946_684_800 * SECOND // numbers.start
+            return (
+                f"as nanoseconds it falls in 1970, and as {unit} on "
+                f"{format_instant(number * scale)[:10]}. Multiply it by {scale:,}, "
+                "or give ISO 8601 text"
+            )
+    return None
 
 
 def _from_iso(text: str, end_of_day: bool) -> int:
@@ -61,9 +86,19 @@ def _from_iso(text: str, end_of_day: bool) -> int:
     midnight = (date.fromisoformat(day).toordinal() - EPOCH) * DAY
     if not hour:
         return midnight + DAY - 1 if end_of_day else midnight
-    clock = int(hour) * HOUR + int(minute) * MINUTE + int(second or 0) * SECOND
-    offset = int(zone_hours or 0) * HOUR + int(zone_minutes or 0) * MINUTE
-    return midnight + clock + int(fraction.ljust(9, "0")) + (offset if sign == "-" else -offset)
+    clock = clock_time(hour, minute, second, fraction)
+    return midnight + clock - utc_offset(sign, zone_hours, zone_minutes)
+
+
+def clock_time(hours: str, minutes: str, seconds: str = "", fraction: str = "") -> int:
+    """Nanoseconds, from the digits of a clock's parts. Any of them may be empty."""
+    whole = int(hours or 0) * HOUR + int(minutes or 0) * MINUTE + int(seconds or 0) * SECOND
+    return whole + int(fraction.ljust(9, "0"))
+
+
+def utc_offset(sign: str, hours: str, minutes: str) -> int:
+    """A clock's lead on UTC."""
+    return clock_time(hours, minutes) * (-1 if sign == "-" else 1)
 
 
 def format_instant(ns: int) -> str:
@@ -75,11 +110,13 @@ def format_instant(ns: int) -> str:
     )
 
 
-def parse_duration(duration: int | str) -> int:
-    """Nanoseconds, from an integer of them or from text such as `1d` or `1h30m`."""
-    text = str(duration).strip()
-    if (isinstance(duration, int) and duration >= 0) or text == "0":
-        return int(text)
+def parse_duration(duration: Duration) -> int:
+    """In nanoseconds."""
+    if isinstance(duration, timedelta) and duration >= timedelta(0):
+        # pandas's subclass has nanoseconds too.
+        return duration // timedelta(microseconds=1) * 1000 + getattr(duration, "nanoseconds", 0)
+    if (text := str(duration).strip()) == "0":
+        return 0
     part = r"(\d+) ?(ms|us|ns|[wdhms])"
     if not re.fullmatch(f"(?:{part} ?)+", text):
         raise RefusedError(

@@ -12,7 +12,7 @@ from drydock.catalog.changes.permits import Record
 from drydock.catalog.changes.run import Run
 from drydock.catalog.changes.shards import Assignment, Pool, ShardReport, run_shards, split
 from drydock.catalog.errors import DrydockError, RefusedError
-from drydock.catalog.formats.instants import Instant
+from drydock.catalog.formats.instants import Duration, Instant
 from drydock.catalog.formats.intervals import (
     Interval,
     coverage_of,
@@ -39,7 +39,7 @@ from drydock.catalog.maintenance.rewrite import Rewrite
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import read_contents
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.selection import Directory, Names, listed
+from drydock.catalog.query.selection import Directory, Names, chosen
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry
@@ -60,12 +60,12 @@ def consolidate(
     catalog: Location,
     options: StorageOptions = None,
     *,
-    period: int | str = "1d",
+    period: Duration = "1d",
     types: Names = None,
     identifiers: Names = None,
     start: Instant | None = None,
     end: Instant | None = None,
-    max_gap: int | str | None = None,
+    max_gap: Duration | None = None,
     ensure_contiguous_files: bool = False,
     deduplicate: bool = False,
     skip_current: bool = False,
@@ -91,7 +91,7 @@ def consolidate(
         raise RefusedError("--workers must be at least 1.")
     store = open_store(catalog, options)
     report = ConsolidationReport(catalog=store.uri, dry_run=dry_run)
-    scope = Scope(listed(types), listed(identifiers), policy.bounds)
+    scope = Scope(chosen(types), chosen(identifiers), policy.bounds)
     with maintaining(store, scope, report, steps) as job:
         due = steps.run("plan", store.uri, lambda: with_work(store, job.select(), policy))
         if pool and not dry_run:
@@ -111,7 +111,7 @@ def consolidate_directories(
 ) -> ConsolidationReport:
     """A share of a consolidation, under a run that the caller holds. Failures are not raised."""
     report = ConsolidationReport(catalog=run.store.uri)
-    scope = Scope((), listed(identifiers), policy.bounds)
+    scope = Scope(None, chosen(identifiers), policy.bounds)
     directories = (scope.directory(run.store, path) for path in paths)
     job = Job(run.store, run.workspace, run, scope, report, steps)
     job.each(

@@ -16,13 +16,13 @@ from drydock.catalog.maintenance.rewrite import Rewrite, renamed
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import read_contents
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.selection import Directory, Names, listed
+from drydock.catalog.query.selection import Directory, Names, chosen
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry
 
 DELETABLE = (Kind.MARKET_DATA, Kind.CUSTOM)
-# As nanoseconds, a year or a UNIX time in any coarser unit falls in the first months of 1970.
+# `parse_instant` takes a year, or a UNIX time of the last century, for nanoseconds in early 1970.
 OTHER_UNITS = Interval(1970, 10**16)
 
 
@@ -43,10 +43,10 @@ def delete_range(
     steps: Steps = DIRECT,
 ) -> DeletionReport:
     """Delete market and custom data from `start` to `end`, inclusive. That span becomes missing."""
-    scope = Scope(listed(types), listed(identifiers), Interval.between(start, end))
-    if not (scope.types or scope.identifiers) and start is None and end is None:
+    scope = Scope(chosen(types), chosen(identifiers), Interval.between(start, end))
+    if all(given is None for given in (types, identifiers, start, end)):
         raise RefusedError("Say what to delete: give a type, an identifier, a start or an end.")
-    for name in scope.types:
+    for name in scope.types or ():
         if any(family.kind not in DELETABLE for family in families_named(name)):
             raise RefusedError(
                 f"Ranges of {name} cannot be deleted: other data rests on instruments and "

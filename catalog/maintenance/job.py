@@ -20,7 +20,14 @@ from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.maintenance.report import MaintenanceReport
 from drydock.catalog.maintenance.site import Site
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.selection import Directory, require_catalog, select, select_current
+from drydock.catalog.query.selection import (
+    EMPTY_LIST,
+    Directory,
+    require_catalog,
+    select,
+    select_current,
+    selects_nothing,
+)
 from drydock.catalog.replanning import run_change
 from drydock.catalog.report import Failure
 from drydock.catalog.steps import Steps
@@ -29,8 +36,8 @@ from drydock.catalog.storage.store import Store
 
 @dataclass(frozen=True)
 class Scope:
-    types: Sequence[str] = ()
-    identifiers: Sequence[str] = ()
+    types: Sequence[str] | None = None
+    identifiers: Sequence[str] | None = None
     bounds: Interval = ALL_TIME
 
     def directory(self, store: Store, path: str) -> Directory:
@@ -38,7 +45,7 @@ class Scope:
         family = family_at(path)
         if family is None:
             raise RefusedError(f"{path} is not a directory of a Nautilus 2.x catalog.")
-        if self.identifiers:
+        if self.identifiers is not None:
             found = select_current(
                 store, family.directory, self.identifiers, self.bounds, missing_ok=True
             )
@@ -134,6 +141,8 @@ def maintaining(
 ) -> Iterator[Job]:
     """Under the catalog's lock, unless the report is that of a dry run."""
     require_catalog(store)
+    if selects_nothing(scope.types, scope.identifiers):
+        report.notices.append(EMPTY_LIST)
     if report.dry_run:
         pending = commits(store, PENDING)
         report.open_commits = len(pending)

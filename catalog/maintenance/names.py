@@ -13,7 +13,7 @@ from drydock.catalog.maintenance.rewrite import renamed
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import Contents, read_contents
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.selection import Names, listed
+from drydock.catalog.query.selection import Names, chosen
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry
@@ -41,7 +41,7 @@ def reset_names(
     """Rename all of a directory's files or none. A file without rows keeps its name."""
     store = open_store(catalog, options)
     report = ResetReport(catalog=store.uri, dry_run=dry_run)
-    with maintaining(store, Scope(listed(types), listed(identifiers)), report, steps) as job:
+    with maintaining(store, Scope(chosen(types), chosen(identifiers)), report, steps) as job:
         job.each(steps.run("plan", store.uri, job.select), _reset)
     return report.checked()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from drydock.catalog.errors import RefusedError
-from drydock.catalog.formats.instants import DAY, Instant, parse_duration
+from drydock.catalog.formats.instants import DAY, Duration, Instant, parse_duration
 from drydock.catalog.formats.intervals import (
     ALL_TIME,
     Interval,
@@ -41,8 +41,8 @@ class Policy:
     @classmethod
     def of(
         cls,
-        period: int | str = "1d",
-        max_gap: int | str | None = None,
+        period: Duration = "1d",
+        max_gap: Duration | None = None,
         start: Instant | None = None,
         end: Instant | None = None,
         *,

@@ -23,7 +23,7 @@ from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import Contents, read_contents
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.check import TEMPORARY
-from drydock.catalog.query.selection import Directory, Names, listed
+from drydock.catalog.query.selection import Directory, Names, chosen
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
@@ -52,7 +52,7 @@ def repair(
     """
     store = open_store(catalog, options)
     report = RepairReport(catalog=store.uri, dry_run=dry_run)
-    with maintaining(store, Scope(listed(types), listed(identifiers)), report, steps) as job:
+    with maintaining(store, Scope(chosen(types), chosen(identifiers)), report, steps) as job:
         job.each(steps.run("plan", store.uri, partial(_directories, job)), _repair)
     return report.checked()
 
@@ -60,12 +60,12 @@ def repair(
 def _directories(job: Job) -> list[Directory]:
     """Those selected, and those where a first write left nothing but a temporary file."""
     found = {directory.path: directory for directory in job.select()}
-    families = {family for name in job.scope.types for family in families_named(name)}
+    families = {family for name in job.scope.types or () for family in families_named(name)}
     for entry in job.store.files(DATA):
         family = family_at(entry.directory) if TEMPORARY.search(entry.name) else None
-        if family and (not families or family in families):
-            homes = [family.path(identifier) for identifier in job.scope.identifiers]
-            if not homes or entry.directory in homes:
+        if family and (job.scope.types is None or family in families):
+            homes = [family.path(identifier) for identifier in job.scope.identifiers or ()]
+            if job.scope.identifiers is None or entry.directory in homes:
                 found.setdefault(entry.directory, Directory(family, entry.directory, (), ()))
     return [found[path] for path in sorted(found)]
 

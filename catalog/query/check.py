@@ -23,11 +23,14 @@ from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.coverage import overlaps
 from drydock.catalog.query.definitions import instrument_precisions, skipped_by_backtests
 from drydock.catalog.query.selection import (
+    EMPTY_LIST,
     Directory,
     Names,
+    chosen,
     legacy_directories,
     require_catalog,
     select_current,
+    selects_nothing,
     unknown_directories,
 )
 from drydock.catalog.query.shapes import columns_of, widened
@@ -83,6 +86,10 @@ def check(
     report = CheckReport(catalog=store.uri, quick=quick)
     bounds = Interval.between(start, end)
     require_catalog(store)
+    types, identifiers = chosen(types), chosen(identifiers)
+    if selects_nothing(types, identifiers):
+        report.notices.append(EMPTY_LIST)
+        return report
     old = legacy_directories(store, types)
     directories = select_current(store, types, identifiers, bounds, missing_ok=bool(old))
     roots = [d.path for d in directories] if types or identifiers else [DATA]

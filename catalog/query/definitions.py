@@ -11,7 +11,9 @@ from drydock.catalog.query.scan import Query
 from drydock.catalog.storage.store import Store
 
 
-def instrument_precisions(store: Store, identifiers: Sequence[str] = ()) -> dict[str, Precision]:
+def instrument_precisions(
+    store: Store, identifiers: Sequence[str] | None = None
+) -> dict[str, Precision]:
     """The precision of each instrument's latest definition. Nothing, if they cannot be read."""
     try:
         # Not through the cache, since dry runs come here too.

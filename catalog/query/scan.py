@@ -31,9 +31,9 @@ from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.predicate import Predicate
 from drydock.catalog.query.selection import (
     Names,
+    chosen,
     directory_of,
     identifier_of,
-    listed,
     needs_migration,
     select,
 )
@@ -50,7 +50,7 @@ from drydock.catalog.storage.store import Entry, Store
 @dataclass(frozen=True)
 class Query:
     data_type: str
-    identifiers: Sequence[str] = ()
+    identifiers: Sequence[str] | None = None
     bounds: Interval = ALL_TIME
     where: str | None = None
     files: Sequence[str] | None = None
@@ -66,8 +66,8 @@ class Query:
         where: str | None,
         files: Names,
     ) -> Query:
-        chosen = None if files is None else listed(files)
-        return cls(data_type, listed(identifiers), Interval.between(start, end), where, chosen)
+        bounds = Interval.between(start, end)
+        return cls(data_type, chosen(identifiers), bounds, where, chosen(files))
 
 
 class Piece(NamedTuple):
@@ -234,7 +234,7 @@ def named_by(family: Family, entry: Entry) -> str | None:
 
 def _files(store: Store, query: Query, bounds: Interval) -> list[tuple[Family, Entry]]:
     identifiers = query.identifiers
-    if families_named(query.data_type) == (FAMILIES["Bar"],):
+    if identifiers and families_named(query.data_type) == (FAMILIES["Bar"],):
         identifiers = [bar_type for name in identifiers for bar_type in bar_types_of(store, name)]
     directories = select(store, query.data_type, identifiers, bounds, missing_ok=query.missing_ok)
     files = [(d.family, entry) for d in directories for entry in d.selected if entry.size]
@@ -242,7 +242,7 @@ def _files(store: Store, query: Query, bounds: Interval) -> list[tuple[Family, E
         return files
     root = PurePath(store.uri).as_posix()
     wanted = {PurePath(path).as_posix().removeprefix(f"{root}/") for path in query.files}
-    known = select(store, query.data_type, missing_ok=True) if identifiers else directories
+    known = directories if identifiers is None else select(store, query.data_type, missing_ok=True)
     if unknown := wanted.difference(entry.path for d in known for entry in d.files):
         raise RefusedError(
             f"{min(unknown)} is not one of the {query.data_type} files of {store.uri}. "

@@ -31,6 +31,9 @@ from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 Names = str | Iterable[str] | None
+"""One name or several. None selects everything, and an empty list nothing."""
+
+EMPTY_LIST = "An empty list selects nothing. Leave it out to select everything."
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,14 @@ def select(
     *,
     missing_ok: bool = False,
 ) -> list[Directory]:
-    """The directories of these types and identifiers (all, if none are given), by path.
+    """The directories of these types and identifiers (all, for None), by path.
 
     Footers are read only to match identifiers, and then only within the bounds. Refuses a missing
     or half-migrated catalog, a 1.x directory of a selected type and, unless `missing_ok`, a type
     or identifier that the catalog does not hold. Bounds that match nothing are no error.
     """
     require_catalog(store)
-    refuse_legacy(store, types)
+    refuse_legacy(store, types := chosen(types))
     return select_current(store, types, identifiers, bounds, missing_ok=missing_ok)
 
 
@@ -76,8 +79,11 @@ def select_current(
     missing_ok: bool = False,
 ) -> list[Directory]:
     """`select`, for a caller that reports a missing catalog and 1.x directories itself."""
-    named = {name: families_named(name) for name in listed(types)}
-    wanted = listed(identifiers)
+    types, identifiers = chosen(types), chosen(identifiers)
+    named = {name: families_named(name) for name in types or ()}
+    if selects_nothing(types, identifiers):
+        return []
+    wanted = identifiers or []
     present = families_in(store)
     families = [f for f in present if not named or any(f in group for group in named.values())]
     directories: list[Directory] = []
@@ -132,7 +138,7 @@ def legacy_directories(store: Store, types: Names = None) -> list[str]:
 
     def holds_wanted(name: str) -> bool:
         place = locate(name) if is_legacy_directory(name) else None
-        return place is not None and (not families or any(map(place.holds, families)))
+        return place is not None and (types is None or any(map(place.holds, families)))
 
     paths = (f"{DATA}/{name}" for name in store.directories(DATA) if holds_wanted(name))
     return [p for p in paths if any(entry.path.endswith(".parquet") for entry in store.files(p))]
@@ -179,7 +185,18 @@ def directory_of(family: Family, identifier: str | None) -> str:
 
 def listed(names: Names) -> list[str]:
     """One name or several, without repeats."""
-    return [names] if isinstance(names, str) else list(dict.fromkeys(map(str, names or ())))
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(dict.fromkeys(map(str, names)))
+
+
+def chosen(names: Names) -> list[str] | None:
+    """`listed`, for a selection, where None differs from an empty list."""
+    return None if names is None else listed(names)
+
+
+def selects_nothing(*choices: Sequence[str] | None) -> bool:
+    return any(names is not None and not names for names in choices)
 
 
 def _listing(store: Store, family: Family, identifiers: Sequence[str]) -> dict[str, list[Entry]]:

@@ -11,9 +11,12 @@ from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import BY_DIRECTORY, DATA, Family, families_named
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.query.selection import (
+    EMPTY_LIST,
     Names,
+    chosen,
     listed,
     refuse_legacy,
+    selects_nothing,
 )
 from drydock.catalog.report import Failure
 from drydock.catalog.steps import DIRECT, Steps
@@ -48,10 +51,14 @@ def promote(
     if staging_options is None and staging == catalog:
         staging_options = options
     origin, target = open_store(staging, staging_options), open_store(catalog, options)
+    types, identifiers = chosen(types), chosen(identifiers)
     families = [family for name in listed(types) for family in families_named(name)]
     require_staging(origin, target)
     paths = find_runs(origin, listed(environments), listed(runs))
     report = PromotionReport(catalog=target.uri, staging=origin.uri, dry_run=dry_run)
+    if selects_nothing(types, identifiers):
+        report.notices.append(EMPTY_LIST)
+        return report
     if not _holds_catalog(target):
         report.notices.append(f"{target.uri} was not a catalog before this run.")
     if not paths:

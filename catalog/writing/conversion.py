@@ -22,6 +22,7 @@ from drydock.catalog.formats.columns import (
 )
 from drydock.catalog.formats.families import Precision, measure
 from drydock.catalog.formats.fixed_point import where
+from drydock.catalog.formats.instants import WRONG_UNITS, wrong_unit
 from drydock.catalog.formats.rules import (
     INSTRUMENT_NUMBERS,
     RowError,
@@ -204,6 +205,7 @@ def _require_double(name: str, values: pa.Array) -> None:
 def _instants(name: str, values: pa.Array) -> pa.Array:
     if pa.types.is_integer(values.type):
         signed = _cast(name, values, lambda part: part.cast(pa.int64()), "it is after 2262")
+        _require_nanoseconds(name, signed)
         return signed.view(TIMESTAMP)
     if pa.types.is_timestamp(values.type) and values.type.tz is None:
         raise DataError(
@@ -214,6 +216,13 @@ def _instants(name: str, values: pa.Array) -> pa.Array:
         raise _wrong_type(name, values, "hold timestamps or integer nanoseconds")
     cause = "it is not a time from 1970 to 2262 with its zone, such as 2024-01-31T09:30:00Z"
     return _cast(name, values, lambda part: part.cast(TIMESTAMP), cause)
+
+
+def _require_nanoseconds(name: str, numbers: pa.Array) -> None:
+    counts = numbers.fill_null(0).to_numpy()
+    wrong = [(counts >= span.start) & (counts < span.stop) for span in WRONG_UNITS.values()]
+    if len(rows := np.flatnonzero(np.logical_or.reduce(wrong))):
+        reject(name, numbers, rows, f"its unit is wrong: {wrong_unit(int(counts[rows[0]]))}")
 
 
 def _cast(

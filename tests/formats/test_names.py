@@ -16,6 +16,7 @@ from drydock.catalog.formats.instants import (
     format_instant,
     parse_duration,
     parse_instant,
+    wrong_unit,
 )
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, missing
 from support.corpus import TEST_DATA
@@ -88,7 +89,7 @@ def test_names_and_instants_keep_every_nanosecond(one, other):
     coverage = Interval(*sorted((one, other)))
     assert coverage_of(file_name(coverage)) == coverage_of(file_name(coverage, "ab")) == coverage
     assert parse_instant(format_instant(one)) == one
-    if not RUN_TOGETHER_DATE.fullmatch(str(one)):
+    if not (RUN_TOGETHER_DATE.fullmatch(str(one)) or wrong_unit(one)):
         assert parse_instant(str(one)) == one
 
 

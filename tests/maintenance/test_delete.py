@@ -119,7 +119,9 @@ def test_deleting_the_last_row_leaves_no_empty_file_to_fail_queries(root):
 def test_a_start_in_another_unit_does_not_delete_everything(root, start):
     hourly(root)
     before = data(root)
-    with pytest.raises(RefusedError, match="As UNIX nanoseconds"):
+    with pytest.raises(
+        RefusedError, match="As UNIX nanoseconds" if start == "2024" else "wrong unit"
+    ):
         Catalog(root).delete_range("quotes", start=start)
     assert data(root) == before
 

@@ -34,6 +34,10 @@ class State(NamedTuple):
     covered: frozenset
 
 
+def in_ns(length):
+    return f"{length}ns" if isinstance(length, int) else length
+
+
 def instants_of(intervals):
     return frozenset(instant for start, end in intervals for instant in range(start, end + 1))
 
@@ -100,7 +104,7 @@ class Maintained(RuleBasedStateMachine):
     )
     def consolidate(self, period, max_gap, bounds, crash):
         start, end = bounds or (None, None)
-        choices = {"period": period, "max_gap": max_gap, "start": start, "end": end}
+        choices = {"period": in_ns(period), "max_gap": in_ns(max_gap), "start": start, "end": end}
         length = 10**6 if period == "all" else period
 
         def expected(before):
@@ -245,7 +249,7 @@ def test_overlapping_files_are_merged_in_order(files, job):
         run = (
             catalog.repair
             if job == "repair"
-            else lambda: catalog.consolidate(period=job, max_gap=0)
+            else lambda: catalog.consolidate(period=in_ns(job), max_gap=0)
         )
         run()
         assert stored(root) == in_order(*(table for _, table in sorted(tables)))

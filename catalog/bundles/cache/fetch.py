@@ -29,7 +29,15 @@ from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.maintenance.sources import read_source
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import bar_types_of
-from drydock.catalog.query.selection import Directory, Names, identifier_of, listed, select
+from drydock.catalog.query.selection import (
+    EMPTY_LIST,
+    Directory,
+    Names,
+    chosen,
+    identifier_of,
+    select,
+    selects_nothing,
+)
 from drydock.catalog.replanning import persistently
 from drydock.catalog.report import Report, Section, format_size
 from drydock.catalog.steps import DIRECT, Steps
@@ -131,18 +139,20 @@ def fetch(
 def _choose(
     report: FetchReport, store: Store, types: Names, identifiers: Names, bounds: Interval
 ) -> list[Directory]:
-    names = listed(identifiers)
-    families = {family for name in listed(types) for family in families_named(name)}
-    if not families or FAMILIES["Bar"] in families:
+    types, names = chosen(types), chosen(identifiers)
+    if selects_nothing(types, names):
+        raise RefusedError(f"There is nothing to fetch. {EMPTY_LIST}")
+    families = {family for name in types or () for family in families_named(name)}
+    if names and (not families or FAMILIES["Bar"] in families):
         bar_types = [bar_type for name in names for bar_type in bar_types_of(store, name)]
         names = bar_types if families == {FAMILIES["Bar"]} else names + bar_types
-    chosen = [it for it in select(store, types, names, bounds) if it.selected]
-    if not chosen:
+    found = [it for it in select(store, types, names, bounds) if it.selected]
+    if not found:
         raise RefusedError(f"{store.uri} holds nothing in that selection. Widen --start and --end.")
 
     # An instrument is defined long before its rows, so the bounds do not apply to it.
-    data = [it for it in chosen if it.family.kind is not Kind.INSTRUMENT]
-    files = [(it.family, entry) for it in chosen for entry in {it.selected[0], it.selected[-1]}]
+    data = [it for it in found if it.family.kind is not Kind.INSTRUMENT]
+    files = [(it.family, entry) for it in found for entry in {it.selected[0], it.selected[-1]}]
     stated = ordered_map(lambda file: identifier_of(store, *file), files, store.concurrency)
     needed = {bars[1] if (bars := BAR_TYPE.fullmatch(it)) else it for it in filter(None, stated)}
     instruments = select(store, "instruments", sorted(needed), missing_ok=True) if needed else []

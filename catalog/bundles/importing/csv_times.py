@@ -16,7 +16,15 @@ import pyarrow.compute as pc
 
 from drydock.catalog.bundles.calendars import Integers
 from drydock.catalog.formats.columns import Mask, true_rows
-from drydock.catalog.formats.instants import DAY, EPOCH, HOUR, LAST_INSTANT, MINUTE, SECOND
+from drydock.catalog.formats.instants import (
+    DAY,
+    EPOCH,
+    HOUR,
+    LAST_INSTANT,
+    SECOND,
+    clock_time,
+    utc_offset,
+)
 
 NONE = np.iinfo(np.int64).min
 LAST_DAY = LAST_INSTANT // DAY - 2
@@ -160,9 +168,8 @@ def _clock(text: str) -> tuple[int, int, int]:
     if (match := CLOCK.fullmatch(text)) is None:
         return NONE, NONE, NONE
     minute, second, fraction, half, zone, sign, zone_hours, zone_minutes = match.groups("")
-    offset = int(zone_hours or 0) * HOUR + int(zone_minutes or 0) * MINUTE
     return (
-        int(minute) * MINUTE + int(second or 0) * SECOND + int(fraction.ljust(9, "0")),
+        clock_time("", minute, second, fraction),
         {"am": 0, "pm": 12}.get(half.lower(), NONE),
-        (-offset if sign == "-" else offset) if zone or sign else NONE,
+        utc_offset(sign, zone_hours, zone_minutes) if zone or sign else NONE,
     )
