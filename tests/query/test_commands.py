@@ -179,8 +179,8 @@ with flow_server():
 
 def test_an_empty_table_shows_how_the_bounds_were_read(tmp_path):
     put(tmp_path, quotes([START]))
-    result = drydock("query", tmp_path, "quotes", "--end", START // 10**9)
-    assert "No rows match" in result.stderr and "to 1970-01-01T00:00:01.704067200Z" in result.stderr
+    result = drydock("query", tmp_path, "quotes", "--end", "2024")
+    assert "No rows match" in result.stderr and "to 1970-01-01T00:00:00.000002024Z" in result.stderr
 
 
 def test_a_terminal_shows_each_failure_once_and_a_log_repeats_it(tmp_path):
