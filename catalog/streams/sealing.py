@@ -1,5 +1,6 @@
 """Whether a staged file's writer has finished with it."""
 
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -59,4 +60,20 @@ def _is_locked(path: Path) -> bool | None:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return True if isinstance(error, BlockingIOError) else None
-    return False if mounts.is_on_own_disk(path) else None
+        return _is_served(file.fileno()) if mounts.is_on_own_disk(path) else None
+
+
+def _is_served(descriptor: int) -> bool:
+    """Whether a file server holds it for a writer on another machine, whose `flock` stays there."""
+    if sys.platform == "linux":
+        import fcntl
+
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # How NFS passes a lock on.
+            # A read lease is refused while the file is open for writing. One that is granted ends
+            # on closing, and its signal must be harmless until then.
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False

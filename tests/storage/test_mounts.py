@@ -126,6 +126,14 @@ def test_a_granted_lock_on_a_mount_does_not_show_a_writer_dead(tmp_path):
     assert path.exists()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs leases on files")
+def test_nor_on_the_disk_while_a_file_server_has_it_open(tmp_path):
+    staging, catalog = tmp_path / "staging", tmp_path / "catalog"
+    with stage(staging, quotes(minutes(3)), partial=True).open("ab"):
+        assert len(promote(staging, catalog, remove_staged=True).waiting) == 1
+    assert len(promote(staging, catalog, remove_staged=True).removed) == 1
+
+
 def test_nor_a_reader_of_the_cache():
     reader = blocks.Reader()
     reader.pin("key")
