@@ -20,6 +20,7 @@ from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.maintenance.report import MaintenanceReport
 from drydock.catalog.maintenance.site import Site
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.aliases import Aliases
 from drydock.catalog.query.selection import (
     EMPTY_LIST,
     Directory,
@@ -77,9 +78,12 @@ class Job:
         # The interrupted run may have been this very job, and have removed what it names.
         forgiving = bool(self.run and self.run.recovered)
         scope = self.scope
-        return select(
+        found = select(
             self.store, scope.types, scope.identifiers, scope.bounds, missing_ok=forgiving
         )
+        notices = Aliases(self.store).notices(directory.path for directory in found)
+        self.report.notices += [it for it in notices if it not in self.report.notices]
+        return found
 
     def each(
         self, directories: Sequence[Directory], work: Callable[[Site], None], workers: int = 1

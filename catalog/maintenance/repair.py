@@ -22,6 +22,7 @@ from drydock.catalog.maintenance.rewrite import Rewrite
 from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import Contents, read_contents
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.aliases import Aliases
 from drydock.catalog.query.check import TEMPORARY
 from drydock.catalog.query.selection import Directory, Names, chosen
 from drydock.catalog.steps import DIRECT, Steps
@@ -61,12 +62,15 @@ def _directories(job: Job) -> list[Directory]:
     """Those selected, and those where a first write left nothing but a temporary file."""
     found = {directory.path: directory for directory in job.select()}
     families = {family for name in job.scope.types or () for family in families_named(name)}
+    aliases = Aliases(job.store)
     for entry in job.store.files(DATA):
         family = family_at(entry.directory) if TEMPORARY.search(entry.name) else None
         if family and (job.scope.types is None or family in families):
             homes = [family.path(identifier) for identifier in job.scope.identifiers or ()]
             if job.scope.identifiers is None or entry.directory in homes:
-                found.setdefault(entry.directory, Directory(family, entry.directory, (), ()))
+                home = aliases.home(entry.directory)
+                if found.keys().isdisjoint(aliases.of(home)):
+                    found[home] = Directory(family, home, (), ())
     return [found[path] for path in sorted(found)]
 
 

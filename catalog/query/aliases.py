@@ -1,9 +1,10 @@
 """Directories that links give several names, as after a ticker is renamed."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 
+from drydock.catalog.errors import DataError
 from drydock.catalog.formats.families import Family, family_at
-from drydock.catalog.formats.identifiers import directory_name
 from drydock.catalog.storage.store import Store
 
 
@@ -19,15 +20,17 @@ class Aliases:
         paths = [path + directory.removeprefix(above) for path in self._paths.get(above, ())]
         return list(filter(family_at, paths)) or [directory]
 
-    def home(self, directory: str, families: Collection[Family] = ()) -> str:
-        """The one path to work on it by: within `families`, or else within its own."""
-        families = families or [family for family in [family_at(directory)] if family]
-        return next((path for path in self.of(directory) if family_at(path) in families), directory)
+    def home(self, directory: str) -> str:
+        """The one path of its type to change it by, so that the journal knows it by one name."""
+        family = family_at(directory)
+        return next((path for path in self.of(directory) if family_at(path) == family), directory)
 
     def renames(self, family: Family, identifier: str, other: str) -> bool:
         """Whether a link makes one directory of these two identifiers' own."""
-        differ = directory_name(identifier) != directory_name(other)
-        return differ and family.path(other) in self.of(family.path(identifier))
+        with suppress(DataError):  # `other` is what a file states, and may have no directory.
+            own, others = family.path(identifier), family.path(other)
+            return own != others and others in self.of(own)
+        return False
 
     def notices(self, directories: Iterable[str]) -> list[str]:
         groups = dict.fromkeys(tuple(self.of(directory)) for directory in directories)

@@ -20,6 +20,7 @@ from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.rules import RowError, check_identifier, check_precision, check_rows
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.aliases import Aliases
 from drydock.catalog.query.coverage import overlaps
 from drydock.catalog.query.definitions import instrument_precisions, skipped_by_backtests
 from drydock.catalog.query.selection import (
@@ -131,6 +132,7 @@ def _leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
 class _Checker:
     def __init__(self, store: Store, report: CheckReport, steps: Steps) -> None:
         self._store, self._report, self._steps = store, report, steps
+        self._aliases = Aliases(store)
         self._defined = instrument_precisions(store)
         self._repair = command("repair", store)
         self._rename = command("reset-names", store)
@@ -220,7 +222,7 @@ class _Checker:
             except DataError as error:
                 yield Finding(path, str(error), "identifier", self._rewrite)
                 return
-            if (home := family.path(facts.identifier)) != directory.path:
+            if (home := family.path(facts.identifier)) not in self._aliases.of(directory.path):
                 message = f"it holds {facts.identifier!r}, which Nautilus looks for in {home}."
                 yield Finding(path, message, "misplaced", self._rewrite)
         if family.columns and (

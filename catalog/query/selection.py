@@ -23,11 +23,11 @@ from drydock.catalog.formats.families import (
     families_named,
     family_at,
 )
-from drydock.catalog.formats.identifiers import directory_name
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.reader import Footer, read_footer, read_tables
 from drydock.catalog.legacy.layouts import is_legacy_directory, locate
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.aliases import Aliases
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 Names = str | Iterable[str] | None
@@ -86,28 +86,33 @@ def select_current(
     wanted = identifiers or []
     present = families_in(store)
     families = [f for f in present if not named or any(f in group for group in named.values())]
-    directories: list[Directory] = []
+    aliases = Aliases(store)
+    directories: dict[str, Directory] = {}
     found: set[str] = set()
     for family in families:
-        for path, files in _listing(store, family, wanted).items():
+        for path, files in _listing(store, family, wanted, aliases).items():
             selected = [entry for entry in files if _meets(entry, bounds)]
             if wanted:
-                selected, held = _matching(store, family, files, selected, wanted)
+                selected, held = _matching(store, family, files, selected, wanted, aliases)
                 if not held:
                     continue
                 found |= held
-            directories.append(Directory(family, path, tuple(files), tuple(selected)))
+            directories[path] = Directory(family, path, tuple(files), tuple(selected))
     for identifier in wanted:
         if identifier not in found:
             _refuse_lookalike(store, families, identifier)
             if not missing_ok:
                 raise _no_identifier(store, families, identifier, list(named))
-    holding = {directory.family for directory in directories}
+    holding = {directory.family for directory in directories.values()}
     for name, group in named.items():
         if not (missing_ok or wanted or holding.intersection(group)):
             others = ", ".join(f.directory for f in present if f not in group) or "nothing"
             raise RefusedError(f"{store.uri} holds no {name}. Choose from what it holds: {others}.")
-    return sorted(directories, key=lambda directory: directory.path)
+    # A linked type directory shows the same files under two types.
+    homes = {
+        path: next(p for p in (*aliases.of(path), path) if p in directories) for path in directories
+    }
+    return [directories[path] for path in sorted(set(homes.values()))]
 
 
 def require_catalog(store: Store) -> None:
@@ -199,10 +204,12 @@ def selects_nothing(*choices: Sequence[str] | None) -> bool:
     return any(names is not None and not names for names in choices)
 
 
-def _listing(store: Store, family: Family, identifiers: Sequence[str]) -> dict[str, list[Entry]]:
+def _listing(
+    store: Store, family: Family, identifiers: Sequence[str], aliases: Aliases
+) -> dict[str, list[Entry]]:
     roots = [family.path()]
     if identifiers:
-        roots = sorted({directory_of(family, identifier) for identifier in identifiers})
+        roots = sorted({aliases.home(directory_of(family, name)) for name in identifiers})
     by_directory = defaultdict(list)
     for files in ordered_map(partial(visible_files, store), roots, store.concurrency):
         for entry in files:
@@ -227,20 +234,26 @@ def _matching(
     files: Sequence[Entry],
     in_bounds: Sequence[Entry],
     wanted: Collection[str],
+    aliases: Aliases,
 ) -> tuple[list[Entry], set[str]]:
     """The files in bounds that match, and the wanted identifiers that the directory holds."""
     stated = partial(_stated, store, family)
     name = files[0].path.removeprefix(family.path()).split("/")[1]
-    ours = {identifier for identifier in wanted if directory_name(identifier) == name}
+    ours = {it for it in wanted if aliases.home(family.path(it)) == f"{family.path()}/{name}"}
+
+    def answers_to(owner: str | None) -> set[str]:
+        return {it for it in ours if it == owner or (owner and aliases.renames(family, it, owner))}
+
     owners = dict(zip(in_bounds, ordered_map(stated, in_bounds, store.concurrency), strict=True))
-    seen = set(owners.values())
+    seen = {owner: answers_to(owner) for owner in set(owners.values())}
     for entry in files:
-        if ours <= seen:
+        if ours <= set().union(*seen.values()):
             break
         if entry not in owners:
-            seen.add(stated(entry))
-    matching = [entry for entry, owner in owners.items() if owner is None or owner in ours]
-    return matching, ours if seen == {None} else ours & seen
+            owner = stated(entry)
+            seen[owner] = answers_to(owner)
+    matching = [entry for entry, owner in owners.items() if owner is None or seen[owner]]
+    return matching, ours if seen.keys() == {None} else set().union(*seen.values())
 
 
 def _refuse_lookalike(store: Store, families: Sequence[Family], identifier: str) -> None:

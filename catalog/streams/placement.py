@@ -16,6 +16,7 @@ from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.query.aliases import Aliases
 from drydock.catalog.storage.store import Store
 from drydock.catalog.streams.labels import by_precision, timed_labels
 from drydock.catalog.streams.ledger import renamed_spans
@@ -89,10 +90,11 @@ class Shelves:
 
     def __init__(self, catalog: Store, workspace: Workspace, dry_run: bool) -> None:
         self._catalog, self._workspace, self._dry_run = catalog, workspace, dry_run
+        self._aliases = Aliases(catalog)
         self.opened: dict[str, Shelf] = {}
 
     def shelf(self, family: Family, identifier: str | None) -> Shelf:
-        if (path := family.path(identifier)) not in self.opened:
+        if (path := self._aliases.home(family.path(identifier))) not in self.opened:
             self.opened[path] = Shelf(self._catalog, self._workspace, family, path, self._dry_run)
         return self.opened[path]
 

@@ -18,6 +18,7 @@ from drydock.catalog.errors import (
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.legacy.layouts import WITHOUT_SUCCESSOR, why_unknown
+from drydock.catalog.query.aliases import Aliases
 from drydock.catalog.replanning import run_change
 from drydock.catalog.report import Failure, Omitted
 from drydock.catalog.steps import Steps
@@ -94,6 +95,7 @@ class Promoter:
             outcomes = [self._outcomes[commit.details["plan"]] for commit in self._run.committed]
             report.run_id = self._run.id if outcomes else None
         report.count(outcomes)
+        report.notices += Aliases(self._catalog).notices(d for one in outcomes for d in one.added)
         report.earlier_files = len(self._earlier.difference(*(one.files for one in outcomes)))
         report.waiting = [Omitted(*pair) for pair in sorted(self._waiting.items())]
         report.unpromotable = [Omitted(*pair) for pair in sorted(self._unpromotable.items())]

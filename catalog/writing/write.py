@@ -23,6 +23,7 @@ from drydock.catalog.formats.reader import BATCH_ROWS, naming, read_footer
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoding
+from drydock.catalog.query.aliases import Aliases
 from drydock.catalog.query.coverage import span_of
 from drydock.catalog.query.selection import refuse_legacy
 from drydock.catalog.report import Report, Section
@@ -92,10 +93,11 @@ def write(
         coverages = [_coverage(tables, options) for tables in converted]
 
     with changing(store, report.job, steps) as run:
+        aliases = Aliases(store)
         seen: list[Entry] = []
         added: list[NewFile] = []
         for layout, tables, coverage in zip(layouts, converted, coverages, strict=True):
-            directory = layout.family.path(layout.identifier)
+            directory = aliases.home(layout.family.path(layout.identifier))
             draft = Draft(directory, layout.schema, Spool(run.workspace, tables), coverage)
             listed = [entry for entry in store.files(directory) if entry.directory == directory]
             seen += listed

@@ -4,21 +4,19 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
 from drydock.catalog.changes.journal import PENDING, UNFINISHED_MIGRATION
 from drydock.catalog.changes.permits import SHARDS, Permit
 from drydock.catalog.changes.run import changing
-from drydock.catalog.changes.shards import ATTEMPTS, Pool, split, work_shard
+from drydock.catalog.changes.shards import ATTEMPTS, split, work_shard
 from drydock.catalog.errors import JobFailedError, LockLostError, RefusedError
-from drydock.catalog.maintenance.consolidate import consolidate, consolidate_shard
+from drydock.catalog.maintenance.consolidate import consolidate
 from drydock.catalog.migration.job import migrate
-from drydock.catalog.migration.shards import migrate_shard
 from drydock.catalog.sample.unpack import unpack_sample
-from drydock.catalog.steps import DIRECT
 from drydock.catalog.storage.local import LocalStore
+from support.pools import Threads
 from support.prefect_history import eventually
 from support.servers import Place
 
@@ -39,30 +37,6 @@ class Dying(LocalStore):
         self.commits -= any(path.startswith("data/") for path, _ in files)
         if self.commits <= 0:
             raise Killed
-
-
-class Threads(Pool):
-    poll_seconds = 0.01
-
-    def __init__(self, shards, store_for=lambda permit: permit.store):
-        self.shards, self.store_for = shards, store_for
-        self.attempts, self.lost = {}, []
-
-    def start(self, permit, title):
-        jobs = {
-            "migrate": partial(migrate_shard, source_options=None, steps=DIRECT),
-            "consolidate": partial(consolidate_shard, steps=DIRECT),
-        }
-        thread = ThreadPoolExecutor(1)
-        store = self.store_for(permit)
-        self.attempts[permit.name] = thread.submit(work_shard, store, permit.name, jobs)
-        thread.shutdown(wait=False)
-
-    def ended(self, permit):
-        return "It ended." if self.attempts[permit.name].done() else None
-
-    def give_up(self, permit):
-        self.lost.append(permit.name)
 
 
 class Unheard(Threads):

@@ -109,6 +109,9 @@ class FaultyStore(Store):
     def delete(self, path):
         self._do("delete", path, lambda: self.disk.delete(path))
 
+    def linked_directories(self):
+        return self.disk.linked_directories()
+
     def prune(self, directory):
         self.disk.prune(directory)
 
