@@ -22,7 +22,7 @@ def removable(source: Source, stream: Stream, keep: Callable[[Omitted], None]) -
     files = []
     behind = None
     for file in stream.files:
-        sighting = source.ledger.current(file)
+        sighting = source.ledger.current(file, source.root)
         if sighting is None or sighting.pending:
             behind = behind or (file if file.entry.size else None)
             continue
