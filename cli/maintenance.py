@@ -178,13 +178,19 @@ def undo(
     catalog: CatalogArgument,
     run: Annotated[
         str | None,
-        typer.Argument(metavar="[RUN]", help="By default, the latest run that still stands."),
+        typer.Argument(metavar="[RUN]", help="By default, the latest that was not scheduled."),
     ] = None,
     option: Options = None,
     dry_run: DryRun = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Take back a run, unless a later change conflicts."""
+    """Take back a run, unless a later change conflicts.
+
+    With no run named, it shows the run and asks first, if there is a terminal.
+    """
+    if run is None and not (dry_run or yes) and sys.stdin.isatty():
+        run = _agreed_run(catalog, option, as_json)
     if dry_run:
         from drydock.catalog.changes.undo import undo
 
@@ -230,6 +236,22 @@ def _flow(name: str, catalog: str, option: list[str] | None, choices: dict[str, 
         flow = resolve_name(f"drydock.flows.{name}")
         report: Report = flow(catalog, profile=profile_of(options), **choices)
     return report
+
+
+def _agreed_run(catalog: str, option: list[str] | None, as_json: bool) -> str:
+    """The run is then undone by name, whatever else has run while the operator thought."""
+    from dataclasses import replace
+
+    from drydock.catalog.changes.history import history
+    from drydock.catalog.changes.undo import run_to_undo
+
+    options = parse_options(option)
+    run = run_to_undo(catalog, options)
+    report = history(catalog, options, run=run)
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        show(replace(report, run_id=None))  # Without its files, which may be thousands.
+    confirm(f"Take back this {report.runs[0].job}?", yes=False)
+    return run
 
 
 def _agreed(plan: Callable[[], "MaintenanceReport"], as_json: bool) -> bool:

@@ -24,7 +24,11 @@ Staging = Annotated[
 ]
 Environments = Annotated[
     list[str] | None,
-    typer.Option("--environment", metavar="NAME", help="Only backtest, sandbox or live."),
+    typer.Option(
+        "--environment",
+        metavar="NAME",
+        help="Only backtest, sandbox or live. Simulated orders, positions and accounts need it.",
+    ),
 ]
 Runs = Annotated[
     list[str] | None,
@@ -41,6 +45,9 @@ Refill = Annotated[
 ]
 RemoveStaged = Annotated[
     bool, typer.Option("--remove-staged", help="Remove staged files whose rows are verified.")
+]
+RebuildRecord = Annotated[
+    bool, typer.Option("--rebuild-record", help="Go on without damaged parts of the record.")
 ]
 StagingOptions = Annotated[
     list[str] | None,
@@ -60,6 +67,7 @@ def promote(
     salvage: Salvage = False,
     refill: Refill = False,
     remove_staged: RemoveStaged = False,
+    rebuild_record: RebuildRecord = False,
     option: Options = None,
     staging_option: StagingOptions = None,
     dry_run: DryRun = False,
@@ -79,6 +87,7 @@ def promote(
         "salvage": salvage,
         "refill": refill,
         "remove_staged": remove_staged,
+        "rebuild_record": rebuild_record,
     }
     if dry_run:
         from drydock.catalog.streams import job

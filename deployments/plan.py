@@ -67,6 +67,8 @@ def _for_catalog(
             catalog.promote_cron,
             staging=root,
             staging_profile=catalog.staging_profile,
+            environments=catalog.environments,
+            allow_absent=True,
         )
 
 

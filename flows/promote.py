@@ -23,13 +23,16 @@ def promote_flow(
     dry_run: bool = False,
     profile: str | None = None,
     staging_profile: str | None = None,
+    rebuild_record: bool = False,
+    allow_absent: bool = False,
 ) -> PromotionReport:
     """Add each sealed row of the staged Feather streams to the catalog, once.
 
     Args:
         staging: The directory that holds backtest/, sandbox/ or live/, as a path or URI.
         catalog: The catalog, as a path or URI. It may be the staging root.
-        environments: Only these of backtest, sandbox and live.
+        environments: Only these of backtest, sandbox and live. Simulated orders, positions and
+            accounts are left out unless their environment is named.
         runs: Only these instance IDs.
         types: Only these data types, such as quotes.
         identifiers: Only these identifiers, matched exactly.
@@ -40,6 +43,8 @@ def promote_flow(
         dry_run: Report the plan and write nothing.
         profile: The storage profile, from the settings, for a remote catalog.
         staging_profile: The storage profile, from the settings, for a remote staging root.
+        rebuild_record: Go on without the damaged parts of the record of what has been promoted.
+        allow_absent: Accept an environment that has no directory yet.
     """
     return promote(
         staging,
@@ -52,6 +57,8 @@ def promote_flow(
         salvage=salvage,
         refill=refill,
         remove_staged=remove_staged,
+        rebuild_record=rebuild_record,
+        allow_absent=allow_absent,
         dry_run=dry_run,
         options=storage_options(profile),
         staging_options=storage_options(staging_profile),

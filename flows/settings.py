@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
@@ -108,6 +108,11 @@ def _name(name: str) -> str:
     return name
 
 
+def _words(given: object) -> object:
+    """A variable cannot hold a list, so text is split at its commas."""
+    return [word.strip() for word in given.split(",")] if isinstance(given, str) else given
+
+
 def _hint(word: str, known: Iterable[str], otherwise: str) -> str:
     close = get_close_matches(word, known, n=1)
     return f"Did you mean {close[0]}?" if close else otherwise
@@ -134,6 +139,9 @@ class CatalogSettings(_Table):
         list[Location], BeforeValidator(lambda roots: [roots] if isinstance(roots, str) else roots)
     ] = []
     staging_profile: Name | None = None
+    environments: Annotated[
+        list[Literal["live", "sandbox", "backtest"]], BeforeValidator(_words), Field(min_length=1)
+    ] = ["live"]
     period: Annotated[str, AfterValidator(_period)] = "1d"
     max_gap: Duration | None = None
     retention: Duration = "7d"

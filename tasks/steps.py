@@ -60,6 +60,7 @@ class TaskSteps(Steps):
         self.client = cast(SyncPrefectClient, context.client)
         if self.flow_run.deployment_id:
             self.lock_wait = math.inf  # Nobody is at a terminal to try again.
+        self.scheduled = self.flow_run.auto_scheduled
         self._caller = CALLER.get(Caller())
         self._context = copy_context()
         self._logger = get_run_logger()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from drydock.catalog.changes.journal import JOURNAL, PENDING, TRASH, Commit, commits
+from drydock.catalog.changes.journal import JOURNAL, PENDING, SCHEDULED, TRASH, Commit, commits
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.instants import SECOND, format_instant
@@ -30,6 +30,11 @@ class RunSummary:
 
     added: list[str]
     retired: list[str]
+    scheduled: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.job} (scheduled)" if self.scheduled else self.job
 
 
 @dataclass(kw_only=True)
@@ -43,7 +48,7 @@ class HistoryReport(Report):
 
     def sections(self) -> list[Section]:
         columns = ["Run", "Job", "Time", "Files added", "Files retired", "State"]
-        rows = [(r.id, r.job, r.time, len(r.added), len(r.retired), r.state) for r in self.runs]
+        rows = [(r.id, r.title, r.time, len(r.added), len(r.retired), r.state) for r in self.runs]
         sections = [Section("Runs", columns, rows)]
         for run in (run for run in self.runs if run.id == self.run_id):
             files = [("added", p) for p in run.added] + [("retired", p) for p in run.retired]
@@ -119,6 +124,7 @@ def _summary(
         state,
         _data(added.path for commit in everything for added in commit.added),
         _data(entry.path for commit in everything for entry in commit.retired),
+        SCHEDULED in first.details,
     )
 
 

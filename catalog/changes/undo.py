@@ -9,7 +9,15 @@ from functools import partial
 
 from drydock.catalog.changes.change import Change, NewFile
 from drydock.catalog.changes.history import UNDOES, newest_first, no_such_run, undone_by
-from drydock.catalog.changes.journal import PENDING, TRASH, Added, Commit, clashing, commits
+from drydock.catalog.changes.journal import (
+    PENDING,
+    SCHEDULED,
+    TRASH,
+    Added,
+    Commit,
+    clashing,
+    commits,
+)
 from drydock.catalog.changes.recovery import holds
 from drydock.catalog.changes.run import Run, changing
 from drydock.catalog.errors import ConflictError, DrydockError, MissingError, RefusedError
@@ -22,6 +30,7 @@ from drydock.catalog.storage.store import Entry, Store
 from drydock.catalog.streams import undoing
 
 Guard = Callable[[Store, Sequence[Commit]], None]
+UNDONE_RUN = "undone_run"
 
 
 def _refuse_migration(store: Store, wanted: Sequence[Commit]) -> None:
@@ -81,7 +90,7 @@ def undo(
     dry_run: bool = False,
     steps: Steps = DIRECT,
 ) -> UndoReport:
-    """Take back `run`, or else the latest run that still stands. Refuses on any conflict."""
+    """Take back `run`, or else the one that `run_to_undo` gives. Refuses on any conflict."""
     store = open_store(catalog, options)
     require_catalog(store)
     report = UndoReport(catalog=store.uri, dry_run=dry_run)
@@ -91,15 +100,14 @@ def undo(
                 f"Run {pending[0].run} is under way or was cut short, so undo cannot plan. "
                 f"Let it end, or settle it with: drydock vacuum {store.uri}"
             )
-        for commit in _plan(store, run, report):
+        for commit in _plan(store, run, (), report):
             report.count(commit)
         return report
 
     with changing(store, report.job, steps) as current:
         report.notices += current.notices
-        for commit in current.recovered:  # Finish that undo, rather than go a run further back.
-            run = run or commit.details.get("undone_run")
-        wanted = steps.run("plan", store.uri, partial(_plan, store, run, report))
+        cut_short = [*current.recovered, *current.taken_back]
+        wanted = steps.run("plan", store.uri, partial(_plan, store, run, cut_short, report))
         for commit in wanted:
             subject = _paths(commit)[0].rpartition("/")[0]
             try:
@@ -116,34 +124,61 @@ def undo(
     return report.checked()
 
 
-def _plan(store: Store, run: str | None, report: UndoReport) -> list[Commit]:
+def run_to_undo(catalog: Location, options: StorageOptions = None) -> str:
+    """The latest run that no schedule started, and that still stands or was cut short."""
+    store = open_store(catalog, options)
+    require_catalog(store)
+    report = UndoReport(catalog=store.uri)
+    _find(store, None, commits(store, PENDING), report)
+    return report.undone_run
+
+
+def _plan(
+    store: Store, run: str | None, cut_short: Sequence[Commit], report: UndoReport
+) -> list[Commit]:
     """The commits to take back, in the order to do so."""
-    wanted, later = _find(store, run, report)
+    wanted, later = _find(store, run, cut_short, report)
     if not wanted:
-        report.notices.append(f"Run {report.undone_run} has already been undone.")
+        if any(commit.run == report.undone_run for commit in cut_short):
+            outcome = "was cut short, and has been taken back. No other run was undone"
+        else:
+            outcome = "has already been undone"
+        report.notices.append(f"Run {report.undone_run} {outcome}.")
         return []
     if guard := GUARDS.get(report.undone_job):
         guard(store, wanted)
+    undoing.require_unrelied_on(wanted, later)
     report.failures = list(_later_runs(wanted, later)) or list(_obstacles(store, wanted))
     if report.failures:
         raise report.refusal()
     return [commit for commit in reversed(wanted) if commit.added or commit.retired]
 
 
-def _find(store: Store, run: str | None, report: UndoReport) -> tuple[list[Commit], list[Commit]]:
+def _find(
+    store: Store, run: str | None, cut_short: Sequence[Commit], report: UndoReport
+) -> tuple[list[Commit], list[Commit]]:
     """A run's commits that still stand, and those of later runs."""
     undone: set[str] = set()
     later: list[Commit] = []
-    for finished, _ in newest_first(store):
-        first = finished[0]
+    scheduled = 0
+    for finished, unfinished in newest_first(store, cut_short):
+        first = [*finished, *unfinished][0]
+        if run is None and any(commit.run == first.run for commit in cut_short):
+            run = first.details.get(UNDONE_RUN)  # Finish that undo, and go no further back.
         standing = [c for c in finished if c.id not in undone and (c.added or c.retired)]
-        if first.run == run or (run is None and standing and first.job != report.job):
+        latest = run is None and bool(standing or unfinished) and first.job != report.job
+        if latest and SCHEDULED in first.details:
+            scheduled += 1
+        elif latest or first.run == run:
             report.undone_run, report.undone_job = first.run, first.job
+            if scheduled:
+                report.notices.append(f"Later scheduled runs, which stay: {scheduled:,}.")
             return standing, later
         undone |= undone_by(finished)
         later += standing if first.job != report.job else []
     if run is None:
-        raise RefusedError(f"{store.uri} has no run to undo.")
+        advice = " Name a scheduled run to undo it: drydock history lists them."
+        raise RefusedError(f"{store.uri} has no run to undo.{advice if scheduled else ''}")
     raise no_such_run(store, run)
 
 
@@ -182,7 +217,7 @@ def _obstacles(store: Store, wanted: Sequence[Commit]) -> Iterator[Failure]:
         restored.update(returning)
     intact = ordered_map(partial(holds, store), outputs, store.concurrency)
     for added, held in zip(outputs, intact, strict=True):
-        if not held:
+        if not held and not (undoing.is_bookkeeping(added.path) and added.path in present):
             yield Failure(
                 added.path, "another writer has changed or removed it. Put it back first."
             )
@@ -207,7 +242,7 @@ def _reverse(run: Run, commit: Commit) -> None:
         return NewFile.copy_of(store, entry, path)
 
     added = list(ordered_map(restore, returning, store.concurrency))
-    details = {UNDOES: commit.id, "undone_run": commit.run}
+    details = {UNDOES: commit.id, UNDONE_RUN: commit.run}
     run.commit(Change(added, [listed[path] for path in sorted(outputs)], seen, details))
 
 

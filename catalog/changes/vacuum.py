@@ -10,20 +10,23 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from drydock.catalog.changes.journal import (
+    JOURNAL,
     PENDING,
     RECOVERED,
     TRASH,
     commit_time,
     commits,
     read_state,
+    run_time,
 )
 from drydock.catalog.changes.run import Run, changing
 from drydock.catalog.errors import DrydockError
-from drydock.catalog.formats.instants import Duration, parse_duration
+from drydock.catalog.formats.instants import SECOND, Duration, parse_duration
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.selection import require_catalog
 from drydock.catalog.report import Failure, Report, Section
 from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.storage.lease import LEASES
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry, Store
 
@@ -104,13 +107,30 @@ def _expired(
             recovered = read_state(store, entry.path)["time"] if path == RECOVERED else 0
             latest[run] = max(latest[run], commit_time(commit_id), recovered)
             files[run].append(entry)
+    now = time.time_ns() if report.dry_run else _now(store)
+
+    def is_old(run: str) -> bool:
+        """By every witness, since the run's own clock may have been slow."""
+        if latest[run] + kept_for > now:
+            return False
+        times = [int(entry.modified * SECOND) for entry in store.files(f"{JOURNAL}/{run}")]
+        times += [run_time(run)] if run_time(run) <= now else []  # Else an earlier clock was fast.
+        return max(times, default=0) + kept_for <= now
+
     for run, entries in files.items():
-        if run not in unfinished and (not kept_for or latest[run] + kept_for <= time.time_ns()):
+        if run not in unfinished and (not kept_for or is_old(run)):
             yield run, entries
         else:
             kept = _freed(run, entries)
             report.files_kept += kept.files
             report.bytes_kept += kept.bytes
+
+
+def _now(store: Store) -> int:
+    """No later than an object store's own clock, which has just stamped this run's lease."""
+    leases = [] if store.location[0] == "file" else store.files(LEASES)
+    stamped = max((int(entry.modified * SECOND) for entry in leases), default=0)
+    return min(time.time_ns(), stamped) if stamped else time.time_ns()
 
 
 def _freed(run: str, entries: Sequence[Entry]) -> Freed:

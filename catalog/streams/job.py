@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import STATE, Store
 from drydock.catalog.streams.layout import ENVIRONMENTS, find_runs, require_staging
+from drydock.catalog.streams.ledger import REBUILD
 from drydock.catalog.streams.plan import Choices
 from drydock.catalog.streams.promoter import Promoter
 from drydock.catalog.streams.report import PromotionReport
@@ -42,19 +44,25 @@ def promote(
     salvage: bool = False,
     refill: bool = False,
     remove_staged: bool = False,
+    rebuild_record: bool = False,
+    allow_absent: bool = False,
     dry_run: bool = False,
     options: StorageOptions = None,
     staging_options: StorageOptions = None,
     steps: Steps = DIRECT,
 ) -> PromotionReport:
-    """Add each sealed row below `staging` to `catalog` once. `options` are the catalog's."""
+    """Add each sealed row below `staging` to `catalog` once. `options` are the catalog's.
+
+    With `allow_absent`, one of `environments` may have no directory yet, as a schedule needs.
+    """
+    environments, runs = listed(environments), listed(runs)
     if staging_options is None and staging == catalog:
         staging_options = options
     origin, target = open_store(staging, staging_options), open_store(catalog, options)
     types, identifiers = chosen(types), chosen(identifiers)
     families = [family for name in listed(types) for family in families_named(name)]
     require_staging(origin, target)
-    paths = find_runs(origin, listed(environments), listed(runs))
+    paths = find_runs(origin, environments, runs, allow_absent)
     report = PromotionReport(catalog=target.uri, staging=origin.uri, dry_run=dry_run)
     if selects_nothing(types, identifiers):
         report.notices.append(EMPTY_LIST)
@@ -62,8 +70,9 @@ def promote(
     if not _holds_catalog(target):
         report.notices.append(f"{target.uri} was not a catalog before this run.")
     if not paths:
-        report.notices.append(f"{origin.uri} holds no runs yet.")
-    choices = Choices(listed(identifiers), use_ts_event_for_ts_init, salvage, refill)
+        where = f" in {' or '.join(environments)}" if environments else ""
+        report.notices.append(f"{origin.uri} holds no runs yet{where}.")
+    choices = Choices(listed(identifiers), use_ts_event_for_ts_init, salvage, refill, environments)
 
     if dry_run:
         report.notices += unsettled_notices(commits(target, PENDING))
@@ -71,14 +80,28 @@ def promote(
             report.notices.append("Only a real run verifies staged files and removes them.")
         with temporary_workspace() as workspace:
             promoter = Promoter(origin, target, None, workspace, report, steps)
-            _carry_out(promoter, paths, families, choices, remove_staged=False)
+            _carry_out(promoter, paths, families, choices, rebuild_record, remove_staged=False)
     else:
         with changing(target, report.job, steps) as run:
             promoter = Promoter(origin, target, run, run.workspace, report, steps)
-            _carry_out(promoter, paths, families, choices, remove_staged)
+            _carry_out(promoter, paths, families, choices, rebuild_record, remove_staged)
         report.notices[:0] = run.notices
     _name_the_unknown(promoter, choices)
+    if any(REBUILD in failure.message for failure in report.failures):
+        return report.checked(_rebuilding(report, runs, listed(types), choices))
     return report.checked()
+
+
+def _rebuilding(
+    report: PromotionReport, runs: Sequence[str], types: Sequence[str], choices: Choices
+) -> str:
+    """The command to give, choosing the same rows as this one."""
+    words = ["drydock", "promote", report.staging, report.catalog, REBUILD]
+    filters = {"environment": choices.environments, "run": runs, "type": types}
+    for option, names in (filters | {"id": choices.identifiers}).items():
+        words += [f"--{option}={name}" for name in names]
+    words += ["--use-ts-event-for-ts-init"] if choices.use_ts_event_for_ts_init else []
+    return f"To go on without the damaged file, run: {shlex.join(words)}"
 
 
 def _carry_out(
@@ -86,8 +109,11 @@ def _carry_out(
     paths: Sequence[str],
     families: Sequence[Family],
     choices: Choices,
+    rebuild_record: bool,
     remove_staged: bool,
 ) -> None:
+    if rebuild_record:
+        promoter.discard_damaged()
     promoter.promote(paths, families, choices)
     deferred = [path for path in paths if path in promoter.deferred]
     promoter.promote(deferred, [BY_DIRECTORY["bars"]], replace(choices, internal_bars=True))

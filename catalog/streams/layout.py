@@ -18,7 +18,8 @@ from drydock.catalog.formats.families import CUSTOM, DATA, Family
 from drydock.catalog.legacy.layouts import ANY_INSTRUMENT, Place, locate
 from drydock.catalog.storage.store import Entry, Store
 
-ENVIRONMENTS = ("live", "sandbox", "backtest")
+LIVE = "live"
+ENVIRONMENTS = (LIVE, "sandbox", "backtest")
 MANIFEST = "_nautilus_run_manifest.json"
 PARTIAL = ".feather.partial"
 NAME = re.compile(r"(.+?)(?:_([0-9]{1,20})(?:-([0-9]{1,9}))?)?\.feather(?:\.partial)?", re.DOTALL)
@@ -94,7 +95,9 @@ class StagedRun:
         return None
 
 
-def find_runs(staging: Store, environments: Sequence[str], names: Sequence[str]) -> list[str]:
+def find_runs(
+    staging: Store, environments: Sequence[str], names: Sequence[str], allow_absent: bool = False
+) -> list[str]:
     """The paths of the chosen runs. Refuses an environment or a run that is not there."""
     present = staging.directories()
     for environment in environments:
@@ -102,7 +105,7 @@ def find_runs(staging: Store, environments: Sequence[str], names: Sequence[str])
             raise RefusedError(
                 f"{environment!r} is not an environment. Use {', '.join(ENVIRONMENTS)}."
             )
-        if environment not in present:
+        if environment not in present and not allow_absent:
             raise RefusedError(
                 f"{staging.uri} has no {environment}/ directory. Check the path and environment."
             )

@@ -7,15 +7,20 @@ or starts another, so the record changes, recovers and is undone with the data.
 from __future__ import annotations
 
 import base64
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from drydock.catalog.changes.change import NewFile
-from drydock.catalog.changes.journal import damaged_state, read_state, write_state
+from drydock.catalog.changes.journal import FORMAT, read_state, write_state
+from drydock.catalog.errors import DataError
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.parallel import ordered_map
@@ -26,6 +31,15 @@ from drydock.catalog.streams.pieces import Piece
 
 PROMOTIONS = f"{STATE}/promotions"
 PAGE_BYTES = 64 << 10
+REBUILD = "--rebuild-record"
+
+
+class DamagedRecordError(DataError):
+    @classmethod
+    def at(cls, catalog: Store, path: str) -> DamagedRecordError:
+        return cls(
+            f"{catalog.uri}/{path} is damaged. Restore it from a backup, or promote with {REBUILD}."
+        )
 
 
 @dataclass(frozen=True)
@@ -70,7 +84,7 @@ class Sighting:
     size: int
     version: str
     root: str
-    """A hash of the staging root's URI, which only Nautilus's marker depends on."""
+    """A hash of the staging root's URI. The size and version mean something only there."""
 
     digest: str
     identifiers: list[str] | None
@@ -114,11 +128,10 @@ class Ledger:
         return self
 
     def current(self, file: StagedFile, root: str | None = None) -> Sighting | None:
-        """The file's latest record, if it has not changed since; by preference, under `root`."""
+        """The file's latest record, if it has not changed since. To skip on it, give `root`."""
         stamp = (file.entry.size, file.entry.version)
         same = [s for s in self._by_name.get(file.name, ()) if (s.size, s.version) == stamp]
-        under_root = [s for s in same if s.root == root and s.portions == same[0].portions]
-        return next(iter(under_root or same), None)
+        return next((s for s in same if root in (None, s.root)), None)
 
     def portion_of(self, piece: Piece, digest: str) -> Portion | None:
         """The most of a piece's first rows that were promoted, however the file has grown."""
@@ -135,6 +148,9 @@ class Ledger:
         """Each file's latest record, whether or not the file is still there."""
         for name, file in self._by_stream.get(stream, {}).items():
             yield file, self._by_name[name][0]
+
+    def latest(self) -> list[Sighting]:
+        return [sightings[0] for sightings in self._by_name.values()]
 
     def identifiers(self) -> set[str]:
         """Those of every file that it has seen, as staged and as promoted."""
@@ -162,16 +178,31 @@ def renamed_spans(catalog: Store, identifier: str | None) -> list[Interval]:
     ]
 
 
+def damaged_pages(catalog: Store) -> list[Entry]:
+    def is_damaged(entry: Entry) -> bool:
+        with suppress(DamagedRecordError):
+            _read_page(catalog, entry)
+            return False
+        return True
+
+    entries = _page_entries(catalog, PROMOTIONS)
+    return list(compress(entries, ordered_map(is_damaged, entries, catalog.concurrency)))
+
+
 def _page_entries(catalog: Store, directory: str) -> list[Entry]:
     listed = catalog.files(directory)
     return [e for e in listed if e.name.endswith(".json") and e.name.partition("-")[0].isdecimal()]
 
 
 def _read_pages(catalog: Store, entries: Sequence[Entry]) -> Iterator[list[Sighting]]:
-    def read(entry: Entry) -> list[Sighting]:
-        try:
-            return list(map(Sighting.from_dict, read_state(catalog, entry.path)["files"]))
-        except (KeyError, TypeError, AttributeError) as error:
-            raise damaged_state(catalog, entry.path) from error
+    return ordered_map(partial(_read_page, catalog), entries, catalog.concurrency)
 
-    return ordered_map(read, entries, catalog.concurrency)
+
+def _read_page(catalog: Store, entry: Entry) -> list[Sighting]:
+    try:
+        page = json.loads(catalog.read(entry.path))
+        if page["format"] > FORMAT:
+            read_state(catalog, entry.path)  # Refuses it, as newer and not as damaged.
+        return list(map(Sighting.from_dict, page["files"]))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedRecordError.at(catalog, entry.path) from error

@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from blake3 import blake3
 
 from drydock.catalog.changes.change import NewFile
-from drydock.catalog.errors import DataError
 from drydock.catalog.formats.writer import Encoded
-from drydock.catalog.storage.store import Store
+from drydock.catalog.storage.store import Entry, Store
 from drydock.catalog.streams.layout import local_root
+from drydock.catalog.streams.ledger import DamagedRecordError
 
 MARKERS = "_nautilus_promotions"
 OLD_LIST = f"{MARKERS}.json"
@@ -49,6 +50,13 @@ class Markers:
     def __contains__(self, identity: str) -> bool:
         return identity in self._listed or self._catalog.stat(_path(identity)) is not None
 
+    def damaged(self) -> list[Entry]:
+        """Only the list can be: a marker counts by its name."""
+        with suppress(DamagedRecordError):
+            _ = self._listed
+            return []
+        return list(filter(None, [self._catalog.stat(OLD_LIST)]))
+
     @cached_property
     def _listed(self) -> set[str]:
         if self._catalog.stat(OLD_LIST) is None:
@@ -56,9 +64,7 @@ class Markers:
         try:
             return set(json.loads(self._catalog.read(OLD_LIST))["identities"])
         except (ValueError, KeyError, TypeError) as error:
-            raise DataError(
-                f"{self._catalog.uri}/{OLD_LIST} is damaged. Restore it or remove it."
-            ) from error
+            raise DamagedRecordError.at(self._catalog, OLD_LIST) from error
 
 
 def _path(identity: str) -> str:

@@ -58,6 +58,9 @@ class Placed(NamedTuple):
     instead_of: str | None
     """For bars that stay `INTERNAL`, the type that they would have become."""
 
+    span: Interval
+    """Of the rows that were considered."""
+
 
 @dataclass
 class Comparison:
@@ -124,7 +127,7 @@ class Shelves:
         gone = int(np.count_nonzero(compared.fresh)) - added - found
         identifier, directory = compared.identifier, compared.shelf.path
         instead_of = series.external if identifier == series.identifier else None
-        return Placed(identifier, directory, added, found, gone, alterations, instead_of)
+        return Placed(identifier, directory, added, found, gone, alterations, instead_of, bounds)
 
     def in_other_timing(self, piece: Piece) -> Piece | None:
         """The piece under the other setting of `use_ts_event_for_ts_init`, if it is all there."""

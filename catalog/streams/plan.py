@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import pyarrow as pa
@@ -17,13 +17,13 @@ from drydock.catalog.errors import (
     MissingError,
     TransientError,
 )
-from drydock.catalog.formats.families import Family
+from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.replanning import FILES_MOVED
 from drydock.catalog.report import Failure
 from drydock.catalog.storage.store import Entry
 from drydock.catalog.streams import markers
-from drydock.catalog.streams.layout import StagedFile, Stream
+from drydock.catalog.streams.layout import LIVE, StagedFile, Stream
 from drydock.catalog.streams.ledger import Portion, Sighting
 from drydock.catalog.streams.pieces import Piece, Series, external_of
 from drydock.catalog.streams.placement import Lineup, Placed, Shelves
@@ -42,8 +42,16 @@ class Choices:
     use_ts_event_for_ts_init: bool = False
     salvage: bool = False
     refill: bool = False
+    environments: Sequence[str] = ()
+    """Those that were named."""
+
     internal_bars: bool = False
     """They have a pass of their own, last, to see whether other bars cover their span."""
+
+    def leaves_out(self, environment: str, family: Family | None) -> bool:
+        """Nothing in a catalog tells a simulated order, position or account from a real one."""
+        is_record = family is not None and family.kind is Kind.RECORD
+        return is_record and environment not in (LIVE, *self.environments)
 
     def selects(self, family: Family | None, identifier: str | None) -> bool:
         external = external_of(identifier) if family and family.name == "Bar" else None
@@ -127,7 +135,9 @@ class Plan:
         identities = [self._identity(s) for s in self._sightings if not s.pending]
         known = ordered_map(self._markers.__contains__, identities, source.catalog.concurrency)
         marks = [markers.new_marker(i) for i, has in zip(identities, known, strict=True) if not has]
-        needed = [f.reading for f in self._files if any(p.added for p in f.placed.values())]
+        needed = [
+            f.reading for f in self._files if any(p.added or p.found for p in f.placed.values())
+        ]
         details = describe(source.staging, source.catalog, source.run.path, needed, self.outcome)
         seen = [entry for shelf in self._shelves.opened.values() for entry in shelf.listing]
         # Markers go last, so that Nautilus never sees one before its rows.
@@ -137,8 +147,6 @@ class Plan:
         source, file = self._source, due.file
         known = None if self._choices.refill else source.ledger.current(file, source.root)
         if known and not any(self._choices.selects(due.stream.family, i) for i in known.pending):
-            if known.root != source.root:
-                self._sightings.append(replace(known, root=source.root))
             return None
         try:
             reading = source.read(due.stream, file)
@@ -219,6 +227,8 @@ class Plan:
         outcome = self.outcome
         outcome.added[placed.directory] += placed.added
         outcome.found[placed.directory] += placed.found
+        if placed.found:
+            outcome.found_in.setdefault(placed.directory, []).append(placed.span)
         outcome.tally.note(placed.directory, placed.alterations)
         if placed.added and placed.instead_of:
             outcome.notices.append(

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from drydock.catalog.changes.change import Change
 from drydock.catalog.changes.journal import PENDING
 from drydock.catalog.changes.run import Run
 from drydock.catalog.errors import (
     DrydockError,
     LockLostError,
     MissingError,
+    RefusedError,
 )
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.spool import Workspace
@@ -24,12 +26,15 @@ from drydock.catalog.report import Failure, Omitted
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.store import Store
 from drydock.catalog.streams.layout import StagedFile, Stream, list_run
+from drydock.catalog.streams.ledger import damaged_pages
+from drydock.catalog.streams.markers import Markers
 from drydock.catalog.streams.placement import Shelves
 from drydock.catalog.streams.plan import Choices, Due, Plan
 from drydock.catalog.streams.removal import absent_rows, removable
 from drydock.catalog.streams.report import Outcome, PromotionReport
 from drydock.catalog.streams.sealing import NotSealedError, sealed
 from drydock.catalog.streams.source import Source
+from drydock.catalog.streams.undoing import describe
 
 # A commit costs several flushes, so small streams of one run share one.
 COMMIT_BYTES = 64 << 20
@@ -60,6 +65,7 @@ class Promoter:
         self._outcomes: dict[str, Outcome] = {}
         self._waiting: dict[str, str] = {}
         self._unpromotable: dict[str, str] = {}
+        self._left_out: dict[str, str] = {}
         self._earlier: set[str] = set()
         self._failures: list[Failure] = []
         self._forecast = Shelves(catalog, workspace, dry_run=True)
@@ -76,6 +82,19 @@ class Promoter:
                 for batch in _batches(due):
                     self._promote_batch(source, batch, choices)
                     self._steps.advance(sum(map(len, batch)))
+
+    def discard_damaged(self) -> None:
+        """Move to the trash what cannot be read of the record. Its files are then read again."""
+        damaged = [*damaged_pages(self._catalog), *Markers(self._catalog).damaged()]
+        outcome = Outcome(notices=[f"{e.path} was damaged, and is in the trash." for e in damaged])
+        if self._run and damaged:
+            details = describe(self._staging, self._catalog, "", [], outcome)
+            self._commit(self._run, Change(retired=damaged, details=details), outcome)
+        elif damaged:
+            raise RefusedError(
+                f"{self._catalog.uri}/{damaged[0].path} is damaged, so a dry run cannot plan. "
+                "Run again without --dry-run."
+            )
 
     def remove(self, paths: Sequence[str], families: Sequence[Family]) -> None:
         for path in paths:
@@ -99,6 +118,14 @@ class Promoter:
         report.earlier_files = len(self._earlier.difference(*(one.files for one in outcomes)))
         report.waiting = [Omitted(*pair) for pair in sorted(self._waiting.items())]
         report.unpromotable = [Omitted(*pair) for pair in sorted(self._unpromotable.items())]
+        report.left_out = [
+            Omitted(path, f"it is simulated. To promote it, give --environment {environment}")
+            for path, environment in sorted(self._left_out.items())
+        ]
+        report.notices += [
+            f"The orders, positions and accounts in {name}/ are simulated, and were left out."
+            for name in sorted(set(self._left_out.values()))
+        ]
         report.failures = list(dict.fromkeys(self._failures))
 
     def _source(self, path: str) -> Source:
@@ -117,8 +144,9 @@ class Promoter:
                 self.deferred.add(source.run.path)
             if known and not any(choices.selects(stream.family, name) for name in known.pending):
                 self._earlier.add(file.name)
-                if known.root != source.root:  # It needs only a marker for where it is now.
-                    yield Due(stream, file, False)
+                continue
+            if choices.leaves_out(environment := source.run.path.partition("/")[0], stream.family):
+                self._left_out[file.entry.path] = environment
                 continue
             try:
                 yield Due(stream, *sealed(self._staging, file, choices.salvage))
@@ -161,10 +189,13 @@ class Promoter:
         self.identifiers |= plan.identifiers
         if plan.has_internal_bars:
             self.deferred.add(source.run.path)
-        self._outcomes[token := secrets.token_hex(4)] = plan.outcome
+        self._commit(run, change, plan.outcome)
+        return failures
+
+    def _commit(self, run: Run | None, change: Change | None, outcome: Outcome) -> None:
+        self._outcomes[token := secrets.token_hex(4)] = outcome
         if run and change:
             run.commit(replace(change, details={**change.details, "plan": token}))
-        return failures
 
     def _remove_from(self, source: Source, stream: Stream) -> None:
         keep = self.report.kept.append

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
+from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.legacy.alterations import Alteration, Tally
 from drydock.catalog.report import Omitted, Report, Section
 
@@ -34,6 +35,9 @@ class Outcome:
     files: set[str] = field(default_factory=set)
     added: Counter[str] = field(default_factory=Counter)
     found: Counter[str] = field(default_factory=Counter)
+    found_in: dict[str, list[Interval]] = field(default_factory=dict)
+    """By directory, the spans in which rows were found."""
+
     tally: Tally = field(default_factory=Tally)
     salvaged: list[Salvaged] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -57,6 +61,9 @@ class PromotionReport(Report):
     waiting: list[Omitted] = field(default_factory=list)
     salvaged: list[Salvaged] = field(default_factory=list)
     unpromotable: list[Omitted] = field(default_factory=list)
+    left_out: list[Omitted] = field(default_factory=list)
+    """Simulated orders, positions and accounts, whose environment was not named."""
+
     removed: list[str] = field(default_factory=list)
     kept: list[Omitted] = field(default_factory=list)
     """Promoted files that were to be removed, and why they were not."""
@@ -84,6 +91,7 @@ class PromotionReport(Report):
                 self.salvaged,
             ),
             "Not promotable": (("File", "Reason"), self.unpromotable),
+            "Left out": (("File", "Reason"), self.left_out),
             "Not removed": (("File", "Reason"), self.kept),
         }
         return [

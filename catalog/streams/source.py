@@ -10,6 +10,7 @@ from functools import cached_property
 from blake3 import blake3
 
 from drydock.catalog.changes.history import newest_first, undone_by
+from drydock.catalog.changes.journal import run_time
 from drydock.catalog.errors import ConflictError, DataError, MissingError
 from drydock.catalog.formats.families import Kind
 from drydock.catalog.formats.instants import SECOND
@@ -88,7 +89,7 @@ class Source:
         since = max(file.entry.modified for file in files) * SECOND
         undone: set[str] = set()
         for finished, _ in newest_first(self.catalog):
-            if finished[-1].time < since:
+            if max(finished[-1].time, run_time(finished[-1].run)) < since:
                 break
             undone |= undone_by(finished)
             for commit in finished:

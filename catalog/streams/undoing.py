@@ -1,8 +1,9 @@
-"""When a promotion may be undone: only while promoting again would bring its rows back."""
+"""What promotions forbid undo: to take away a row that promoting again would not bring back."""
 
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +14,20 @@ from blake3 import blake3
 from drydock.catalog.changes.history import newest_first, undone_by
 from drydock.catalog.changes.journal import Commit
 from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.writer import DIGEST_CHUNK_BYTES
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import open_store
-from drydock.catalog.storage.store import Store
+from drydock.catalog.storage.store import Entry, Store
 from drydock.catalog.streams.layout import local_root
+from drydock.catalog.streams.ledger import PROMOTIONS, Ledger
+from drydock.catalog.streams.markers import MARKERS
 from drydock.catalog.streams.reading import Reading
 from drydock.catalog.streams.report import Outcome, PromotionReport
+
+FOUND_IN = "found_in"
+ADD_NO_ROWS = {"consolidate", "delete", "extend-coverage", "repair", "reset-names"}
+"""The jobs whose retired files hold every row of the files that they add."""
 
 
 def describe(
@@ -48,30 +56,70 @@ def describe(
         ],
         "rows_added": {path: rows for path, rows in outcome.added.items() if rows},
         "rows_found": {path: rows for path, rows in outcome.found.items() if rows},
+        FOUND_IN: outcome.found_in,
     }
+
+
+def is_bookkeeping(path: str) -> bool:
+    """Whether it is a page of the record or a marker. Undo takes those back even if damaged."""
+    return path.startswith((f"{PROMOTIONS}/", f"{MARKERS}/"))
+
+
+def require_unrelied_on(wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
+    """Refuse if one of the `later` commits found its staged rows where `wanted` added rows.
+
+    It goes by directory and time, as the files may have been consolidated in between.
+    """
+    if wanted[0].job in ADD_NO_ROWS:
+        return
+    ours: dict[str, list[Interval]] = defaultdict(list)
+    for path in (added.path for commit in wanted for added in commit.added):
+        ours[path.rpartition("/")[0]].append(coverage_of(path) or ALL_TIME)
+    for commit in (commit for commit in later if commit.job == PromotionReport.job):
+        for directory in commit.details["rows_found"]:
+            # Release 0.1 recorded only the directory.
+            spans = commit.details.get(FOUND_IN, {}).get(directory, [ALL_TIME])
+            if any(Interval(*span).intersects(own) for span in spans for own in ours[directory]):
+                raise RefusedError(
+                    f"A later promotion rests on run {wanted[0].run}: it found its rows in "
+                    f"{directory}, and will not add them again. First undo run {commit.run}, "
+                    "or use drydock delete."
+                )
 
 
 def guard(catalog: Store, wanted: Sequence[Commit]) -> None:
     run = wanted[0].run
     staged_runs = {commit.details["staged_run"] for commit in wanted}
-    directories = {path for commit in wanted for path in commit.details["rows_added"]}
     places = [commit.details for commit in wanted]
     for commit, stands in _later_promotions(catalog, run):
         same_run = commit.details["staged_run"] in staged_runs
-        if stands and (same_run or directories.intersection(commit.details["rows_found"])):
+        if stands and same_run:
             raise RefusedError(
                 f"A later promotion rests on run {run}. First undo run {commit.run}."
             )
         places += [commit.details] if same_run else []  # It knows where the root has moved to.
     roots = _roots(catalog, places)
     for commit in wanted:
-        for file in commit.details["staged_files"]:
-            if not any(_holds(root, file) for root in roots):
-                raise RefusedError(
-                    f"Run {run} cannot be undone: the staged files are gone, changed or out of "
-                    f"reach, such as {commit.details['staging']}/{file['name']}, so the catalog "
-                    "may hold the only copy of their rows. Put them back, or use drydock delete."
-                )
+        for name in _lost_files(catalog, commit.details, roots):
+            raise RefusedError(
+                f"Run {run} cannot be undone: the staged files are gone, changed or out of "
+                f"reach, such as {commit.details['staging']}/{name}, so the catalog "
+                "may hold the only copy of their rows. Put them back, or use drydock delete."
+            )
+
+
+def _lost_files(
+    catalog: Store, details: Mapping[str, Any], roots: Sequence[Store]
+) -> Iterator[str]:
+    """Files whose rows were only found count too, or the run that wrote those could be undone."""
+    for file in details["staged_files"]:
+        if not any(_holds(root, file, root.uri == details["staging"]) for root in roots):
+            yield file["name"]
+    if details["rows_found"] and FOUND_IN not in details:  # Release 0.1 did not list those.
+        for seen in Ledger(catalog, details["staged_run"]).refresh().latest():
+            entries = (_staged(root, seen.name) for root in roots)
+            if not any(entry and entry.size >= seen.size for entry in entries):
+                yield seen.name
 
 
 def _later_promotions(catalog: Store, run: str) -> Iterator[tuple[Commit, bool]]:
@@ -101,12 +149,16 @@ def _roots(catalog: Store, places: Sequence[Mapping[str, Any]]) -> list[Store]:
     return list(roots.values())
 
 
-def _holds(staging: Store, file: Mapping[str, Any]) -> bool:
+def _staged(staging: Store, name: str) -> Entry | None:
+    return staging.stat(name) or staging.stat(f"{name}.partial")
+
+
+def _holds(staging: Store, file: Mapping[str, Any], same_root: bool) -> bool:
     """Whether the file is there with the batches that were read. It may have grown since."""
-    entry = staging.stat(file["name"]) or staging.stat(f"{file['name']}.partial")
+    entry = _staged(staging, file["name"])
     if entry is None or entry.size < file["whole_bytes"]:
         return False
-    if (entry.size, entry.version) == (file["size"], file["version"]):
+    if same_root and (entry.size, entry.version) == (file["size"], file["version"]):
         return True
     hasher = blake3()
     for start in range(0, file["whole_bytes"], DIGEST_CHUNK_BYTES):

@@ -65,3 +65,29 @@ def test_a_shard_follows_its_earlier_attempt_and_its_parent_follows_both(root):
         parent.catch_up()
         made.append(mark(parent, "last").id)
     assert [commit.id for commit in commits(store)] == made
+
+
+def test_a_slow_clock_does_not_shorten_retention(root):
+    hourly(root)
+    with clock_off_by(-30 * DAY):
+        Catalog(root).consolidate()
+    assert Catalog(root).vacuum().files_freed == 0
+    with clock_off_by(8 * DAY):
+        assert Catalog(root).vacuum().files_freed == 3
+
+
+def test_a_fast_clock_holds_only_its_own_trash(root):
+    hourly(root)
+    with clock_off_by(900 * DAY):
+        Catalog(root).delete_range(end=START)
+    later = Catalog(root).consolidate().run_id
+    with clock_off_by(8 * DAY):
+        assert [freed.run for freed in Catalog(root).vacuum().freed] == [later]
+
+
+def test_an_object_stores_clock_holds_back_a_fast_vacuum(remote_place, root):
+    hourly(root)
+    catalog = Catalog(remote_place.upload(root).uri, storage_options=remote_place.options)
+    catalog.consolidate()
+    with clock_off_by(8 * DAY):
+        assert catalog.vacuum().files_kept == 3

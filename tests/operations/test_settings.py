@@ -9,6 +9,7 @@ from drydock.catalog.errors import RefusedError
 from drydock.catalog.storage.secrets import scrub
 from drydock.cli.main import app
 from drydock.cli.options import parse_options
+from drydock.deployments.plan import plan_deployments
 from drydock.flows.profiles import profile_of, storage_options
 from drydock.flows.settings import CatalogSettings, load_settings
 
@@ -171,3 +172,23 @@ def test_a_missing_settings_file_is_refused_only_when_asked_for(folder):
     assert load_settings().catalogs == {}
     with pytest.raises(RefusedError, match="no such settings file"):
         load_settings(folder / "absent.toml")
+
+
+@pytest.mark.parametrize(
+    ("setting", "promoted"),
+    [
+        ("", ["live"]),
+        ('environments = ["sandbox"]', ["sandbox"]),
+        ('environments = "live, backtest"', ["live", "backtest"]),
+    ],
+)
+def test_the_schedule_promotes_the_environments_that_are_set(folder, setting, promoted):
+    planned = plan_deployments(load(folder, MAIN + f'staging = "staging"\n{setting}'))
+    (given,) = [one.parameters for one in planned if "staging" in one.parameters]
+    assert (given["environments"], given["allow_absent"]) == (promoted, True)
+
+
+@pytest.mark.parametrize("value", ["[]", '"paper"'])
+def test_mistaken_environments_are_refused(folder, value):
+    with pytest.raises(RefusedError, match=r"catalogs\.main\.environments"):
+        load(folder, MAIN + f"environments = {value}")

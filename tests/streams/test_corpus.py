@@ -9,6 +9,7 @@ import pytest
 
 from drydock.catalog import Catalog, promote
 from drydock.catalog.formats.families import Kind, families_named
+from drydock.catalog.streams.layout import ENVIRONMENTS
 from support.corpus import CORPUS, snapshot
 from support.custom_classes import read_custom
 from support.isolation import isolated
@@ -42,7 +43,7 @@ def test_there_are_ten_cases():
 @pytest.mark.parametrize("case", CASES)
 def test_each_case_gives_its_expected_series(case, catalog):
     staged = snapshot(copy_case(case, catalog))
-    report = promote(catalog, catalog, salvage=True)
+    report = promote(catalog, catalog, environments=ENVIRONMENTS, allow_absent=True, salvage=True)
     total = 0
     for series in json.loads(staged["expected.json"])["series"]:
         if series["family"] == "component_state_changed":
@@ -64,7 +65,7 @@ def test_each_case_gives_its_expected_series(case, catalog):
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.startswith("v2")])
 def test_every_staged_value_arrives_in_order(case, staging, catalog):
-    promote(copy_case(case, staging), catalog)
+    promote(copy_case(case, staging), catalog, environments=ENVIRONMENTS, allow_absent=True)
     wanted = defaultdict(list)
     paths = [path for path in staging.rglob("*.feather*") if path.stat().st_size]
     for path in sorted(
@@ -81,7 +82,7 @@ def test_every_staged_value_arrives_in_order(case, staging, catalog):
 
 
 def test_files_have_the_schemas_that_nautilus_gives_them(staging, catalog):
-    promote(copy_case("v2-promoted", staging), catalog)
+    promote(copy_case("v2-promoted", staging), catalog, environments="backtest")
     theirs = list(staging.glob("data/**/*.parquet"))
     assert len(theirs) == 20
     for path in theirs:
@@ -120,7 +121,7 @@ def test_a_rotation_inside_a_timestamp(catalog):
 def test_a_1x_run_joins_a_healthy_catalog(staging, catalog):
     promoted("v2-promoted", catalog)
     before = read_rows(catalog, "quotes", EURUSD)
-    report = promote(copy_case("v1-backtest", staging), catalog)
+    report = promote(copy_case("v1-backtest", staging), catalog, environments="backtest")
     assert read_rows(catalog, "quotes", EURUSD) == before  # It is the same backtest.
     assert len(read_rows(catalog, "order_filled", EURUSD)) == 6
     assert len(report.unpromotable) == 3
@@ -159,7 +160,7 @@ def test_a_killed_2x_writer(catalog):
 def test_a_run_that_nautilus_promoted_and_that_was_moved_and_consolidated(catalog):
     Catalog(copy_case("v2-promoted", catalog)).reset_names()
     before = snapshot(catalog / "data")
-    report = promote(catalog, catalog)
+    report = promote(catalog, catalog, environments="backtest")
     assert (report.promoted_rows, report.found_rows) == (0, 145)
     assert snapshot(catalog / "data") == before
     assert len(list(catalog.glob("_nautilus_promotions/*"))) == 1 + 17

@@ -76,7 +76,7 @@ def test_a_moved_staging_root(move, staging, catalog, tmp_path):
         moved = shutil.copytree(staging, tmp_path / "moved")
         os.utime(next(moved.rglob("*.feather")), (1, 1))
     report, read = opened(moved, catalog)
-    assert (report.promoted_rows, len(stored(catalog)), len(read)) == (0, 3, move == "copy")
+    assert (report.promoted_rows, len(stored(catalog)), len(read)) == (0, 3, 1)
     assert len(list(catalog.glob("_nautilus_promotions/*"))) == 2
     report, read = opened(moved, catalog)
     assert (report.run_id, read) == (None, [])

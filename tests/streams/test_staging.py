@@ -64,6 +64,33 @@ def test_a_mistyped_name_is_refused(below, choice, message, runs, catalog):
     assert not catalog.exists()
 
 
+@pytest.mark.parametrize(
+    ("case", "environment"),
+    [("v1-backtest", "backtest"), ("v2-backtest", "sandbox"), ("v2-backtest", "live")],
+)
+def test_simulated_records_wait_for_their_environment(case, environment, staging, catalog):
+    (copy_case(case, staging) / "backtest").rename(staging / environment)
+    report = promote(staging, catalog, remove_staged=True)
+    held = {path.name for path in catalog.glob("data/*")}
+    records = {"order_filled", "position_opened", "account_state"}
+    assert "quotes" in held
+    if environment == "live":
+        assert records <= held and not report.left_out
+        return
+    assert not any(name.startswith(("order_f", "order_i", "position", "account")) for name in held)
+    assert any(f"{environment}/ are simulated" in notice for notice in report.notices)
+    assert report.left_out and all((staging / file.path).exists() for file in report.left_out)
+    assert not promote(staging, catalog, environments=environment).left_out
+    assert records <= {path.name for path in catalog.glob("data/*")}
+    assert not promote(staging, catalog).left_out
+
+
+def test_a_schedule_waits_for_its_environment_to_appear(staging, catalog):
+    stage(staging, quotes([START]), run="backtest/one")
+    report = promote(staging, catalog, environments="live", allow_absent=True)
+    assert report.promoted_rows == 0 and "no runs yet in live" in report.notices[-1]
+
+
 def test_an_environment_or_identifier_that_is_not_there(staging, catalog):
     stage(staging, quotes([START]))
     with pytest.raises(RefusedError, match="no backtest/ directory"):
@@ -207,6 +234,7 @@ def test_a_file_is_kept_while_an_earlier_one_waits(staging, catalog):
 
 
 def test_a_1x_run_is_removed_but_for_what_has_no_place(staging, catalog):
-    report = promote(copy_case("v1-backtest", staging), catalog, remove_staged=True)
+    copy_case("v1-backtest", staging)
+    report = promote(staging, catalog, environments="backtest", remove_staged=True)
     left = [path for path in snapshot(staging) if path.endswith(".feather")]
     assert left == [file.path for file in report.unpromotable]

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pyarrow as pa
@@ -80,6 +81,50 @@ def test_undo_is_allowed_past_an_unrelated_promotion(staging, catalog):
     promote(staging, catalog)
     Catalog(catalog).undo(run=first.run_id)
     assert stored(catalog) == rows_of(old) + rows_of(other)
+
+
+def as_release_0_1_recorded(catalog):
+    for path in catalog.glob("_drydock/journal/*/*"):
+        record = json.loads(path.read_text())
+        if record["details"].pop("found_in", None):
+            record["details"]["staged_files"] = []
+        path.write_text(json.dumps(record))
+
+
+@pytest.mark.parametrize("old_state", [False, True])
+@pytest.mark.parametrize("consolidated", ["never", "before", "after"])
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_write_whose_rows_a_promotion_found(removed, consolidated, old_state, staging, catalog):
+    table, ours = quotes(minutes(4)), Catalog(catalog)
+    put(catalog, table[:2])
+    write = ours.write_quote_ticks(table[2:]).run_id
+    merged = ours.consolidate(period="all").run_id if consolidated == "before" else None
+    stage(staging, table)
+    promotion = promote(staging, catalog, remove_staged=removed).run_id
+    merged = ours.consolidate(period="all").run_id if consolidated == "after" else merged
+    if old_state:
+        as_release_0_1_recorded(catalog)
+    if consolidated != "never":
+        assert ours.undo(merged).undone_job == "consolidate"
+    with pytest.raises(RefusedError, match=f"First undo run {promotion}"):
+        ours.undo(write)
+    if removed:
+        with pytest.raises(RefusedError, match="staged files are gone"):
+            ours.undo(promotion)
+    else:
+        ours.undo(promotion), ours.undo(write)
+        assert promote(staging, catalog).promoted_rows == 2
+    assert stored(catalog) == rows_of(table)
+
+
+def test_a_write_is_undone_past_rows_that_were_found_at_other_times(staging, catalog):
+    table = quotes(minutes(4))
+    put(catalog, table[:2])
+    write = Catalog(catalog).write_quote_ticks(table[2:]).run_id
+    stage(staging, table[:2])
+    assert promote(staging, catalog).found_rows == 2
+    Catalog(catalog).undo(write)
+    assert stored(catalog) == rows_of(table[:2])
 
 
 @pytest.fixture
