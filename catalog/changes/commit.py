@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from drydock.catalog.changes.change import Change, NewFile
 from drydock.catalog.changes.journal import JOURNAL, PENDING, Commit
+from drydock.catalog.changes.ownership import is_shareable, marked
 from drydock.catalog.errors import AlreadyExistsError, ConflictError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import coverage_of
 from drydock.catalog.formats.reader import require_unchanged
+from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Lock, Store
 
@@ -37,16 +39,43 @@ def require_sources(store: Store, sources: Sequence[Entry]) -> None:
     list(ordered_map(lambda entry: require_unchanged(store, entry), sources, store.concurrency))
 
 
-def publish(store: Store, lock: Lock, files: Sequence[NewFile]) -> None:
+def require_outputs(store: Store, commit: Commit) -> None:
+    """Where a directory may be shared, another catalog's run may have removed one."""
+    for added in commit.added if is_shareable(store) else ():
+        if store.stat(added.path) is None:
+            raise ConflictError(f"{added.path}: another writer has just removed it. Run again.")
+
+
+def begin(store: Store, workspace: Workspace, commit: Commit) -> None:
+    with marked(store, workspace, commit, [(commit.record(PENDING), commit.to_bytes())]) as files:
+        store.create(*files[0])
+
+
+def publish(
+    store: Store,
+    lock: Lock,
+    workspace: Workspace,
+    commit: Commit,
+    files: Sequence[NewFile],
+    unsent: set[str],
+) -> None:
+    """A copy bears no mark, so its path leaves `unsent` once the file there may be ours."""
+
     def copy(paths: tuple[str, str]) -> None:
         lock.confirm()
-        store.copy(*paths)
+        unsent.discard(paths[1])
+        try:
+            store.copy(*paths)
+        except AlreadyExistsError:
+            if is_shareable(store):  # Elsewhere it may be our own request, sent twice.
+                unsent.add(paths[1])
+            raise
 
-    lock.confirm()
+    written = [(f.added.path, f.content.content) for f in files if not isinstance(f.content, Entry)]
     try:
-        store.create_all(
-            [(f.added.path, f.content.content) for f in files if not isinstance(f.content, Entry)]
-        )
+        with marked(store, workspace, commit, written) as ready:
+            lock.confirm()
+            store.create_all(ready)
         copies = [(f.content.path, f.added.path) for f in files if isinstance(f.content, Entry)]
         list(ordered_map(copy, copies, store.concurrency))
     except AlreadyExistsError as error:

@@ -2,6 +2,8 @@
 
     pending/<run>/<commit>.json    a commit that has begun
     journal/<run>/<commit>.json    the same record, once it is finished
+    withdrawn/<run>/<commit>.json  the same record, once it has been decided to take it back
+    watched/<run>/<commit>.json    what its run may yet do, if that lost its lease
     trash/<run>/<commit>/<path>    the files that it retired
 
 Paths are relative and there are no credentials, so the state survives moving the catalog.
@@ -16,12 +18,12 @@ import secrets
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from drydock.catalog.errors import MissingError, RefusedError
+from drydock.catalog.errors import MissingError, RefusedError, StorageError, TransientError
 from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, union
 from drydock.catalog.parallel import ordered_map
@@ -30,6 +32,10 @@ from drydock.catalog.storage.store import STATE, Entry, Store
 FORMAT = 1
 PENDING = f"{STATE}/pending"
 JOURNAL = f"{STATE}/journal"
+WITHDRAWN = f"{STATE}/withdrawn"
+WATCHED = f"{STATE}/watched"
+SPARES = f"{STATE}/spares"
+DAMAGED = f"{STATE}/damaged"
 TRASH = f"{STATE}/trash"
 UNFINISHED_MIGRATION = f"{STATE}/migration.json"
 RECOVERED = "recovered.json"
@@ -40,6 +46,10 @@ SCHEDULED = "scheduled"
 
 RUN_STAMP = "%Y%m%dT%H%M%SZ"
 RUN_ID = re.compile(r"(\d{8}T\d{6}Z)-([0-9a-f]{5})[0-9a-f]{3}")
+
+
+class DamagedStateError(RefusedError):
+    """A record below `_drydock/` cannot be read."""
 
 
 class Added(NamedTuple):
@@ -63,48 +73,81 @@ class Commit:
     beside: tuple[str, ...] = ()
     """Files that stayed, and overlapped retired ones even then. They do not stand in undo's way."""
 
+    copied: tuple[str, ...] = ()
+    """Outputs that are copies of other files, and so bear no mark of this commit."""
+
+    follows: str | None = None
+    """Under a lease: the journal's last run when this one began, or "" if there was none."""
+
+    mark: int = 0
+    """On a disk: the modification time, in nanoseconds, of its record and the files it wrote."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [added.path for added in self.added] + [entry.path for entry in self.retired]
+
+    @property
+    def first_rival(self) -> str:
+        """No run that began after this one sorts before it, even if it saw no record of ours."""
+        return self.run if self.follows is None else f"{self.follows}!"
+
     @property
     def time(self) -> int:
         return commit_time(self.id)
 
     def record(self, state: str) -> str:
-        """Its path below `PENDING` or `JOURNAL`."""
+        """Its path below `PENDING`, `JOURNAL`, `WITHDRAWN` or `WATCHED`."""
         return f"{state}/{self.run}/{self.id}.json"
 
     def in_trash(self, path: str) -> str:
         return f"{TRASH}/{self.run}/{self.id}/{path}"
 
     def to_bytes(self) -> bytes:
-        return write_state(
-            {
-                "run": self.run,
-                "id": self.id,
-                "job": self.job,
-                "added": [added._asdict() for added in self.added],
-                "retired": [
-                    {"path": entry.path, "size": entry.size, "version": entry.version}
-                    for entry in self.retired
-                ],
-                "details": self.details,
-                "beside": self.beside,
-            }
+        return write_state(self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "run": self.run,
+            "id": self.id,
+            "job": self.job,
+            "added": [added._asdict() for added in self.added],
+            "retired": [
+                {"path": entry.path, "size": entry.size, "version": entry.version}
+                for entry in self.retired
+            ],
+            "details": self.details,
+            "beside": self.beside,
+            "copied": self.copied,
+            "follows": self.follows,
+            "mark": self.mark,
+        }
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Commit:
+        return cls(
+            record["run"],
+            record["id"],
+            record["job"],
+            tuple(Added(**file) for file in record["added"]),
+            tuple(Entry(**file) for file in record["retired"]),
+            record["details"],
+            tuple(record.get("beside", ())),
+            tuple(record.get("copied", ())),
+            record.get("follows"),
+            record.get("mark", 0),
         )
 
     @classmethod
     def read(cls, store: Store, path: str) -> Commit:
-        record = read_state(store, path)
         try:
-            added = tuple(Added(**file) for file in record["added"])
-            retired = tuple(Entry(**file) for file in record["retired"])
-            names = record["run"], record["id"], record["job"]
-            return cls(*names, added, retired, record["details"], tuple(record.get("beside", ())))
+            return cls.from_dict(read_state(store, path))
         except (KeyError, TypeError) as error:
             raise damaged_state(store, path) from error
 
 
-def new_run_id(store: Store) -> str:
+def new_run_id(store: Store | None = None) -> str:
     """Taken under the lock, it sorts after every recorded run, whatever the clocks have said."""
-    runs = [*store.directories(PENDING), *store.directories(JOURNAL)]
+    runs = [*store.directories(PENDING), *store.directories(JOURNAL)] if store else []
     latest = max(filter(RUN_ID.fullmatch, runs), default="")
     second, fraction = divmod(max(time.time_ns(), run_time(latest) + 1000), SECOND)
     stamp = time.strftime(RUN_STAMP, time.gmtime(second))
@@ -179,6 +222,34 @@ def commits(store: Store, state: str = JOURNAL, run: str | None = None) -> list[
     return sorted(filter(None, found), key=lambda commit: (commit.run, commit.id))
 
 
+def commits_since(
+    store: Store, commit: Commit, run: str, read: Collection[str] = ()
+) -> list[Commit]:
+    """The finished commits from `run` on, without those `read` or made before `commit`."""
+    paths = []
+    for name in store.directories(JOURNAL):
+        for entry in store.files(f"{JOURNAL}/{name}") if name >= run else ():
+            earlier = name == commit.run and entry.name < commit.id
+            if entry.name.endswith(".json") and not earlier and entry.name[:-5] not in read:
+                paths.append(entry.path)
+    return list(ordered_map(lambda path: Commit.read(store, path), paths, store.concurrency))
+
+
+def trash_of(pending: str) -> str:
+    """The trash of the commit whose pending record has this path."""
+    return TRASH + pending.removeprefix(PENDING).removesuffix(".json")
+
+
+def note_recovery(store: Store, commit: Commit) -> None:
+    """Start the retention of a commit's trash afresh."""
+    try:
+        store.replace(commit.in_trash(RECOVERED), write_state({"time": time.time_ns()}))
+    except TransientError:
+        raise
+    except StorageError:  # An empty file may fit on a full disk, and its own time will serve.
+        store.replace(commit.in_trash(RECOVERED), b"")
+
+
 def require_migrated(store: Store) -> None:
     """Refuse a catalog that a migration has begun and not finished."""
     if store.stat(UNFINISHED_MIGRATION):
@@ -189,7 +260,14 @@ def require_migrated(store: Store) -> None:
 
 
 def damaged_state(store: Store, path: str) -> RefusedError:
-    return RefusedError(f"{store.uri}/{path} is damaged. Restore it from a backup.")
+    advice = "Restore it from a backup."
+    if store.stat(UNFINISHED_MIGRATION):
+        advice = "Start again with: drydock migrate SOURCE NEW-DIRECTORY"
+    elif path.startswith((f"{PENDING}/", f"{JOURNAL}/", f"{WATCHED}/")):
+        advice = f"Restore it from a backup, or go on without it: drydock repair {store.uri}"
+    elif path == f"{STATE}/source.json":
+        advice = "Restore it from a backup, or delete it and run drydock verify again."
+    return DamagedStateError(f"{store.uri}/{path} is damaged. {advice}")
 
 
 def unsettled_notices(pending: Sequence[Commit]) -> list[str]:

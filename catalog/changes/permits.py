@@ -10,11 +10,11 @@ order and then gets the lock knows that the shard has stopped, even if it was on
 
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from drydock.catalog.changes.journal import read_state, write_state
+from drydock.catalog.changes.journal import DamagedStateError, read_state, write_state
 from drydock.catalog.errors import LockLostError
 from drydock.catalog.storage.store import STATE, Lock, Store
 
@@ -73,7 +73,9 @@ class Permit:
         while (lock := self.store.try_lock(self.directory)) is None:
             time.sleep(POLL_SECONDS)
         lock.release()
-        result = self._read("result") if self._has("result") else None
+        result = None
+        with suppress(DamagedStateError):  # Then the shard counts as lost, and is run again.
+            result = self._read("result") if self._has("result") else None
         for entry in self.store.files(self.directory):
             self.store.delete(entry.path)
         self.store.prune(self.directory)
@@ -93,6 +95,7 @@ class _PermitLock(Lock):
     def __init__(self, permit: Permit, lock: Lock) -> None:
         self._permit = permit
         self._lock = lock
+        self.lapses = lock.lapses
 
     def confirm(self) -> None:
         if not self._permit.stands():

@@ -6,15 +6,17 @@ import secrets
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from drydock.catalog.changes import commit as protocol
-from drydock.catalog.changes.change import Change
+from drydock.catalog.changes.change import Change, NewFile
 from drydock.catalog.changes.journal import (
     JOURNAL,
     PENDING,
+    RUN_ID,
     SCHEDULED,
     Commit,
     clashing,
@@ -24,15 +26,32 @@ from drydock.catalog.changes.journal import (
     new_run_id,
     require_migrated,
 )
+from drydock.catalog.changes.ownership import new_mark
 from drydock.catalog.changes.permits import permits
 from drydock.catalog.changes.recovery import settle, sweep
-from drydock.catalog.errors import DrydockError, LockedError, LockLostError
+from drydock.catalog.changes.salvage import salvage
+from drydock.catalog.changes.watch import keep_watch, paths_at_risk, spare_of
+from drydock.catalog.errors import DrydockError, LockedError, LockLostError, StorageError
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.steps import DIRECT, Steps
-from drydock.catalog.storage.store import Lock, Store
+from drydock.catalog.storage.store import Entry, Lock, Store
 
 LOCK_POLL_SECONDS = 0.25
 LONGEST_LOCK_POLL_SECONDS = 5
+SALVAGING_JOB = "repair"
+
+
+@dataclass
+class _Attempt:
+    commit: Commit
+    unsent: set[str]
+    """The copies that it has certainly not made."""
+
+    stale: bool = False
+    """Whether it has published, and has not found its sources as they were."""
+
+    recorded: bool = False
+    """Whether its pending record ought to be there."""
 
 
 class Run:
@@ -57,7 +76,12 @@ class Run:
         self.scheduled = False
         self._latest = 0
         self._shard: Mapping[str, Any] = {"shard": shard} if shard else {}
-        self._open: list[Commit] = []
+        self.follows: str | None = None
+        self._at_risk: set[str] = set()
+        self._open: list[_Attempt] = []
+        self._committing: set[int] = set()
+        self._turns = threading.Condition()
+        self._stopped = False
         self._settling = threading.Lock()
 
     def commit(self, change: Change) -> Commit:
@@ -66,47 +90,58 @@ class Run:
         If the store fails too often for the outcome to be known, the commit is left open.
         Call `settle` before planning again.
         """
-        self.settle()
-        self.lock.confirm()
-        protocol.require_current(self.store, change)
-        commit = self._describe(change)
-        try:
-            self.store.create(commit.record(PENDING), commit.to_bytes())
-            protocol.publish(self.store, self.lock, change.added)
-            if commit.retired:
-                protocol.require_sources(self.store, commit.retired)
-                protocol.retire(self.store, self.lock, commit, commit.retired)
-            protocol.close(self.store, commit)
-        except LockLostError:
-            raise
-        except (DrydockError, KeyboardInterrupt) as error:
-            # Even on Ctrl-C: until it is settled, Nautilus may read its rows twice.
-            with self._settling, suppress(DrydockError):
-                self._open.append(commit)
-                if self._settle_last() and isinstance(error, DrydockError):
-                    return commit
-            raise
-        self.committed.append(commit)
-        return commit
+        with self._turn():
+            self.settle()
+            self.lock.confirm()
+            protocol.require_current(self.store, change)
+            self._leave_spares(change.added)
+            commit = self._describe(change)
+            attempt = _Attempt(commit, set(commit.copied))
+            try:
+                self._carry_out(attempt, change)
+            except LockLostError:
+                raise
+            except BaseException as error:
+                # Even on a signal, whatever it raises: until then Nautilus may read rows twice.
+                self._open.append(attempt)
+                with self._settling:
+                    finished = self._try_settling(attempt)
+                if not (finished and isinstance(error, DrydockError)):
+                    raise
+            else:
+                self.committed.append(commit)
+            self.lock.confirm()  # If it stalled, another run may since have undone the commit.
+            return commit
 
     def settle(self) -> None:
         """Finish or take back this run's open commits. Nothing may build on one."""
         with self._settling:
             while self._open:
-                job = self._open[-1].job
-                if self._settle_last():
+                attempt = self._open[-1]
+                if self._settle(attempt):
+                    job = attempt.commit.job
                     self.notices.append(f"A {job} commit that had failed was finished after all.")
+
+    def stop(self) -> None:
+        """Let no thread begin a commit, wait for those under way, and settle any left open."""
+        with self._turns:
+            self._stopped = True
+            self._turns.wait_for(lambda: self._committing <= {threading.get_ident()})
+        with suppress(DrydockError):  # Its failure is reported, and the next run settles it.
+            self.settle()
 
     def recover(self) -> None:
         """Settle what dead runs left; in a shard, only what its own earlier attempts left."""
         listed = self.store.files(PENDING)
         for commit in commits(self.store, PENDING) if listed else ():
             if not self._shard or commit.details.get("shard") == self._shard["shard"]:
-                finished, notice = settle(self.store, self.lock, commit)
-                self.notices.append(notice)
+                finished, warning = settle(self.store, self.lock, commit)
+                name = f"an interrupted {commit.job} commit of run {commit.run}"
+                self.notices.append(f"{'Finished' if finished else 'Took back'} {name}.{warning}")
                 (self.recovered if finished else self.taken_back).append(commit)
         if not self._shard:
             sweep(self.store, [entry.path for entry in listed])
+        self._at_risk = paths_at_risk(self.store)
 
     def catch_up(self) -> None:
         """Make its next commits sort after those that other processes have made for this run."""
@@ -128,26 +163,107 @@ class Run:
             tuple(change.retired),
             {**change.details, **self._shard, **({SCHEDULED: True} if self.scheduled else {})},
             tuple(sorted(clashing(staying, retired))) if retired else (),
+            tuple(file.added.path for file in change.added if isinstance(file.content, Entry)),
+            self.follows,
+            new_mark(self.store, self.workspace),
         )
         self._latest = commit.time
         return commit
 
-    def _settle_last(self) -> bool:
-        commit = self._open[-1]
-        if self.store.stat(commit.record(PENDING)):
-            finished = settle(self.store, self.lock, commit, interrupted=False)[0]
-        else:
-            finished = self.store.stat(commit.record(JOURNAL)) is not None
-        self._open.pop()
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        try:
+            with self._turns:
+                if self._stopped:
+                    raise LockLostError(f"Run {self.id} was stopped. Run the command again.")
+                self._committing.add(threading.get_ident())
+            yield
+        finally:
+            with self._turns:
+                self._committing.discard(threading.get_ident())
+                self._turns.notify_all()
+
+    def _leave_spares(self, files: Sequence[NewFile]) -> None:
+        for file in files:
+            spare = spare_of(file.added.digest)
+            if file.added.path in self._at_risk and not self.store.stat(spare):
+                if isinstance(file.content, Entry):
+                    self.store.copy(file.content.path, spare)
+                else:
+                    self.store.create(spare, file.content.content)
+
+    def _carry_out(self, attempt: _Attempt, change: Change) -> None:
+        store, commit = self.store, attempt.commit
+        protocol.begin(store, self.workspace, commit)
+        attempt.recorded = True
+        protocol.publish(store, self.lock, self.workspace, commit, change.added, attempt.unsent)
+        if commit.retired:
+            if not store.stat(commit.record(PENDING)):
+                raise self._record_gone(commit)
+            attempt.stale = True
+            protocol.require_sources(store, commit.retired)
+            attempt.stale = False
+            protocol.require_outputs(store, commit)
+            protocol.retire(store, self.lock, commit, commit.retired)
+            protocol.require_outputs(store, commit)
+        protocol.close(store, commit)
+
+    def _try_settling(self, attempt: _Attempt) -> bool:
+        try:
+            return self._settle(attempt) if attempt in self._open else self._took_effect(attempt)
+        except LockLostError:
+            raise
+        except DrydockError:
+            return False
+
+    def _took_effect(self, attempt: _Attempt) -> bool:
+        return attempt.commit in self.committed
+
+    def _settle(self, attempt: _Attempt) -> bool:
+        store, commit = self.store, attempt.commit
+        self.lock.confirm()
+        pending = store.stat(commit.record(PENDING)) is not None
+        finished = not pending and store.stat(commit.record(JOURNAL)) is not None
+        if lost := attempt.recorded and not pending and not finished:
+            protocol.begin(store, self.workspace, commit)
+        attempt.recorded = False
+        if pending or lost:
+            finished, warning = settle(
+                store,
+                self.lock,
+                commit,
+                interrupted=False,
+                unsent=attempt.unsent,
+                stale=attempt.stale,
+            )
+            if finished and warning:
+                self.notices.append(f"Finished a {commit.job} commit.{warning}")
+        self._open.remove(attempt)
         self.committed += [commit] if finished else []
+        if lost:
+            raise LockLostError(str(self._record_gone(commit)))
         return finished
+
+    def _record_gone(self, commit: Commit) -> StorageError:
+        return StorageError(
+            f"{self.store.uri}/{commit.record(PENDING)}: this run's record was removed, so "
+            "something else is changing the catalog. Once that has stopped, run drydock check."
+        )
 
 
 @contextmanager
 def changing(
-    store: Store, job: str, steps: Steps = DIRECT, *, migrating: bool = False
+    store: Store,
+    job: str,
+    steps: Steps = DIRECT,
+    *,
+    migrating: bool = False,
+    make_room: Callable[[Run], None] | None = None,
 ) -> Iterator[Run]:
-    """Take the catalog's lock and finish what a dead run left. Plan inside, not before."""
+    """Take the catalog's lock and finish what a dead run left. Plan inside, not before.
+
+    If the store fails during recovery, as a full disk does, `make_room` comes before a second try.
+    """
     if not migrating:
         require_migrated(store)
     lock = _wait_for_lock(store, steps)
@@ -162,15 +278,34 @@ def changing(
         run.scheduled = steps.scheduled
         steps.begin(store, run.id)
         try:
-            run.recover()
-            yield run
-            with suppress(DrydockError):  # Its failure is reported, and the next run settles it.
-                run.settle()
+            if job == SALVAGING_JOB:
+                run.notices += salvage(store, lock)
+            try:
+                _recover(run)
+            except StorageError:
+                if make_room is None:
+                    raise
+                make_room(run)
+                _recover(run)
+            try:
+                yield run
+            finally:
+                run.stop()
+            if lock.lapses and not store.files(PENDING):
+                for notice in keep_watch(store, lock, adopting=True):
+                    steps.say(notice)
             store.prune(PENDING)
         finally:
             run.close()
     finally:
         lock.release()
+
+
+def _recover(run: Run) -> None:
+    run.recover()
+    run.notices += keep_watch(run.store, run.lock)
+    if run.lock.lapses:
+        run.follows = max(filter(RUN_ID.fullmatch, run.store.directories(JOURNAL)), default="")
 
 
 def _wait_for_lock(store: Store, steps: Steps) -> Lock:

@@ -1,4 +1,4 @@
-"""Freeing the trash. It goes by what is there, since a commit taken back leaves no record."""
+"""Freeing the trash. It goes by what is there, since not all of it is a finished commit's."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from drydock.catalog.changes.journal import (
     PENDING,
     RECOVERED,
     TRASH,
+    DamagedStateError,
     commit_time,
     commits,
     read_state,
@@ -81,8 +82,10 @@ def vacuum(
     if dry_run:
         report.freed = [_freed(*expired) for expired in _expired(store, kept_for, report)]
         return report
-    with changing(store, report.job, steps) as run:
-        report.notices += run.notices
+
+    def free(run: Run) -> None:
+        report.files_kept = report.bytes_kept = 0
+        report.failures = []
         for owner, files in list(_expired(store, kept_for, report)):
             try:
                 steps.run("vacuum", owner, partial(_delete, run, files))
@@ -91,6 +94,10 @@ def vacuum(
             else:
                 report.freed.append(_freed(owner, files))
         store.prune(TRASH)
+
+    with changing(store, report.job, steps, make_room=free) as run:
+        report.notices += run.notices
+        free(run)
     return report.checked()
 
 
@@ -104,7 +111,7 @@ def _expired(
     for entry in store.files(TRASH):
         if match := IN_TRASH.fullmatch(entry.path):
             run, commit_id, path = match.groups()
-            recovered = read_state(store, entry.path)["time"] if path == RECOVERED else 0
+            recovered = _recovered_at(store, entry) if path == RECOVERED else 0
             latest[run] = max(latest[run], commit_time(commit_id), recovered)
             files[run].append(entry)
     now = time.time_ns() if report.dry_run else _now(store)
@@ -131,6 +138,13 @@ def _now(store: Store) -> int:
     leases = [] if store.location[0] == "file" else store.files(LEASES)
     stamped = max((int(entry.modified * SECOND) for entry in leases), default=0)
     return min(time.time_ns(), stamped) if stamped else time.time_ns()
+
+
+def _recovered_at(store: Store, note: Entry) -> int:
+    try:
+        return int(read_state(store, note.path)["time"])
+    except (DamagedStateError, KeyError):
+        return int(note.modified) * SECOND
 
 
 def _freed(run: str, entries: Sequence[Entry]) -> Freed:

@@ -181,6 +181,8 @@ def lease_term() -> float:
 def _term_of(store: Store, lease: Entry) -> float:
     try:
         return float(json.loads(store.read(lease.path))["seconds"])
+    except json.JSONDecodeError:  # Cut short. Its holder cannot renew it, so it will lapse.
+        return lease_term()
     except (ValueError, KeyError, TypeError):
         raise RefusedError(
             f"{store.uri}/{lease.path} is not a lease that this version can read. "

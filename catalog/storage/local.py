@@ -253,6 +253,8 @@ def _stage(content: Content, temporary: Path) -> None:
         temporary.write_bytes(content)
     elif not _link(content.resolve(), temporary):
         shutil.copyfile(content, temporary)
+        with suppress(OSError):  # A commit knows its files by their time, which a link keeps.
+            os.utime(temporary, ns=(content.stat().st_mtime_ns,) * 2)
 
 
 def _name(finished: Path, target: Path) -> None:

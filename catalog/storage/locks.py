@@ -91,6 +91,8 @@ class DiskLock(Lock):
 
     def __init__(self, path: Path, companion: Lock, held: ExitStack) -> None:
         self._path, self._companion, self._held = path, companion, held
+        # Until some run has come through a mount, only death has parted one from its lock.
+        self.lapses = any(path.parent.glob("lease/[0-9]*"))
 
     def confirm(self) -> None:
         if not self._path.exists():

@@ -35,6 +35,9 @@ class Entry:
 class Lock(ABC):
     """The right to change one catalog."""
 
+    lapses: bool = True
+    """Whether an earlier holder may have lost it while still alive, as with a lease."""
+
     @abstractmethod
     def confirm(self) -> None:
         """Raise `LockLostError` unless it is still held. Called before each publish and retire."""

@@ -135,7 +135,7 @@ def test_a_removed_lease_is_lost(servers, stalled, monkeypatch):
 
 def test_a_damaged_lease_is_named(servers):
     store = servers.place("s3").store()
-    store.create(f"{LEASES}/1", b"?")
+    store.create(f"{LEASES}/1", b"{}")
     with pytest.raises(RefusedError, match=f"{LEASES}/1 is not a lease"):
         store.try_lock()
 
