@@ -62,7 +62,8 @@ def catch_up(name: str, store: Store) -> None:
         for entry in store.files(JOURNAL)
         if entry.name.endswith(".json")
     }
-    paths = [path for commit_id, path in sorted(listed.items()) if commit_id not in followed]
+    # By run, then by commit: between runs, the clocks in the commits' IDs may disagree.
+    paths = sorted(path for commit_id, path in listed.items() if commit_id not in followed)
     commits = list(ordered_map(lambda path: _data_changes(store, path), paths, store.concurrency))
     # Only an empty destination is migrated into, so whatever was recorded there before is gone.
     if commits and commits[0].job == "migrate" and followed.isdisjoint(listed):

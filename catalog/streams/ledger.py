@@ -127,11 +127,11 @@ class Ledger:
                     self._by_stream[file.stream][file.name] = file
         return self
 
-    def current(self, file: StagedFile, root: str | None = None) -> Sighting | None:
-        """The file's latest record, if it has not changed since. To skip on it, give `root`."""
-        stamp = (file.entry.size, file.entry.version)
-        same = [s for s in self._by_name.get(file.name, ()) if (s.size, s.version) == stamp]
-        return next((s for s in same if root in (None, s.root)), None)
+    def current(self, file: StagedFile, root: str) -> Sighting | None:
+        """The file's latest record under `root`, if it has not changed since."""
+        stamp = (root, file.entry.size, file.entry.version)
+        sightings = self._by_name.get(file.name, ())
+        return next((s for s in sightings if (s.root, s.size, s.version) == stamp), None)
 
     def portion_of(self, piece: Piece, digest: str) -> Portion | None:
         """The most of a piece's first rows that were promoted, however the file has grown."""

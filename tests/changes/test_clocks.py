@@ -5,7 +5,9 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from drydock.catalog import Catalog
+from drydock.catalog import Catalog, bundles
+from drydock.catalog.bundles.database.history import current_files
+from drydock.catalog.bundles.recording import catch_up
 from drydock.catalog.changes.change import Change, NewFile
 from drydock.catalog.changes.journal import commits
 from drydock.catalog.changes.run import Run, changing
@@ -65,6 +67,17 @@ def test_a_shard_follows_its_earlier_attempt_and_its_parent_follows_both(root):
         parent.catch_up()
         made.append(mark(parent, "last").id)
     assert [commit.id for commit in commits(store)] == made
+
+
+def test_a_bundle_follows_the_runs_in_their_order(root):
+    hourly(root)
+    catalog = Catalog(root)
+    bundles.add("bundle", root)
+    with clock_off_by(DAY):
+        catalog.consolidate()
+    catalog.delete_range(end=START)
+    catch_up("bundle", catalog.store)
+    assert set(current_files("bundle")) == {f"data/{path}" for path in data(root)}
 
 
 def test_a_slow_clock_does_not_shorten_retention(root):

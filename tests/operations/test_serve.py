@@ -13,6 +13,7 @@ import httpx
 import psutil
 import pytest
 
+from drydock.catalog.changes.history import history
 from drydock.catalog.changes.journal import commits
 from drydock.catalog.migration.comparison import verify
 from drydock.catalog.migration.job import migrate
@@ -244,6 +245,8 @@ def test_cron_consolidates_one_catalog_while_another_waits_quietly_for_its_lock(
         artifact["key"] for artifact in site.api.of_run("artifacts", done["id"])
     }
     assert quotes("main") == 1 < quotes("busy")
+    runs = history(site.folder / "main").runs
+    assert {(run.job, run.scheduled) for run in runs} == {("consolidate", True), ("migrate", False)}
     (schedule,) = site.api.deployment("nightly/main")["schedules"]
     assert schedule["schedule"]["timezone"] == "America/New_York"
 
