@@ -6,11 +6,15 @@ under the same name. So on a disk a commit marks what it writes, by a modificati
 
 import os
 import secrets
-from collections.abc import Collection, Iterator, Sequence
+import sys
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from drydock.catalog.changes.journal import Added, Commit, clashing
-from drydock.catalog.errors import explaining_storage
+from drydock.catalog.errors import ConflictError, explaining_storage
+from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.intervals import coverage_of, union
 from drydock.catalog.formats.spool import Workspace
@@ -19,11 +23,42 @@ from drydock.catalog.storage.store import Content, Entry, Store
 
 # FAT and exFAT round a file's time to a multiple of the first, by as much as the second.
 COARSE_STEP, COARSE_ERROR = SECOND // 100, 2 * SECOND
+MOST_DIRECTORIES_HELD = 64  # Each takes a file descriptor.
+RIVAL_POLLS, RIVAL_POLL_SECONDS = 5, 0.02
 
 
 def is_shareable(store: Store) -> bool:
     """Only a disk has links."""
     return store.location[0] == "file"
+
+
+@contextmanager
+def excluding_rivals(store: Store, paths: Iterable[str]) -> Iterator[None]:
+    """Keep other catalogs' commits out of these files' real directories, where `flock` can."""
+    with ExitStack() as stack:
+        if is_shareable(store):
+            names = {path.rpartition("/")[0] for path in paths if path.startswith(f"{DATA}/")}
+            real = {Path(os.path.realpath(Path(*store.location[1:], name))) for name in names}
+            for directory in sorted(real)[:MOST_DIRECTORIES_HELD]:
+                with suppress(OSError):  # It is new, or the disk has no such locks.
+                    descriptor = os.open(directory, os.O_RDONLY)
+                    stack.callback(os.close, descriptor)
+                    _hold(descriptor, directory)
+        yield
+
+
+def _hold(descriptor: int, directory: Path) -> None:
+    if sys.platform != "win32":
+        import fcntl
+
+        for _ in range(RIVAL_POLLS):
+            with suppress(BlockingIOError):
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(RIVAL_POLL_SECONDS)
+        raise ConflictError(
+            f"{directory}: a run of another catalog is changing it. Run again when that has ended."
+        )
+    return None
 
 
 def new_mark(store: Store, workspace: Workspace) -> int:
@@ -75,8 +110,8 @@ def owns(store: Store, commit: Commit, added: Added, marks: bool) -> bool:
     if (entry := store.stat(added.path)) is None:
         return False
     if marks and added.path not in commit.copied:
-        time, mark = int(entry.version), commit.mark
-        if time != mark and (time % COARSE_STEP or abs(time - mark) > COARSE_ERROR):
+        found, mark = int(entry.version), commit.mark
+        if found != mark and (found % COARSE_STEP or abs(found - mark) > COARSE_ERROR):
             return False
     return _matches(store, entry, added)
 

@@ -26,7 +26,7 @@ from drydock.catalog.changes.journal import (
     new_run_id,
     require_migrated,
 )
-from drydock.catalog.changes.ownership import new_mark
+from drydock.catalog.changes.ownership import excluding_rivals, new_mark
 from drydock.catalog.changes.permits import permits
 from drydock.catalog.changes.recovery import settle, sweep
 from drydock.catalog.changes.salvage import salvage
@@ -90,7 +90,9 @@ class Run:
         If the store fails too often for the outcome to be known, the commit is left open.
         Call `settle` before planning again.
         """
-        with self._turn():
+        paths = [*(file.added.path for file in change.added), *(e.path for e in change.retired)]
+        # A run that outlived its lease would hold its directories against its successor.
+        with self._turn(), excluding_rivals(self.store, () if self.lock.lapses else paths):
             self.settle()
             self.lock.confirm()
             protocol.require_current(self.store, change)

@@ -6,17 +6,19 @@ from contextlib import suppress
 
 import pytest
 
+from drydock.catalog.changes import ownership
 from drydock.catalog.changes.change import Change, NewFile
 from drydock.catalog.changes.run import changing
 from drydock.catalog.changes.vacuum import vacuum
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.maintenance.consolidate import consolidate
+from drydock.catalog.maintenance.delete import delete_range
 from drydock.catalog.maintenance.names import reset_names
 from drydock.catalog.storage.local import LocalStore
 from support.faults import WRITES, Crash, FaultyStore
 from support.maintained import QUOTES, data
-from support.tables import hourly, stored
+from support.tables import START, hourly, stored
 
 JOBS = {"consolidate": lambda store: consolidate(store, period="2h"), "reset-names": reset_names}
 
@@ -31,7 +33,9 @@ def linked_to(root):
 
 @pytest.mark.parametrize("killed", [False, True], ids=["goes on", "killed"])
 @pytest.mark.parametrize("name", JOBS)
-def test_a_rival_may_do_the_same_work_at_any_moment(root, name, killed):
+def test_a_rival_may_do_the_same_work_at_any_moment(root, name, killed, monkeypatch):
+    monkeypatch.setattr(ownership, "MOST_DIRECTORIES_HELD", 0)  # As where flock does nothing.
+
     def interrupt(operation, path):
         if operation in WRITES and next(writes) == moment:
             met.append(path)
@@ -52,6 +56,18 @@ def test_a_rival_may_do_the_same_work_at_any_moment(root, name, killed):
         if not met:
             break
     assert moment > 4
+
+
+def test_a_rival_builds_nothing_on_a_commit_that_is_under_way(root):
+    def interrupt(operation, path):
+        if operation == "rename" and path.startswith("data"):
+            with pytest.raises(DrydockError, match="another catalog"):
+                delete_range(root, start=START + 1)
+
+    hourly(root, hours=2)
+    before = stored(root)
+    consolidate(FaultyStore(linked_to(root), before=interrupt))
+    assert stored(root) == before
 
 
 def test_recovery_leaves_a_rivals_identical_file(root):
