@@ -248,10 +248,17 @@ class Catalog:
         return reset_names(self.store, types=types, identifiers=identifiers, dry_run=dry_run)
 
     def repair(
-        self, types: Names = None, identifiers: Names = None, *, dry_run: bool = False
+        self,
+        types: Names = None,
+        identifiers: Names = None,
+        *,
+        set_aside: bool = False,
+        dry_run: bool = False,
     ) -> RepairReport:
         """Mend overlaps, copied rows, wrong names, unsorted files and stale temporary files."""
-        return repair(self.store, types=types, identifiers=identifiers, dry_run=dry_run)
+        return repair(
+            self.store, types=types, identifiers=identifiers, set_aside=set_aside, dry_run=dry_run
+        )
 
     def history(self, run: str | None = None, *, limit: int = RUNS_SHOWN) -> HistoryReport:
         """What the latest runs, or the one named, added and retired."""

@@ -139,6 +139,9 @@ def repair(
     catalog: CatalogArgument,
     types: Types = None,
     identifiers: Identifiers = None,
+    set_aside: Annotated[
+        bool, typer.Option("--set-aside", help="Move files that cannot be read to the trash.")
+    ] = False,
     option: Options = None,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -150,7 +153,7 @@ def repair(
     """
     from drydock.catalog.maintenance.repair import repair
 
-    choices = {"types": types, "identifiers": identifiers}
+    choices = {"types": types, "identifiers": identifiers, "set_aside": set_aside}
     if dry_run:
         show(_plan(repair, catalog, option, choices), as_json)
     elif yes or _agreed(lambda: _plan(repair, catalog, option, choices), as_json):

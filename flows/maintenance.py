@@ -76,6 +76,7 @@ def repair_flow(
     identifiers: list[str] | None = None,
     dry_run: bool = False,
     profile: str | None = None,
+    set_aside: bool = False,
 ) -> RepairReport:
     """Mend overlapping files, copied rows, wrong names, unsorted files and stale temporary files.
 
@@ -85,10 +86,17 @@ def repair_flow(
         identifiers: Only these instrument IDs or bar types, matched exactly.
         dry_run: Report the plan and write nothing.
         profile: The storage profile, from the settings, for a remote catalog.
+        set_aside: Move files that cannot be read to the trash.
     """
     options = storage_options(profile)
     return repair(
-        catalog, options, types=types, identifiers=identifiers, dry_run=dry_run, steps=steps
+        catalog,
+        options,
+        types=types,
+        identifiers=identifiers,
+        set_aside=set_aside,
+        dry_run=dry_run,
+        steps=steps,
     )
 
 

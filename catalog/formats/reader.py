@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from drydock.catalog.errors import ConflictError, DataError, FileError, storage_error
+from drydock.catalog.formats.chunks import Chunk, chunks_in, ts_init_spans
 from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.storage.store import Entry, Store
 
@@ -25,13 +26,19 @@ MAX_COLUMNS = 4096
 MAX_ROW_GROUP_BYTES = 64 << 30
 
 SCHEMAS_KEPT = 4096
-_schemas: dict[tuple[tuple[bytes, bytes], ...], pa.Schema] = {}
+_schemas: dict[tuple[object, ...], pa.Schema] = {}
+
+WAY_OUT = (
+    "Restore the file from a backup, or go on without it: drydock repair --set-aside moves it to "
+    "the trash, and drydock migrate --exclude passes over it."
+)
 
 
 class Footer:
-    """What a file says of itself."""
+    """What a file says of itself. Never ask one of its groups for a column: `chunks` says why."""
 
-    def __init__(self, metadata: pq.FileMetaData) -> None:
+    def __init__(self, metadata: pq.FileMetaData, encoded: bytes) -> None:
+        self._encoded = encoded
         self.metadata = metadata
         self.rows: int = metadata.num_rows
         self.groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
@@ -39,6 +46,9 @@ class Footer:
         _limit("columns", metadata.num_columns, MAX_COLUMNS)
         for group in self.groups:
             _limit("bytes in a row group", group.total_byte_size, MAX_ROW_GROUP_BYTES)
+            _limit("rows in a row group", group.num_rows, self.rows)
+            if group.num_columns != metadata.num_columns:
+                raise _damaged("its footer's row groups do not have the columns of its schema")
         if (held := sum(group.num_rows for group in self.groups)) != self.rows:
             raise _damaged(f"its footer declares {self.rows:,} rows, and its row groups {held:,}")
 
@@ -48,29 +58,46 @@ class Footer:
 
         Files of one schema share one object, so that a plan of many files stays small.
         """
-        stored = self.metadata.metadata or {}
-        key = tuple(stored.items())
-        if (schema := _schemas.get(key)) is None:
-            with _decoding():
-                schema = self.metadata.schema.to_arrow_schema()
-            if b"ARROW:schema" in stored and len(_schemas) < SCHEMAS_KEPT:
-                _schemas[key] = schema
+        with _decoding():
+            stored, columns = self.metadata.metadata or {}, self.metadata.schema
+            # Damage can part Parquet's schema from the copy that Arrow stores, so both count.
+            # The first line of its text is the object's address.
+            key = (repr(columns).partition("\n")[2], *stored.items())
+            if (schema := _schemas.get(key)) is None:
+                schema = columns.to_arrow_schema()
+                _require_text(schema)
+                if b"ARROW:schema" in stored and len(_schemas) < SCHEMAS_KEPT:
+                    _schemas[key] = schema
         return schema
 
     @cached_property
     def _ts_init(self) -> int | None:
         schema = self.metadata.schema
         indexes = reversed(range(self.metadata.num_columns))
-        return next((i for i in indexes if schema.column(i).path == "ts_init"), None)
+        with _decoding():
+            return next((i for i in indexes if schema.column(i).path == "ts_init"), None)
+
+    @cached_property
+    def _spans(self) -> list[Interval] | None:
+        if self._ts_init is None:
+            return None
+        spans = ts_init_spans(self._encoded)
+        is_integer = self.metadata.schema.column(self._ts_init).physical_type == "INT64"
+        return spans if is_integer and len(spans) == len(self.groups) else None
+
+    @cached_property
+    def _all_chunks(self) -> list[Chunk]:
+        chunks = chunks_in(self._encoded)
+        return chunks if len(chunks) == len(self.groups) * self.metadata.num_columns else []
+
+    def group_chunks(self, index: int) -> list[Chunk]:
+        """A row group's columns, or none if they cannot be made out."""
+        width = self.metadata.num_columns
+        return self._all_chunks[index * width : (index + 1) * width]
 
     def group_span(self, index: int) -> Interval | None:
         """The least and greatest `ts_init` of a row group, if its statistics say."""
-        if self._ts_init is None:
-            return None
-        statistics = self.groups[index].column(self._ts_init).statistics
-        if statistics is None or not statistics.has_min_max or statistics.physical_type != "INT64":
-            return None
-        return Interval(statistics.min_raw % 2**64, statistics.max_raw % 2**64)
+        return self._spans[index] if self._spans else None
 
     @property
     def span(self) -> Interval | None:
@@ -97,24 +124,30 @@ class Footer:
         # A dictionary-encoded decimal is small on disk and 16 bytes in memory.
         values = 0
         if self.rows > 1024 and (first := self.groups[0]).num_rows:
-            values = sum(first.column(i).num_values for i in range(first.num_columns))
-            values //= first.num_rows
+            values = sum(chunk.values for chunk in self.group_chunks(0)) // first.num_rows
+            values = values or first.num_columns
         return max(1, min(BATCH_ROWS, BATCH_BYTES // max(stored, 16 * values, 1)))
 
 
 def read_footer(store: Store, entry: Entry) -> Footer:
     """One request for most files. A zero-byte coverage file has no footer: check `entry.size`."""
-    tail = store.read(entry.path, max(0, entry.size - SMALL_FILE_BYTES), entry.size)
+    footer = _footer(partial(store.read, entry.path), entry.size)
+    _ = footer.schema  # So that damage to it is raised here, where callers expect it.
+    return footer
+
+
+def _footer(read: Callable[[int, int], bytes], size: int) -> Footer:
+    tail = read(max(0, size - SMALL_FILE_BYTES), size)
     if len(tail) < 12 or tail[-4:] != b"PAR1":
         raise _damaged("it does not end as Parquet does, so it is cut short or is something else")
     length = int.from_bytes(tail[-8:-4], "little") + 8
-    _limit("bytes of footer", length, min(MAX_FOOTER_BYTES, entry.size))
+    _limit("bytes of footer", length, min(MAX_FOOTER_BYTES, size))
     if length > len(tail):
-        tail = store.read(entry.path, entry.size - length, entry.size)
+        tail = read(size - length, size)
     with _decoding():
         reader = pq.ParquetReader()
         reader.open(pa.BufferReader(tail), arrow_extensions_enabled=True)
-        return Footer(reader.metadata)
+        return Footer(reader.metadata, tail[-length:])
 
 
 def read_tables(
@@ -142,19 +175,21 @@ def decode(
     # and the interpreter is already exiting, the process aborts.
     native = isinstance(file, pa.OSFile)
     with _decoding():
+        source = pa.BufferReader(file.read_buffer()) if small else file
+        footer = _footer(lambda start, stop: source.read_at(stop - start, start), source.size())
         reader = pq.ParquetReader()
         reader.open(
-            pa.BufferReader(file.read_buffer()) if small else file,
+            source,
+            metadata=footer.metadata,
             buffer_size=0 if small else STREAM_BUFFER_BYTES,
             pre_buffer=False,  # It would hold a whole row group, however large.
             page_checksum_verification=True,
             arrow_extensions_enabled=True,
         )
-        footer = Footer(reader.metadata)
+        paths = reader.column_paths  # Fails for a name that is not text.
     groups = list(range(len(footer.groups)) if row_groups is None else row_groups)
     leaves = None
     if columns is not None:
-        paths = reader.column_paths
         leaves = [i for name in columns for i, path in enumerate(paths) if path[0] == name]
     return footer, _tables(reader, footer, groups, leaves, native)
 
@@ -224,10 +259,17 @@ def _decoding() -> Iterator[None]:
         raise _damaged(f"it cannot be decoded ({' '.join(str(error).split())})") from error
 
 
+def _require_text(fields: Iterable[pa.Field]) -> None:
+    """Arrow decodes a name or a time zone only when it is asked for one."""
+    for field in fields:
+        _ = field.name, getattr(field.type, "tz", None)
+        _require_text(map(field.type.field, range(field.type.num_fields)))
+
+
 def _limit(what: str, declared: int, limit: int) -> None:
     if not 0 <= declared <= limit:
         raise _damaged(f"its footer declares {declared:,} {what}, and the limit is {limit:,}")
 
 
 def _damaged(cause: str) -> DataError:
-    return DataError(f"{cause}. Restore the file from a backup, or move it out of the catalog.")
+    return DataError(f"{cause}. {WAY_OUT}")

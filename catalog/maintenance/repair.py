@@ -9,9 +9,9 @@ from functools import partial
 from urllib.parse import unquote
 
 from drydock.catalog.formats.coverage_files import placeholder_schema
-from drydock.catalog.formats.families import DATA, Kind, families_named, family_at
+from drydock.catalog.formats.families import DATA, Family, Kind, families_named, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull, overlapping
-from drydock.catalog.formats.reader import read_footer
+from drydock.catalog.formats.reader import WAY_OUT, naming, read_footer
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.maintenance.duplicates import sift
@@ -23,12 +23,12 @@ from drydock.catalog.maintenance.site import Site, Work
 from drydock.catalog.maintenance.sources import Contents, read_contents
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.aliases import Aliases
-from drydock.catalog.query.check import TEMPORARY
+from drydock.catalog.query.check import TEMPORARY, examined
 from drydock.catalog.query.selection import Directory, Names, chosen
 from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
-from drydock.catalog.storage.store import Entry
+from drydock.catalog.storage.store import Entry, Store
 
 STALE_SECONDS = 3600
 
@@ -44,17 +44,20 @@ def repair(
     *,
     types: Names = None,
     identifiers: Names = None,
+    set_aside: bool = False,
     dry_run: bool = False,
     steps: Steps = DIRECT,
 ) -> RepairReport:
     """Leave each directory with sorted files whose names are disjoint and hold their rows.
 
-    Rows that one file repeats from another are dropped. Repeats within a file are kept.
+    Rows that one file repeats from another are dropped. Repeats within a file are kept. With
+    `set_aside`, a file that cannot be read goes to the trash instead of failing.
     """
     store = open_store(catalog, options)
     report = RepairReport(catalog=store.uri, dry_run=dry_run)
     with maintaining(store, Scope(chosen(types), chosen(identifiers)), report, steps) as job:
-        job.each(steps.run("plan", store.uri, partial(_directories, job)), _repair)
+        directories = steps.run("plan", store.uri, partial(_directories, job))
+        job.each(directories, partial(_repair, set_aside))
     return report.checked()
 
 
@@ -74,11 +77,11 @@ def _directories(job: Job) -> list[Directory]:
     return [found[path] for path in sorted(found)]
 
 
-def _repair(site: Site) -> None:
+def _repair(set_aside: bool, site: Site) -> None:
     def scan(entry: Entry) -> Contents | None:
         return site.attempt(partial(read_contents, site.store, entry, scan=True))
 
-    selected = site.directory.selected
+    selected = _without_unreadable(site) if set_aside else site.directory.selected
     scanned = zip(selected, ordered_map(scan, selected, site.store.concurrency), strict=True)
     contents = {entry: found for entry, found in scanned if found}
     spans = {e: span for e, found in contents.items() if (span := _right_coverage(e, found))}
@@ -97,6 +100,29 @@ def _repair(site: Site) -> None:
     for entry in contents.keys() - spans.keys():
         site.submit(_removal(entry, "no rows, and no interval in its name"))
     _clear_temporary(site)
+
+
+def _without_unreadable(site: Site) -> list[Entry]:
+    """Retire the selected files that cannot be read, and give the others."""
+    selected, readable = site.directory.selected, []
+    examine = partial(_unreadable, site.store, site.directory.family)
+    verdicts = ordered_map(examine, selected, site.store.concurrency)
+    for entry, unreadable in zip(selected, verdicts, strict=True):
+        if unreadable:
+            work = _removal(entry, "it cannot be read")
+            work.notices.append(
+                f"{entry.name} is set aside, and its rows are no longer in the catalog. "
+                "drydock undo brings it back, until vacuum frees the trash."
+            )
+            site.submit(work)
+        else:
+            readable.append(entry)
+    return readable
+
+
+def _unreadable(store: Store, family: Family, entry: Entry) -> bool:
+    facts = examined(store, family, entry)
+    return bool(facts and facts.fault and WAY_OUT in facts.fault.message)
 
 
 def _right_coverage(entry: Entry, contents: Contents) -> Interval | None:
@@ -145,7 +171,8 @@ def _labelled(site: Site, empty: Draft) -> Draft:
     # Listed afresh, since this run may have replaced the neighbours.
     for entry in site.store.files(site.directory.path):
         if entry.size and entry.name.endswith(".parquet"):
-            return replace(empty, schema=read_footer(site.store, entry).schema)
+            with naming(entry):
+                return replace(empty, schema=read_footer(site.store, entry).schema)
     if family.kind is Kind.CUSTOM:
         site.notices.append(f"{empty.directory}: its zero-byte files have no schema. Remove them.")
         return empty

@@ -13,6 +13,7 @@ from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of, ts_in
 from drydock.catalog.formats.families import Kind, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.formats.reader import (
+    WAY_OUT,
     Footer,
     decode,
     naming,
@@ -22,6 +23,7 @@ from drydock.catalog.formats.reader import (
 )
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
+from drydock.catalog.query.shapes import unreadable_because
 from drydock.catalog.storage.store import Entry, Store
 
 NO_SCHEMA = pa.schema([])
@@ -115,9 +117,11 @@ def _current_schema(entry: Entry, footer: Footer) -> pa.Schema:
     if "ts_init" not in schema.names or schema.field("ts_init").type != TIMESTAMP:
         raise DataError(
             "it has no ts_init column of UTC nanoseconds, so Nautilus 2.x cannot read it. "
-            "If it is a 1.x file, convert its catalog with drydock migrate."
+            f"If it is a 1.x file, convert its catalog with drydock migrate. {WAY_OUT}"
         )
     family = family_at(entry.directory)
+    if family and (cause := unreadable_because(family, schema)):
+        raise DataError(f"{cause}. {WAY_OUT}")
     if family is None or family.kind is Kind.CUSTOM or schema.names != family.columns.names:
         return schema
     pairs = zip(schema.types, family.columns.types, strict=True)

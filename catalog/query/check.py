@@ -17,7 +17,7 @@ from drydock.catalog.formats.columns import labels_of, ts_init
 from drydock.catalog.formats.families import DATA, Family, Precision
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.formats.reader import read_tables
+from drydock.catalog.formats.reader import WAY_OUT, read_tables
 from drydock.catalog.formats.rules import RowError, check_identifier, check_precision, check_rows
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.aliases import Aliases
@@ -106,9 +106,9 @@ def check(
     for first in range(0, len(directories), size):
         group = directories[first : first + size]
         subject = group[0].path + (f" and {len(group) - 1} more" if len(group) > 1 else "")
-        examined = steps.run("check", subject, partial(checker.examine, group))
+        found = steps.run("check", subject, partial(checker.examine, group))
         for directory in group:
-            checker.judge(directory, examined[directory.path])
+            checker.judge(directory, found[directory.path])
 
     if leftovers:  # What has gone by now was a live writer's.
         lasting = leftovers.intersection(_leftovers(store, roots))
@@ -140,17 +140,15 @@ class _Checker:
 
     def examine(self, group: Sequence[Directory]) -> dict[str, list[Facts]]:
         def one(file: tuple[Family, Entry]) -> Facts | None:
-            facts = survey(self._store, *file)
-            if facts and facts.rows and not (facts.fault or self._report.quick):
-                facts.fault = self._fault_in_rows(file[0], facts)
+            facts = (survey if self._report.quick else examined)(self._store, *file)
             self._steps.advance(1)
             return facts
 
         files = [(d.family, entry) for d in group for entry in d.selected]
-        examined: dict[str, list[Facts]] = {directory.path: [] for directory in group}
+        found: dict[str, list[Facts]] = {directory.path: [] for directory in group}
         for facts in filter(None, ordered_map(one, files, self._store.concurrency)):
-            examined[facts.entry.directory].append(facts)
-        return examined
+            found[facts.entry.directory].append(facts)
+        return found
 
     def judge(self, directory: Directory, files: Sequence[Facts]) -> None:
         report = self._report
@@ -162,32 +160,6 @@ class _Checker:
             report.failures += self._faults_of(directory, facts)
         report.failures += self._overlaps(directory, files)
         report.notices += self._notices(directory, files)
-
-    def _fault_in_rows(self, family: Family, facts: Facts) -> Finding | None:
-        """The first that it has."""
-        path, done, latest, disorder = facts.entry.path, 0, 0, None
-        try:
-            for stored in read_tables(self._store, facts.entry):
-                table = widened(columns_of(stored), len(stored), _lenient(family) or stored.schema)
-                decodable = False
-                check_rows(family, table)
-                decodable = True
-                if family.labelled and facts.precision:
-                    check_precision(table, facts.precision)
-                times = ts_init(table)
-                early = np.flatnonzero(np.diff(times, prepend=latest) < 0)
-                if len(early) and not disorder:
-                    message = f"row {done + early[0]} is earlier than the row before it."
-                    disorder = Finding(path, message, "row order", self._repair)
-                done, latest = done + table.num_rows, times[-1]
-        except RowError as error:
-            if not decodable:
-                return Finding(path, str(error.at(done + error.row)), "bad value")
-            message = f"{error.field}, row {done + error.row}: {error.cause}, so Nautilus cuts it."
-            return Finding(path, message, "precision", self._rewrite)
-        except (DataError, MissingError) as error:
-            return unreadable(self._store, facts.entry, error)
-        return disorder
 
     def _faults_of(self, directory: Directory, facts: Facts) -> Iterator[Finding]:
         path = facts.entry.path
@@ -253,6 +225,43 @@ class _Checker:
                 defined = self._defined.get(instrument, Precision())
                 if precision and (fault := skipped_by_backtests(precision, defined)):
                     yield f"{directory.path}: {fault}"
+
+
+def examined(store: Store, family: Family, entry: Entry) -> Facts | None:
+    """`survey`, with every row read too."""
+    facts = survey(store, family, entry)
+    if facts and facts.rows and not facts.fault:
+        facts.fault = _fault_in_rows(store, family, facts)
+    return facts
+
+
+def _fault_in_rows(store: Store, family: Family, facts: Facts) -> Finding | None:
+    """The first that it has."""
+    path, done, latest, disorder = facts.entry.path, 0, 0, None
+    try:
+        for stored in read_tables(store, facts.entry):
+            table = widened(columns_of(stored), len(stored), _lenient(family) or stored.schema)
+            decodable = False
+            check_rows(family, table)
+            decodable = True
+            if family.labelled and facts.precision:
+                check_precision(table, facts.precision)
+            times = ts_init(table)
+            if facts.span and not facts.span.covers(Interval(int(times.min()), int(times.max()))):
+                raise DataError(f"its statistics misstate its ts_init. {WAY_OUT}")
+            early = np.flatnonzero(np.diff(times, prepend=latest) < 0)
+            if len(early) and not disorder:
+                message = f"row {done + early[0]} is earlier than the row before it."
+                disorder = Finding(path, message, "row order", command("repair", store))
+            done, latest = done + table.num_rows, times[-1]
+    except RowError as error:
+        if not decodable:
+            return Finding(path, str(error.at(done + error.row)), "bad value")
+        message = f"{error.field}, row {done + error.row}: {error.cause}, so Nautilus cuts it."
+        return Finding(path, message, "precision", command("migrate", store, "NEW_CATALOG"))
+    except (DataError, MissingError) as error:
+        return unreadable(store, facts.entry, error)
+    return disorder
 
 
 def _lenient(family: Family) -> pa.Schema:

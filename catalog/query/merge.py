@@ -18,7 +18,7 @@ import pyarrow as pa
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.formats.reader import BATCH_ROWS
+from drydock.catalog.formats.reader import BATCH_ROWS, WAY_OUT
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import Piece, Query, Scan, Source
 from drydock.catalog.query.shapes import LABEL, columns_of, common_schema, widened
@@ -186,8 +186,7 @@ def _in_order(pieces: list[_Held], not_before: int) -> pa.Table:
     for held, instants in zip(pieces, times, strict=True):
         if instants[0] < not_before:
             raise DataError(
-                f"{held.read.source.entry.path}: its statistics misstate its ts_init. "
-                "Restore the file from a backup, or move it out of the catalog."
+                f"{held.read.source.entry.path}: its statistics misstate its ts_init. {WAY_OUT}"
             )
     table = pa.concat_tables(held.rows for held in pieces)
     if all(earlier[-1] <= later[0] for earlier, later in pairwise(times)):

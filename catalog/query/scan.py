@@ -20,6 +20,7 @@ from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval
 from drydock.catalog.formats.reader import (
     STREAM_BUFFER_BYTES,
+    WAY_OUT,
     Footer,
     decode,
     naming,
@@ -158,7 +159,7 @@ class Scan:
             span = Interval(min(s.start for _, s in run), max(s.end for _, s in run))
             in_part = len(groups) < len(footer.groups) and entry.size > STREAM_BUFFER_BYTES
             rows = sum(footer.groups[index].num_rows for index in groups)
-            yield Piece(groups, rows, span, _extent(footer, groups) if in_part else None)
+            yield Piece(groups, rows, span, _extent(entry, footer, groups) if in_part else None)
 
     def _schema(self, sources: Sequence[Source]) -> pa.Schema:
         stored = list({id(s.schema): s.schema for s in sources}.values())
@@ -203,18 +204,19 @@ class _Window(io.RawIOBase):
         return self._store.read(self._entry.path, start, stop)
 
 
-def _extent(footer: Footer, groups: list[int]) -> range:
-    first, last = footer.groups[groups[0]].column(0), footer.groups[groups[-1]]
-    last = last.column(last.num_columns - 1)
-    start, end = (c.dictionary_page_offset or c.data_page_offset for c in (first, last))
-    return range(start, max(start, end + last.total_compressed_size))
+def _extent(entry: Entry, footer: Footer, groups: list[int]) -> range | None:
+    if not (first := footer.group_chunks(groups[0])):
+        return None
+    start, last = first[0].start, footer.group_chunks(groups[-1])[-1]
+    stop = last.start + last.size
+    return range(start, stop) if start < stop <= entry.size else None
 
 
 def require_readable(store: Store, family: Family, schema: pa.Schema) -> None:
     if is_legacy(schema):
         raise DataError(needs_migration(store, "file"))
     if cause := unreadable_because(family, schema):
-        raise DataError(f"{cause}. Write its rows again, or move it out of the catalog.")
+        raise DataError(f"{cause}. {WAY_OUT}")
 
 
 def group_span(store: Store, entry: Entry, footer: Footer, index: int) -> Interval:

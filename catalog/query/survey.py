@@ -10,7 +10,7 @@ import pyarrow as pa
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.families import Family, Precision
 from drydock.catalog.formats.intervals import Interval, coverage_of
-from drydock.catalog.formats.reader import read_footer
+from drydock.catalog.formats.reader import WAY_OUT, read_footer
 from drydock.catalog.query.coverage import span_of
 from drydock.catalog.query.selection import identifier_of
 from drydock.catalog.query.shapes import is_legacy, unreadable_because
@@ -56,8 +56,7 @@ def survey(store: Store, family: Family, entry: Entry) -> Facts | None:
         if is_legacy(footer.schema):
             facts.fault = legacy(store, entry.path, "file")
         elif cause := unreadable_because(family, footer.schema):
-            message = f"{cause}. Write its rows again, or move it out of the catalog."
-            facts.fault = Finding(entry.path, message, "schema")
+            facts.fault = Finding(entry.path, f"{cause}. {WAY_OUT}", "schema")
         else:
             facts.schema, facts.precision = footer.schema, Precision.of(footer.schema)
             facts.identifier = identifier_of(store, family, entry, footer)

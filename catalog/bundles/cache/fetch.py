@@ -19,7 +19,7 @@ from drydock.catalog.changes.recovery import holds
 from drydock.catalog.changes.run import changing
 from drydock.catalog.errors import RefusedError, explaining_storage
 from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.families import DATA, FAMILIES, Kind, families_named
+from drydock.catalog.formats.families import DATA, FAMILIES, Family, Kind, families_named
 from drydock.catalog.formats.identifiers import BAR_TYPE, directory_name
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
@@ -139,6 +139,10 @@ def fetch(
 def _choose(
     report: FetchReport, store: Store, types: Names, identifiers: Names, bounds: Interval
 ) -> list[Directory]:
+    def stated_by(file: tuple[Family, Entry]) -> str | None:
+        with naming(file[1]):
+            return identifier_of(store, *file)
+
     types, names = chosen(types), chosen(identifiers)
     if selects_nothing(types, names):
         raise RefusedError(f"There is nothing to fetch. {EMPTY_LIST}")
@@ -153,7 +157,7 @@ def _choose(
     # An instrument is defined long before its rows, so the bounds do not apply to it.
     data = [it for it in found if it.family.kind is not Kind.INSTRUMENT]
     files = [(it.family, entry) for it in found for entry in {it.selected[0], it.selected[-1]}]
-    stated = ordered_map(lambda file: identifier_of(store, *file), files, store.concurrency)
+    stated = ordered_map(stated_by, files, store.concurrency)
     needed = {bars[1] if (bars := BAR_TYPE.fullmatch(it)) else it for it in filter(None, stated)}
     instruments = select(store, "instruments", sorted(needed), missing_ok=True) if needed else []
     defined = {directory.path.rpartition("/")[2] for directory in instruments}
