@@ -14,6 +14,7 @@ from drydock.catalog.bundles.database import history
 from drydock.catalog.bundles.database.connection import Row, transaction
 from drydock.catalog.bundles.database.history import FileRecord, Provenance
 from drydock.catalog.bundles.database.metadata import BundleMetadata
+from drydock.catalog.bundles.importing.csv_times import NONE, read_stamps
 from drydock.catalog.bundles.quality.gauge import VALUES, Gauge
 from drydock.catalog.bundles.quality.series import SeriesQuality, bundle_fields, overall
 from drydock.catalog.changes.journal import new_run_id
@@ -111,8 +112,7 @@ def _bars(data: object) -> pa.Table:
     symbol = next((columns[name] for name in SYMBOL_COLUMNS if name in columns), None)
     try:
         if is_text(time.type):
-            zoned = pc.any(pc.match_substring_regex(time.cast(pa.string()), r":.*[Z+-]")).as_py()
-            time = time.cast(pa.string()).cast(TIMESTAMP if zoned else pa.timestamp("ns"))
+            time = _from_text(whole(time.cast(pa.string())))
         if not pa.types.is_temporal(time.type):
             raise pa.ArrowTypeError(f"its times are of the type {time.type}")
         if getattr(time.type, "tz", None) and _dated(local := pc.local_timestamp(time)):
@@ -122,6 +122,19 @@ def _bars(data: object) -> pa.Table:
         return pa.table({**values, "ts_init": time.cast(TIMESTAMP), "symbol": names})
     except pa.ArrowException as error:
         raise RefusedError(f"The data cannot be read: {error}. Convert that column.") from error
+
+
+def _from_text(cells: pa.Array) -> pa.Array:
+    """As a CSV file's times are read, where no option is needed to read them."""
+    # ISO 8601 lets a clock stop at the hour.
+    cells = pc.replace_substring_regex(cells, r"^(.{10}[T ]\d\d)($|[Z+-])", r"\1:00\2")
+    wall, offset, _ = read_stamps(cells, None)
+    zoned = offset != NONE
+    if len(wrong := np.flatnonzero((wall == NONE) | (zoned != zoned[:1]))):
+        raise pa.ArrowInvalid(
+            f"{cells[wrong[0]].as_py()!r:.80} is not a time, or not written as the first one is"
+        )
+    return pa.array(wall - np.where(zoned, offset, 0), TIMESTAMP)
 
 
 def _dated(times: pa.ChunkedArray) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from drydock.catalog import Catalog, bundles
 from drydock.catalog.bundles import BundleMetadata, BundleMetadataTracker
 from drydock.catalog.bundles.quality.validation import validate_new_files
-from drydock.catalog.errors import JobFailedError
+from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, parse_instant
 from drydock.catalog.storage.local import LocalStore
 from support.bundles import FIELDS, SOURCES, XNYS_CLOSES
@@ -241,6 +241,19 @@ def test_the_tracker_judges_a_data_frame(library):
     assert [it["symbol"] for it in BundleMetadata.get_symbols("stocks")] == ["A", "B"]
     nan = BundleMetadataTracker().record_bundle_ingestion("nan", "api", [], data[3:], "XNYS")
     assert nan["quality_metrics"]["validation_passed"] is False
+
+
+def test_the_tracker_reads_text_times_and_refuses_doubtful_ones():
+    def recorded(*times):
+        data = dict.fromkeys(("open", "high", "low", "close", "volume"), [1] * len(times))
+        record = BundleMetadataTracker().record_bundle_ingestion
+        return record("text", "api", data=data | {"time": times})["metadata"]
+
+    found = recorded("2024-01-01T01+01:00", "2023-12-31 19:01:00-05:00")
+    assert (found["start_date"], found["end_date"]) == (START // 10**9, START // 10**9 + 60)
+    for times in (["01/02/2024"], ["2024-01-02 09:30Z", "2024-01-02 09:31"]):
+        with pytest.raises(RefusedError, match=times[-1]):
+            recorded(*times)
 
 
 def test_the_tracker_passes_neither_an_empty_table_nor_none():
