@@ -43,7 +43,7 @@ from drydock.catalog.migration.survey import survey
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.report import Failure
 from drydock.catalog.steps import DIRECT, Steps
-from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.locations import Location, StorageOptions, open_source, open_store
 from drydock.catalog.storage.store import Entry, Store
 
 Labels = tuple[tuple[str, str], ...]
@@ -60,7 +60,7 @@ def verify(
     steps: Steps = DIRECT,
 ) -> VerificationReport:
     """Compare values, identities, timestamps and coverage. Neither catalog is changed."""
-    old, new = open_store(source, source_options), open_store(destination, target_options)
+    old, new = open_source(source, source_options), open_store(destination, target_options)
     if old.overlaps(new):
         raise RefusedError(f"{new.uri} overlaps {old.uri}. Give a catalog and its migration.")
     if not (files := visible_files(new, DATA)):

@@ -24,7 +24,7 @@ from drydock.catalog.migration.stages import planned_tally
 from drydock.catalog.migration.survey import survey
 from drydock.catalog.report import Failure
 from drydock.catalog.steps import DIRECT, Steps
-from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.locations import Location, StorageOptions, open_source, open_store
 from drydock.catalog.storage.store import Store
 
 
@@ -60,7 +60,7 @@ def migrate(
     """
     if workers < 1 or (files_per_task is not None and files_per_task < 1):
         raise RefusedError("--workers and --files-per-task must be at least 1.")
-    old, new = open_store(source, source_options), open_store(destination, target_options)
+    old, new = open_source(source, source_options), open_store(destination, target_options)
     facts = (dict(given or {}) for given in (type_names, identities, precisions, pnl_currencies))
     choices = Choices(
         [exclude] if isinstance(exclude, str) else list(exclude), widen_coverage, *facts

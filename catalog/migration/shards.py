@@ -12,7 +12,7 @@ from drydock.catalog.migration.plan import Planned, plan_files, units
 from drydock.catalog.migration.survey import survey
 from drydock.catalog.report import Failure
 from drydock.catalog.steps import Steps
-from drydock.catalog.storage.locations import StorageOptions, open_store
+from drydock.catalog.storage.locations import StorageOptions, open_source
 from drydock.catalog.storage.store import Entry
 
 
@@ -73,7 +73,7 @@ def _shares(files: Sequence[Planned], shards: int) -> list[list[Planned]]:
 def migrate_shard(
     run: Run, work: Record, source_options: StorageOptions, steps: Steps
 ) -> ShardReport:
-    old, new = open_store(work["source"], source_options), run.store
+    old, new = open_source(work["source"], source_options), run.store
     choices = recorded_choices(new)
     # All of the source is surveyed, since a file's conversion can depend on other directories.
     found = steps.run("preflight", old.uri, lambda: survey(old, choices))

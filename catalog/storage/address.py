@@ -43,7 +43,7 @@ def parse_address(uri: str) -> Address:
     # Generously masked: in a URI that does not parse, there is no telling where a secret ends.
     shown = re.sub(r"://[^/]*:.*@", f"://{MASK}@", uri)
     shown = scrub(re.sub(r"\?.+=.*", f"?{MASK}", shown))
-    takes_login = address.is_web or (address.scheme in ("abfs", "abfss") and not password)
+    takes_login = address.is_web or (address.scheme in ("az", "abfs", "abfss") and not password)
     stray_port = ":" in host and not address.is_web
     if not _HOST.fullmatch(host) or stray_port or (login and not takes_login):
         raise RefusedError(

@@ -1,30 +1,41 @@
 """Azure Blob Storage, with or without a hierarchical namespace."""
 
-import os
 import time
+import weakref
+from asyncio import run_coroutine_threadsafe
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-import requests
+import aiohttp
+from adlfs import AzureBlobFileSystem
 from azure.core import MatchConditions, exceptions
-from azure.core.credentials import AccessToken
-from azure.core.pipeline.transport import RequestsTransport
-from azure.storage.blob import BlobPrefix, ContainerClient
+from azure.core.pipeline.transport import AioHttpTransport
+from azure.storage.blob.aio import BlobPrefix, BlobServiceClient
+from fsspec.asyn import get_loop, sync
 
-from drydock.catalog.errors import TransientError
+from drydock.catalog.errors import MissingError, StorageError, TransientError
 from drydock.catalog.storage import ranges
 from drydock.catalog.storage.address import Address, server_name
-from drydock.catalog.storage.buckets import STAMP, BucketStore, Page
+from drydock.catalog.storage.azure_login import CREDENTIALS, IDENTITIES, credential, inherit
+from drydock.catalog.storage.buckets import (
+    LARGEST_COPY_BYTES,
+    STAMP,
+    UNCACHED,
+    FsspecStore,
+    Head,
+    LiteralNames,
+    Page,
+)
 from drydock.catalog.storage.options import Options, Vocabulary
 from drydock.catalog.storage.retries import Failure
-from drydock.catalog.storage.sessions import configured, diagnose_connection
 from drydock.catalog.storage.store import Entry
+from drydock.catalog.storage.transport import diagnose_transport, session_arguments
 
-_CREDENTIALS = ("account_key", "sas_token", "bearer_token", "client_secret")
 VOCABULARY = Vocabulary(
     keys=(
-        *_CREDENTIALS,
+        *(*CREDENTIALS, *IDENTITIES, "connection_string", "account_host", "use_fabric_endpoint"),
         *("account_name", "endpoint", "client_id", "tenant_id", "authority_host"),
         *("federated_token_file", "use_azure_cli", "skip_signature"),
     ),
@@ -36,15 +47,11 @@ VOCABULARY = Vocabulary(
         "sas_key": "sas_token",
         "token": "bearer_token",
         "authority_id": "tenant_id",
+        "identity_endpoint": "msi_endpoint",
+        "anon": "skip_signature",
     },
     prefixes=("azure_storage_", "azure_"),
 )
-_CONNECTION_FIELDS = {
-    "accountname": "account_name",
-    "accountkey": "account_key",
-    "sharedaccesssignature": "sas_token",
-    "blobendpoint": "endpoint",
-}
 _CREATE_ONLY = {"match_condition": MatchConditions.IfMissing}
 _BROKEN = (
     exceptions.ServiceRequestError,
@@ -52,142 +59,161 @@ _BROKEN = (
     exceptions.IncompleteReadError,
 )
 COPY_POLL_SECONDS = 0.5
+LONGEST_COPY_SECONDS = 900
 
 
-class AzureStore(BucketStore):
+class _FileSystem(LiteralNames, AzureBlobFileSystem):  # type: ignore[misc]
+    """Given its client: adlfs's own takes no endpoint or proxy, and prefers the environment."""
+
+    def __init__(self, client: Any, **settings: object) -> None:
+        self.service_client = client
+        # With any connection string, it looks for no credentials.
+        super().__init__(connection_string="unused", max_concurrency=1, **settings)
+
+    def do_connect(self) -> None:
+        pass
+
+
+class AzureStore(FsspecStore):
     def __init__(self, address: Address, options: Options) -> None:
         self._options = options
-        self._container = address.login or address.host
-        domain = "core.windows.net"
+        domain = "fabric.microsoft.com" if options.flag("use_fabric_endpoint") else None
         if address.login:  # container@account.dfs.core.windows.net
             account, _, host = address.host.lower().partition(".")
             domain = host.partition(".")[2] or domain
             options.fall_back({"account_name": account})
             if options.get("account_name") != account:
                 raise options.refusal("account_name differs from the URI's account. Drop one.")
-        _inherit(options)
-        self._account = options.get("account_name")
-        if not self._account:
+        inherit(options)
+        if not (name := options.get("account_name")):
             raise options.refusal(
                 "no storage account is named. Set the option account_name, or write the URI as "
                 "abfs://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH."
             )
-        self._endpoint = options.get("endpoint") or f"https://{self._account}.blob.{domain}"
+        host = options.get("account_host") or f"{name}.blob.{domain or 'core.windows.net'}"
+        self._endpoint = options.get("endpoint") or f"https://{host}"
         options.check_endpoint(self._endpoint)
         server = server_name(self._endpoint, "core.windows.net")
-        super().__init__(address, ("azure", server, self._account, self._container))
+        super().__init__(address, ("azure", server, name, address.login or address.host))
+
+    def prune(self, directory: str) -> None:
+        """With a hierarchical namespace, a folder outlives its files."""
+        pages = list(self._pages(directory, delimiter=None))
+        used = {f"{file.directory}/" for page in pages for file in page.files}
+        marks = {mark for page in pages for mark in page.prefixes}
+        with suppress(MissingError):
+            if self._request(directory, self._head).entry is None:
+                marks.add(self._key(directory))
+        for mark in sorted(marks, reverse=True):
+            if not any(folder.startswith(f"{mark.rstrip('/')}/") for folder in used):
+                with suppress(StorageError):  # The server refuses if a file has just arrived.
+                    self._request(directory, lambda _: self._delete(mark))  # noqa: B023
 
     def _connect(self) -> Any:
-        session = configured(requests.Session(), self._options)
-        return ContainerClient(
+        async def open_session() -> aiohttp.ClientSession:
+            arguments = await session_arguments(self._endpoint, options)
+            return aiohttp.ClientSession(auto_decompress=False, **arguments)
+
+        options, loop = self._options, get_loop()
+        session = sync(loop, open_session)
+        # adlfs keeps each file system alive until the process ends.
+        closing = weakref.finalize(self, lambda: run_coroutine_threadsafe(session.close(), loop))
+        closing.atexit = False
+        client = BlobServiceClient(
             self._endpoint,
-            self._container,
-            credential=self._credential(),
-            transport=RequestsTransport(session=session, session_owner=False),
+            credential=credential(options),
+            transport=AioHttpTransport(
+                session=session,
+                connection_timeout=options.connect_timeout,
+                read_timeout=options.timeout,
+            ),
             retry_total=0,
             max_single_get_size=ranges.BLOCK_BYTES,
             max_chunk_get_size=ranges.BLOCK_BYTES,
+            max_single_put_size=LARGEST_COPY_BYTES,
         )
+        return _FileSystem(client, **UNCACHED)
 
-    def _credential(self) -> Any:
-        get = self._options.get
-        if self._options.flag("skip_signature"):
-            return None
-        if key := get("account_key"):
-            return {"account_name": self._account, "account_key": key}
-        if sas := get("sas_token"):
-            return urlsplit(sas).query or sas
-        if token := get("bearer_token"):
-            return _BearerToken(token)
-
-        from azure import identity
-
-        tenant, client, authority = get("tenant_id"), get("client_id"), get("authority_host")
-        if secret := get("client_secret"):
-            return identity.ClientSecretCredential(tenant, client, secret, authority=authority)
-        if file := get("federated_token_file"):
-            return identity.WorkloadIdentityCredential(
-                tenant_id=tenant, client_id=client, token_file_path=file, authority=authority
-            )
-        if self._options.flag("use_azure_cli"):
-            return identity.AzureCliCredential()
-        chosen = {"managed_identity_client_id": client} if client else {}
-        return identity.DefaultAzureCredential(authority=authority, **chosen)
+    def _call(self, operation: str, key: str, *arguments: Any, **named: Any) -> Any:
+        return sync(self._fs.loop, getattr(self._blob(key), operation), *arguments, **named)
 
     def _blob(self, key: str) -> Any:
-        return self._client.get_blob_client(key)
+        return self._fs.service_client.get_blob_client(self._bucket, key)
 
     def _list(self, prefix: str, delimiter: str | None, token: str | None) -> Page:
-        listing = self._client.walk_blobs if delimiter else self._client.list_blobs
-        pages = listing(name_starts_with=prefix or None, include=["metadata"]).by_page(token)
-        items = list(next(pages))
-        return Page(
-            [e for item in items if not isinstance(item, BlobPrefix) and (e := _entry(item))],
-            [item.name for item in items if isinstance(item, BlobPrefix)],
-            pages.continuation_token,
-        )
+        async def first_page() -> list[Any]:
+            return [item async for item in await anext(pages)]
 
-    def _head(self, key: str) -> tuple[Entry | None, str | None]:
-        blob = self._blob(key).get_blob_properties()
-        return _entry(blob), blob.metadata.get(STAMP)
+        container = self._fs.service_client.get_container_client(self._bucket)
+        listing = container.walk_blobs if delimiter else container.list_blobs
+        pages = listing(name_starts_with=prefix or None, include=["metadata"]).by_page(token)
+        items = sync(self._fs.loop, first_page)
+        blobs = [item for item in items if not isinstance(item, BlobPrefix)]
+        # A flat listing has no prefixes, and gives the folders' own blobs in their place.
+        folders = (
+            it for it in items if (isinstance(it, BlobPrefix) if delimiter else not _entry(it))
+        )
+        files = [entry for blob in blobs if (entry := _entry(blob))]
+        return Page(files, [folder.name for folder in folders], pages.continuation_token)
+
+    def _head(self, key: str) -> Head:
+        blob = self._call("get_blob_properties", key)
+        return Head(_entry(blob), blob.metadata.get(STAMP), version_id=blob.version_id)
 
     def _get(self, key: str, start: int, stop: int | None) -> bytes:
-        offset = start if start or stop is not None else None
-        length = None if stop is None else stop - start
-        return bytes(self._blob(key).download_blob(offset, length).readall())
+        return bytes(self._fs.cat_file(self._name(key), start=start or None, end=stop))
 
     def _put(self, key: str, content: bytes, stamp: str | None) -> None:
-        creating = {"metadata": {STAMP: stamp}, **_CREATE_ONLY} if stamp else {}
-        self._blob(key).upload_blob(content, overwrite=True, validate_content=True, **creating)
+        # adlfs takes no metadata, but passes headers on.
+        creating = {"mode": "create", "headers": {f"x-ms-meta-{STAMP}": stamp}} if stamp else {}
+        self._fs.pipe_file(self._name(key), content, validate_content=True, **creating)
 
     def _upload(self, path: str, file: Path, stamp: str) -> None:
         def send(key: str, number: int, part: bytes) -> str:
             block = f"{stamp}{number:05}"
-            self._blob(key).stage_block(block, part, validate_content=True)
+            self._call("stage_block", key, block, part, validate_content=True)
             return block
 
         def commit(key: str) -> None:
-            self._blob(key).commit_block_list(blocks, metadata={STAMP: stamp}, **_CREATE_ONLY)
+            self._call("commit_block_list", key, blocks, metadata={STAMP: stamp}, **_CREATE_ONLY)
 
         blocks = self._send_parts(path, file, send)
         self._request(path, commit)
 
-    def _copy(self, source: str, target: str, stamp: str) -> None:
-        self._blob(target).start_copy_from_url(
-            self._blob(source).url, metadata={STAMP: stamp}, **_CREATE_ONLY
-        )
+    def _copy(self, source: str, target: str, stamp: str, storage_class: str | None) -> None:
+        url = self._blob(source).url
+        self._call("start_copy_from_url", target, url, metadata={STAMP: stamp}, **_CREATE_ONLY)
 
     def _await_copy(self, path: str) -> None:
-        def copy_status(key: str) -> str:
-            return str(self._blob(key).get_blob_properties().copy.status)
-
-        while (status := self._request(path, copy_status)) == "pending":
+        deadline = time.monotonic() + LONGEST_COPY_SECONDS
+        properties = partial(self._call, "get_blob_properties")
+        while (copy := self._request(path, properties).copy).status == "pending":
+            if time.monotonic() > deadline:
+                with suppress(StorageError):
+                    self._request(path, lambda key: self._call("abort_copy", key, copy.id))
+                break
             time.sleep(COPY_POLL_SECONDS)
-        if status != "success":
+        if copy.status != "success":
             self.delete(path)  # What a failed copy leaves would pass for an empty file.
-            raise TransientError(f"{self.uri}/{path}: the server's copy {status}. Run again.")
-
-    def _delete(self, key: str) -> None:
-        self._blob(key).delete_blob()
+            raise TransientError(
+                f"{self.uri}/{path}: the server did not finish its copy ({copy.status}). Run again."
+            )
 
     def _diagnose(self, error: Exception) -> Failure:
+        reply = error.__cause__ or error.__context__
+        if isinstance(error, OSError) and isinstance(reply, exceptions.AzureError):  # adlfs's.
+            error = reply
+        if isinstance(error, FileExistsError):
+            return Failure(str(error), 412)
         if not isinstance(error, exceptions.AzureError):
-            return diagnose_connection(error)
+            return diagnose_transport(error)
         status = getattr(error, "status_code", None)
         if getattr(error, "error_code", None) == "BlobAlreadyExists":
             status = 412
-        cause = str(error.message).partition("\nRequestId")[0]
+        cause = str(error.message).partition("\nRequestId")[0] or type(error).__name__
         inner = error.inner_exception
-        cut_short = isinstance(inner, Exception) and diagnose_connection(inner).transient
+        cut_short = isinstance(inner, Exception) and diagnose_transport(inner).transient
         return Failure(cause, status, transient=cut_short or isinstance(error, _BROKEN))
-
-
-class _BearerToken:
-    def __init__(self, token: str) -> None:
-        self._token = token
-
-    def get_token(self, *scopes: str, **hints: object) -> AccessToken:
-        return AccessToken(self._token, int(time.time()) + 3600)
 
 
 def _entry(blob: Any) -> Entry | None:
@@ -195,19 +221,3 @@ def _entry(blob: Any) -> Entry | None:
     if not blob.size and "true" in (metadata.get("hdi_isfolder"), metadata.get("is_directory")):
         return None
     return Entry(blob.name, blob.size, blob.etag.strip('"'), blob.last_modified.timestamp())
-
-
-def _inherit(options: Options) -> None:
-    """Fill in from the environment, never mixing its account or credentials with those given."""
-    if any(map(options.get, _CREDENTIALS)):
-        options.inherit("account_name", "endpoint")
-        return
-    text = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "")
-    fields = {name.lower(): value for name, _, value in (f.partition("=") for f in text.split(";"))}
-    if (account := fields.get("accountname")) and options.get("account_name") in (None, account):
-        if suffix := fields.get("endpointsuffix"):
-            fields.setdefault("blobendpoint", f"https://{account}.blob.{suffix}")
-        options.fall_back(
-            {new: fields[old] for old, new in _CONNECTION_FIELDS.items() if old in fields}
-        )
-    options.inherit("account_name", "endpoint", "account_key", "sas_token")

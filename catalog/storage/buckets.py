@@ -1,4 +1,9 @@
-"""What S3, Google Cloud Storage and Azure Blob Storage have in common."""
+"""S3, Google Cloud Storage and Azure Blob Storage, through s3fs, gcsfs and adlfs.
+
+Only the file systems' `*_file` calls take names literally, and only those are used. Listings,
+copies and parts go through each one's raw call: its own `ls` and `info` cannot tell a missing
+bucket from an empty one, `cp_file` drops conditions, and `put_file` cannot retry one part.
+"""
 
 import secrets
 import shutil
@@ -8,6 +13,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +30,7 @@ from drydock.catalog.storage import ranges
 from drydock.catalog.storage.address import Address
 from drydock.catalog.storage.lease import probe_path
 from drydock.catalog.storage.remote import RemoteStore
-from drydock.catalog.storage.store import Content, Entry
+from drydock.catalog.storage.store import STATE, Content, Entry
 
 T = TypeVar("T")
 
@@ -34,6 +40,7 @@ PARTS_AT_ONCE = 8
 LARGEST_COPY_BYTES = 5 << 30
 STAMP = "drydock"
 """The metadata key of a random value that tells one create-only write from every other."""
+UNCACHED = {"skip_instance_cache": True, "use_listings_cache": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +52,42 @@ class Page:
     next_token: str | None
 
 
-class BucketStore(RemoteStore):
+@dataclass(frozen=True, slots=True)
+class Head:
+    entry: Entry | None
+    """None for a folder."""
+    stamp: str | None
+    storage_class: str | None = None
+    version_id: str | None = None
+
+
+class _CopyCondition(Enum):
+    """What a server does with the create-only condition on a copy."""
+
+    ENFORCED = auto()
+    IGNORED = auto()
+    REJECTED = auto()
+
+
+class LiteralNames:
+    """For a file system that would read `#` or `?versionId=` in a name as part of a URL."""
+
+    @classmethod
+    def _strip_protocol(cls, path: str) -> str:
+        return path
+
+    def split_path(self, path: str, **_: object) -> tuple[str, str, None]:
+        bucket, _slash, key = path.partition("/")
+        return bucket, key, None
+
+
+class FsspecStore(RemoteStore):
     def __init__(self, address: Address, container: tuple[str, ...]) -> None:
         super().__init__(address, container)
+        self._bucket = container[-1]
         self._connected: Any = None
         self._connecting = threading.Lock()
-        self._copies_safely: bool | None = None
+        self._condition_on_copies: _CopyCondition | None = None
         self._probing = threading.Lock()
         self._parts_in_memory = threading.Semaphore(PARTS_AT_ONCE)
 
@@ -73,7 +110,7 @@ class BucketStore(RemoteStore):
 
     def stat(self, path: str) -> Entry | None:
         with suppress(MissingError):
-            if path and (entry := self._request(path, self._head)[0]):
+            if path and (entry := self._request(path, self._head).entry):
                 return self._relative(entry)
         return None
 
@@ -84,24 +121,25 @@ class BucketStore(RemoteStore):
         with self._stamping(path) as stamp:
             if isinstance(content, bytes):
                 self._request(path, partial(self._put, content=content, stamp=stamp))
-            elif self.stat(path):  # Spare the upload. Some servers check only single requests.
-                raise AlreadyExistsError(
-                    f"{self.uri}/{path} already exists. Check that nothing else is writing there."
-                )
             else:
+                self._require_free(
+                    path
+                )  # Spare the upload. Some servers check only single requests.
                 self._upload(path, content, stamp)
 
     def replace(self, path: str, content: bytes) -> None:
         self._request(path, lambda key: self._put(key, content, stamp=None))
 
     def copy(self, source: str, target: str) -> None:
-        entry = self.stat(source)
-        if entry is None:
-            raise MissingError(
-                f"{self.uri}/{source} is missing. Check that nothing else is moving files."
-            )
-        if entry.size <= LARGEST_COPY_BYTES and self._server_copies_safely():
-            self._copy_on_server(source, target)
+        head = self._request(source, self._head)
+        if (entry := head.entry and self._relative(head.entry)) is None:
+            raise MissingError(f"{self.uri}/{source} is a folder. Check the path.")
+        condition = self._probe_copies() if entry.size <= LARGEST_COPY_BYTES else None
+        if condition is _CopyCondition.ENFORCED:
+            self._copy_on_server(source, target, head.storage_class)
+        elif condition is _CopyCondition.IGNORED and target.startswith(f"{STATE}/"):
+            self._require_free(target)  # Only the lock's holder writes there, as to the trash.
+            self._copy_on_server(source, target, head.storage_class)
         elif entry.size <= PART_BYTES:
             self.create(target, self.read(source))
         else:
@@ -117,13 +155,28 @@ class BucketStore(RemoteStore):
         with suppress(MissingError):
             self._request(path, self._delete)
 
+    def keeps_deleted(self, path: str) -> bool:
+        return bool(self._request(path, self._head).version_id)
+
     @property
-    def _client(self) -> Any:
+    def _fs(self) -> Any:
         """Made on first use, since finding credentials can take requests of its own."""
         with self._connecting:
             if self._connected is None:
                 self._connected = self._connect()
             return self._connected
+
+    def _name(self, key: str) -> str:
+        return f"{self._bucket}/{key}"
+
+    def _delete(self, key: str) -> None:
+        self._fs.rm_file(self._name(key))
+
+    def _require_free(self, path: str) -> None:
+        if self.stat(path):
+            raise AlreadyExistsError(
+                f"{self.uri}/{path} already exists. Check that nothing else is writing there."
+            )
 
     def _relative(self, entry: Entry) -> Entry:
         return Entry(entry.path.removeprefix(self._root), entry.size, entry.version, entry.modified)
@@ -153,35 +206,39 @@ class BucketStore(RemoteStore):
             yield stamp
         except (AlreadyExistsError, MissingError):
             with suppress(MissingError):
-                if self._request(path, self._head)[1] == stamp:
+                if self._request(path, self._head).stamp == stamp:
                     return
             raise
 
-    def _copy_on_server(self, source: str, target: str) -> None:
+    def _copy_on_server(self, source: str, target: str, storage_class: str | None) -> None:
         with self._stamping(target) as stamp:
-            self._request(target, lambda key: self._copy(self._key(source), key, stamp))
+            self._request(
+                target, lambda key: self._copy(self._key(source), key, stamp, storage_class)
+            )
         self._await_copy(target)
 
     def _await_copy(self, path: str) -> None:
         """Return once the copy at `path` is whole. On most stores it is as soon as it exists."""
 
-    def _server_copies_safely(self) -> bool:
+    def _probe_copies(self) -> _CopyCondition:
         """Many servers that enforce create-only on uploads ignore or reject it on copies."""
         with self._probing:
-            if self._copies_safely is None:
+            if self._condition_on_copies is None:
                 source, target = probe_path(), probe_path()
                 self.create_all([(source, b"source"), (target, b"target")])
                 try:
-                    self._copy_on_server(source, target)
-                    self._copies_safely = False
+                    self._copy_on_server(source, target, None)
+                    self._condition_on_copies = _CopyCondition.IGNORED
+                except AlreadyExistsError:
+                    self._condition_on_copies = _CopyCondition.ENFORCED
                 except TransientError:
                     raise
-                except StorageError as error:
-                    self._copies_safely = isinstance(error, AlreadyExistsError)
+                except StorageError:
+                    self._condition_on_copies = _CopyCondition.REJECTED
                 finally:
                     self.delete(source)
                     self.delete(target)
-            return self._copies_safely
+            return self._condition_on_copies
 
     def _send_parts(self, path: str, file: Path, send: Callable[[str, int, bytes], T]) -> list[T]:
         """`send(key, number, bytes)` for each part of `file`. Each is retried on its own."""
@@ -198,14 +255,14 @@ class BucketStore(RemoteStore):
         return list(ordered_map(send_part, range(0, size, part_bytes), PARTS_AT_ONCE))
 
     @abstractmethod
-    def _connect(self) -> Any: ...
+    def _connect(self) -> Any:
+        """The file system, with its caches and its own retries off."""
 
     @abstractmethod
     def _list(self, prefix: str, delimiter: str | None, token: str | None) -> Page: ...
 
     @abstractmethod
-    def _head(self, key: str) -> tuple[Entry | None, str | None]:
-        """The object, unless it is a folder, and its stamp."""
+    def _head(self, key: str) -> Head: ...
 
     @abstractmethod
     def _put(self, key: str, content: bytes, stamp: str | None) -> None:
@@ -216,11 +273,8 @@ class BucketStore(RemoteStore):
         """Create an object from a large file, in bounded memory. Does its own retries."""
 
     @abstractmethod
-    def _copy(self, source: str, target: str, stamp: str) -> None:
+    def _copy(self, source: str, target: str, stamp: str, storage_class: str | None) -> None:
         """Create-only."""
-
-    @abstractmethod
-    def _delete(self, key: str) -> None: ...
 
 
 def _lineage(folder: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from drydock.catalog.errors import RefusedError
@@ -15,7 +16,7 @@ from drydock.catalog.storage.secrets import remember_options, scrub
 from drydock.catalog.storage.store import Store
 
 Location = str | os.PathLike[str] | Store
-StorageOptions = Mapping[str, str] | None
+StorageOptions = Mapping[str, Any] | None
 
 # By module and class, since each cloud's client takes a good part of a second to import.
 _REMOTE_STORES = {
@@ -26,6 +27,7 @@ _REMOTE_STORES = {
 }
 # One letter is a Windows drive.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):([/\\]+)")
+_FSSPEC_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)(?:::.+)?://")
 
 
 def open_store(location: Location, options: StorageOptions = None) -> Store:
@@ -53,7 +55,10 @@ def open_store(location: Location, options: StorageOptions = None) -> Store:
         return store
     if match and scheme != "file" and match[2].startswith("//"):
         schemes = ", ".join(("file", *_REMOTE_STORES))
-        raise RefusedError(f"{scheme}:// is not a kind of store. Use a path, or one of: {schemes}.")
+        raise RefusedError(
+            f"{scheme}:// is not a kind of store that can hold a catalog, though a migration may "
+            f"be able to read from it. Use a path, or one of: {schemes}."
+        )
     root = _local_path(text, is_uri=scheme == "file")
     if options:
         raise RefusedError(
@@ -61,6 +66,17 @@ def open_store(location: Location, options: StorageOptions = None) -> Store:
             f"{', '.join(map(repr, options))}. Drop them, or give the store's URI."
         )
     return LocalStore(root)
+
+
+def open_source(location: Location, options: StorageOptions = None) -> Store:
+    """Like `open_store`, for what is only read: any protocol that fsspec has will do."""
+    match = isinstance(location, str) and _FSSPEC_URL.match(location)
+    if not match or match[1].lower() in ("file", "local", *_REMOTE_STORES):
+        return open_store(location, options)
+    from drydock.catalog.storage.sources import SourceStore
+
+    remember_options(options or {})
+    return SourceStore(match.string, options or {})
 
 
 def _local_path(text: str, is_uri: bool) -> Path:

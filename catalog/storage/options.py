@@ -1,8 +1,10 @@
-"""Storage options, under the names that Nautilus takes from Rust's object_store."""
+"""Storage options, under the names that Nautilus takes from Rust's object_store, or fsspec's."""
 
+import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from drydock.catalog.errors import RefusedError
@@ -18,7 +20,10 @@ _IGNORED_KEYS = (
     *("copy_if_not_exists", "default_content_type", "disable_tagging", "http1_only", "http2_only"),
     *("http2_keep_alive_interval", "http2_keep_alive_timeout", "http2_keep_alive_while_idle"),
     *("http2_max_frame_size", "imdsv1_fallback", "pool_idle_timeout", "pool_max_idle_per_host"),
-    *("randomize_addresses", "s3_express", "unsigned_payload", "user_agent"),
+    *("randomize_addresses", "unsigned_payload", "user_agent"),
+    # And these, fsspec's.
+    *("default_block_size", "default_cache_type", "default_fill_cache", "max_pool_connections"),
+    *("retries", "signature_version", "skip_instance_cache", "use_listings_cache", "use_ssl"),
 )
 _TRUE, _FALSE = ("true", "1", "yes", "y", "on"), ("false", "0", "no", "n", "off")
 _UNIT_SECONDS = {
@@ -38,6 +43,8 @@ class Vocabulary:
     aliases: Mapping[str, str] = field(default_factory=dict)
     prefixes: tuple[str, ...] = ()
     """Only the first marks environment variables: AZURE_ENDPOINT may be another service's."""
+    groups: Collection[str] = ()
+    """Keys under which fsspec nests others."""
 
     def canonical(self, key: str) -> str | None:
         for prefix in ("", *self.prefixes):
@@ -55,12 +62,15 @@ class Options:
         self._uri = uri
         self._vocabulary = vocabulary
         self._values: dict[str, str] = {}
-        for key, value in given.items():
+        for key, value in self._flattened(given):
             name = vocabulary.canonical(key)
             if name is None:
                 known = ", ".join(sorted((*vocabulary.keys, *_CLIENT_KEYS)))
                 raise self.refusal(f"unknown storage option {key!r}. Use one of: {known}.")
-            if value is not None and self._values.setdefault(name, str(value)) != str(value):
+            if not isinstance(value, str | int | float | Mapping | os.PathLike | None):
+                raise self.refusal(f"the option {key} is a {type(value).__name__}. Give text.")
+            text = json.dumps(dict(value)) if isinstance(value, Mapping) else str(value)
+            if value is not None and self._values.setdefault(name, text) != text:
                 raise self.refusal(f"{key!r} sets {name} again, to another value. Keep one.")
         self.inherit("allow_http")
         self._allow_http = self.flag("allow_http")
@@ -105,6 +115,17 @@ class Options:
     def refusal(self, reason: str) -> RefusedError:
         return RefusedError(scrub(f"{self._uri}: {reason}"))
 
+    def _flattened(self, given: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+        for key, value in given.items():
+            if key not in self._vocabulary.groups:
+                yield key, value
+            elif isinstance(group := decoded(value or {}), Mapping):
+                for inner, it in self._flattened(group):
+                    timed = inner in ("connect_timeout", "read_timeout")  # In bare seconds.
+                    yield (inner.removeprefix("read_"), f"{it}s") if timed else (inner, it)
+            else:
+                raise self.refusal(f"the option {key} is not a dict or a JSON object. Give one.")
+
     def _seconds(self, name: str, default: float) -> float:
         text = self.get(name)
         if text is None:
@@ -114,3 +135,10 @@ class Options:
         if not seconds or re.sub(_DURATION_TERM, "", text).strip():
             raise self.refusal(f"the option {name} is {text!r}. Give a time and unit, as in 30s.")
         return seconds
+
+
+def decoded(value: object) -> object:
+    """A dict that a command line or a profile had to give as JSON text; anything else as it is."""
+    with suppress(ValueError):
+        return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+    return value

@@ -8,12 +8,12 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from drydock.catalog.errors import StorageError
+from drydock.catalog.errors import RefusedError, StorageError
 from drydock.catalog.home import drydock_home
 from drydock.catalog.storage import ranges
 from drydock.catalog.storage.address import Address
 from drydock.catalog.storage.lease import try_lease
-from drydock.catalog.storage.retries import BeyondEndError, Failure, retrying
+from drydock.catalog.storage.retries import BeyondEndError, Failure, UnsupportedError, retrying
 from drydock.catalog.storage.secrets import scrub_client_logs
 from drydock.catalog.storage.store import STATE, Entry, Lock, Store
 
@@ -51,7 +51,13 @@ class RemoteStore(Store):
         return pa.PythonFile(ranges.RangedFile(self, entry), mode="r")
 
     def try_lock(self, directory: str = STATE) -> Lock | None:
-        return try_lease(self, f"{directory}/lease")
+        try:
+            return try_lease(self, f"{directory}/lease")
+        except UnsupportedError as error:
+            raise RefusedError(
+                f"{self.uri}: the server has no create-only writes, so two writers could "
+                f"overwrite each other's data. {error}"
+            ) from None
 
     def scratch(self) -> Path:
         name = hashlib.sha256("/".join(self.location).encode()).hexdigest()[:24]

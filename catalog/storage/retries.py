@@ -28,6 +28,10 @@ class BeyondEndError(StorageError):
     """A read began at or past the end of the file."""
 
 
+class UnsupportedError(StorageError):
+    """The server does not implement a request, or one of its headers."""
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
     """What a client's exception means, in the terms of HTTP."""
@@ -47,6 +51,8 @@ class Failure:
             kind, advice = AlreadyExistsError, "Check that nothing else is writing there."
         elif self.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             kind = BeyondEndError
+        elif self.status == HTTPStatus.NOT_IMPLEMENTED:
+            kind, advice = UnsupportedError, "Upgrade the server, or use another store."
         elif self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             advice = "Check the credentials and what they allow."
         cause = "it already exists" if kind is AlreadyExistsError else self.cause

@@ -20,7 +20,10 @@ _SECRET_NAME = (
 )
 _SECRET_OPTION = re.compile(rf"(?:^key|_key|{_SECRET_NAME})$", re.IGNORECASE)
 _CREDENTIAL_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_")
-_CLIENT_LOGGERS = ("azure", "botocore", "google", "msal", "requests", "urllib3")
+_CLIENT_LOGGERS = (
+    *("adlfs", "aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "msal"),
+    *("requests", "s3fs", "urllib3"),
+)
 # Group 1 is kept and the rest of the match is masked.
 _SHAPES = [
     re.compile(shape, re.IGNORECASE)
@@ -31,6 +34,7 @@ _SHAPES = [
         rf"({_SECRET_NAME}=)[^\s&,;'\"]+",
         rf"({_SECRET_NAME}['\"]\s*[:,]\s*b?['\"])[^'\"]+",
         r"(authorization['\"]?\s*[:,]\s*b?['\"]?(?:Bearer|Basic|SharedKey) )[^\s'\"]+",
+        rf"(<\w*{_SECRET_NAME}>)[^<]+(?=</)",
         r"(x-amz-security-token:)\S+",
         r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+",
     )
@@ -67,7 +71,9 @@ def is_secret_option(key: str) -> bool:
 def remember_options(options: Mapping[str, object]) -> None:
     """Have `scrub` mask the values of the storage options that are credentials."""
     for key, value in options.items():
-        if value and is_secret_option(key):
+        if isinstance(value, Mapping):
+            remember_options(value)
+        elif value and is_secret_option(key):
             for secret in (str(value), *re.findall(r"\bsig=([^&]+)", str(value))):
                 remember(secret)
 

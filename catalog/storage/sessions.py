@@ -1,4 +1,4 @@
-"""Applying the client options to `requests`, which carries GCS, Azure and WebDAV."""
+"""Applying the client options to `requests`, which carries WebDAV."""
 
 import io
 from typing import Any

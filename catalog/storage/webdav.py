@@ -12,9 +12,10 @@ from xml.etree import ElementTree
 
 import requests
 
-from drydock.catalog.errors import AlreadyExistsError, MissingError, StorageError
+from drydock.catalog.errors import AlreadyExistsError, MissingError, StorageError, TransientError
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.address import Address, server_name, user_and_password
+from drydock.catalog.storage.lease import LEASES
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.options import Options, Vocabulary
 from drydock.catalog.storage.remote import RemoteStore, range_header
@@ -92,6 +93,19 @@ class WebDavStore(RemoteStore):
             if not any(other.startswith(f"{folder}/") for other in occupied):
                 with suppress(MissingError):
                     self._request(folder, lambda key: self._send("DELETE", f"{key}/"))
+
+    def notices(self) -> list[str]:
+        try:
+            self._request(LEASES, lambda key: self._find(f"{key}/", "infinity"))
+        except (MissingError, TransientError):
+            pass
+        except StorageError:
+            return [
+                f"Nautilus cannot list {self.uri}, since the server refuses PROPFIND with "
+                "Depth: infinity. On Apache, set DavDepthInfinity On. Otherwise give Nautilus a "
+                "copy on another store."
+            ]
+        return []
 
     def _walk(self, directory: str) -> Iterator[tuple[str, list[Entry]]]:
         """Each folder with its files, parents first. Servers often refuse deeper listings."""

@@ -55,6 +55,15 @@ def with_sas(place):
     return {**place.options, "account_key": None, "sas_token": f"?{sas}"}
 
 
+def plant_folder(place, path):
+    """As an Azure account with a hierarchical namespace shows one."""
+    from azure.storage.blob import ContainerClient
+
+    key = {"account_name": ACCOUNT, "account_key": SECRET}
+    container = ContainerClient(place.options["endpoint"], BUCKET, key)
+    container.upload_blob(f"{place.path}/{path}", b"", metadata={"hdi_isfolder": "true"})
+
+
 @pytest.mark.parametrize("fault", FAULTS, ids=["busy", "drop", "lose reply", "cut reply"])
 def test_every_request_may_fail_once(remote_place, proxied, fault):
     proxy, place = proxied(remote_place)
@@ -234,11 +243,12 @@ def test_a_missing_bucket_is_not_an_empty_catalog(servers, kind):
 
 @pytest.mark.parametrize("kind", ["s3", "azure"])
 def test_folder_placeholders_are_not_files(servers, kind):
-    store = servers.place(kind).store()
+    place = servers.place(kind)
+    store = place.store()
     for name in ("", "data/", "data", "other_$folder$", "data/empty.parquet"):
         store._put(store._root + name, b"", None)
     if kind == "azure":
-        store._blob(f"{store._root}bare").upload_blob(b"", metadata={"hdi_isfolder": "true"})
+        plant_folder(place, "bare")
         assert store.stat("bare") is None
     assert [file.path for file in store.files()] == ["data/empty.parquet"]
 

@@ -220,7 +220,7 @@ def test_s3_encryption_is_asked_for_on_every_write(servers, proxied):
     asked = set()
     header = "x-amz-server-side-encryption"
     proxy.rule = lambda r: asked.add(r.headers[header]) if r.method == "PUT" else None
-    store = open_store(place.uri, {**place.options, "aws_server_side_encryption": "sse:kms"})
+    store = open_store(place.uri, {**place.options, "aws_server_side_encryption": "aws:kms"})
     store.create("a", b"a")
     store.copy("a", "b")
     assert asked == {"aws:kms"}
