@@ -280,6 +280,7 @@ def changing(
         run.scheduled = steps.scheduled
         steps.begin(store, run.id)
         try:
+            run.notices += store.notices()
             if job == SALVAGING_JOB:
                 run.notices += salvage(store, lock)
             try:

@@ -48,15 +48,19 @@ class VacuumReport(Report):
     freed: list[Freed] = field(default_factory=list)
     files_kept: int = 0
     bytes_kept: int = 0
+    versioned: bool = False
+    """Whether the store keeps what was deleted, as old versions."""
 
     @property
     def files_freed(self) -> int:
         return sum(freed.files for freed in self.freed)
 
     def figures(self) -> dict[str, str | int]:
+        size = sum(freed.bytes for freed in self.freed)
         return {
             "Files freed": self.files_freed,
-            "Bytes freed": sum(freed.bytes for freed in self.freed),
+            "Bytes freed": 0 if self.versioned else size,
+            **({"Bytes left in old versions": size} if self.versioned else {}),
             "Files kept": self.files_kept,
             "Bytes kept": self.bytes_kept,
         }
@@ -124,8 +128,16 @@ def _expired(
         times += [run_time(run)] if run_time(run) <= now else []  # Else an earlier clock was fast.
         return max(times, default=0) + kept_for <= now
 
+    asked = report.versioned
     for run, entries in files.items():
         if run not in unfinished and (not kept_for or is_old(run)):
+            if not asked and store.keeps_deleted(entries[0].path):
+                report.versioned = True
+                report.notices.append(
+                    f"{store.uri} keeps deleted files as old versions, so they still take up "
+                    "space. To free it, have a lifecycle rule expire the bucket's old versions."
+                )
+            asked = True
             yield run, entries
         else:
             kept = _freed(run, entries)

@@ -156,7 +156,9 @@ class FsspecStore(RemoteStore):
             self._request(path, self._delete)
 
     def keeps_deleted(self, path: str) -> bool:
-        return bool(self._request(path, self._head).version_id)
+        with suppress(MissingError):
+            return bool(self._request(path, self._head).version_id)
+        return False
 
     @property
     def _fs(self) -> Any:

@@ -120,6 +120,14 @@ class Store(ABC):
     def prune(self, directory: str) -> None:  # noqa: B027 - most stores have no directories
         """Remove the empty directories at and below `directory`."""
 
+    def keeps_deleted(self, path: str) -> bool:
+        """Whether the store is known to keep this file's bytes, as an old version, once deleted."""
+        return False
+
+    def notices(self) -> list[str]:
+        """What the operator should know of this store. For the holder of the lock."""
+        return []
+
     @abstractmethod
     def try_lock(self, directory: str = STATE) -> Lock | None:
         """Take the catalog's lock, or return None at once if a live run holds it.
