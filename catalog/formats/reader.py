@@ -212,7 +212,7 @@ def _tables(
             else:
                 batches = reader.iter_batches(footer.batch_rows, chunk, leaves, threads)
                 tables = (pa.Table.from_batches([batch]) for batch in batches)
-            for table in tables:
+            for table in filter(len, tables):  # Only a damaged chunk gives none.
                 found += table.num_rows
                 yield table
     if found != declared:

@@ -52,7 +52,8 @@ def test_no_flipped_bit_ends_the_process(tmp_path):
         for bit in range(8):
             try:
                 footer, tables = decode(pa.BufferReader(flipped(good, at, 1 << bit)))
-                _ = footer.schema.names, footer.span, footer.declares_order, list(tables)
+                _ = footer.schema.names, footer.span, footer.declares_order
+                assert all(table.num_rows for table in tables)
             except DataError:
                 refused += 1
     assert refused
