@@ -131,6 +131,10 @@ class FsspecStore(RemoteStore):
         self._request(path, lambda key: self._put(key, content, stamp=None))
 
     def copy(self, source: str, target: str) -> None:
+        if source.startswith(f"{STATE}/") and source.endswith(".json"):
+            # For a record this takes no more requests, and a run that only adds needs no probe.
+            self.create(target, self.read(source))
+            return
         head = self._request(source, self._head)
         if (entry := head.entry and self._relative(head.entry)) is None:
             raise MissingError(f"{self.uri}/{source} is a folder. Check the path.")

@@ -115,7 +115,8 @@ class GcsStore(FsspecStore):
         return Page(files, page.get("prefixes", []), page.get("nextPageToken"))
 
     def _head(self, key: str) -> Head:
-        item = self._call("GET", "b/{}/o/{}", key)
+        fields = "name,size,generation,updated,metadata,storageClass"
+        item = self._call("GET", "b/{}/o/{}", key, fields=fields)
         return Head(_entry(item), (item.get("metadata") or {}).get(STAMP), item.get("storageClass"))
 
     def _get(self, key: str, start: int, stop: int | None) -> bytes:
