@@ -34,7 +34,7 @@ from drydock.catalog.streams.removal import absent_rows, removable
 from drydock.catalog.streams.report import Outcome, PromotionReport
 from drydock.catalog.streams.sealing import NotSealedError, sealed
 from drydock.catalog.streams.source import Source
-from drydock.catalog.streams.undoing import describe
+from drydock.catalog.streams.undoing import barring_undo, describe
 
 # A commit costs several flushes, so small streams of one run share one.
 COMMIT_BYTES = 64 << 20
@@ -209,11 +209,11 @@ class Promoter:
                 keep(Omitted(file.entry.path, f"{rows:,} of its rows are not in the catalog"))
             elif self._staging.stat(file.entry.path) == file.entry:
                 verified.append(file)
-        if self._run:
-            self._run.lock.confirm()  # Without the lock, an undo could have taken the rows back.
-        for file in verified:
-            self._staging.delete(file.entry.path)
-            self.report.removed.append(file.entry.path)
+        if self._run and verified:
+            with barring_undo(self._run, source.run.path):
+                for file in verified:
+                    self._staging.delete(file.entry.path)
+                    self.report.removed.append(file.entry.path)
 
     @contextmanager
     def _failing_alone(self, path: str) -> Iterator[None]:

@@ -5,26 +5,28 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from blake3 import blake3
 
 from drydock.catalog.changes.history import newest_first, undone_by
-from drydock.catalog.changes.journal import Commit
+from drydock.catalog.changes.journal import Commit, write_state
+from drydock.catalog.changes.run import Run
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.writer import DIGEST_CHUNK_BYTES
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import open_store
-from drydock.catalog.storage.store import Entry, Store
+from drydock.catalog.storage.store import STATE, Entry, Store
 from drydock.catalog.streams.layout import local_root
 from drydock.catalog.streams.ledger import PROMOTIONS, Ledger
 from drydock.catalog.streams.markers import MARKERS
 from drydock.catalog.streams.reading import Reading
 from drydock.catalog.streams.report import Outcome, PromotionReport
 
+REMOVING = f"{STATE}/removing"
 FOUND_IN = "found_in"
 ADD_NO_ROWS = {"consolidate", "delete", "extend-coverage", "repair", "reset-names"}
 """The jobs whose retired files hold every row of the files that they add."""
@@ -87,9 +89,27 @@ def require_unrelied_on(wanted: Sequence[Commit], later: Sequence[Commit]) -> No
                 )
 
 
+@contextmanager
+def barring_undo(run: Run, staged_run: str) -> Iterator[None]:
+    """For removing staged files. Under a lease, a delete may land after an undo has seen them."""
+    note = f"{REMOVING}/{staged_run}/{run.id}.json"
+    if run.lock.lapses:
+        run.store.replace(note, write_state({}))
+    run.lock.confirm()  # Without the lock, an undo could have taken the rows back.
+    yield
+    if run.lock.lapses:
+        run.store.delete(note)
+        run.store.prune(REMOVING)
+
+
 def guard(catalog: Store, wanted: Sequence[Commit]) -> None:
     run = wanted[0].run
     staged_runs = {commit.details["staged_run"] for commit in wanted}
+    for note in (note for name in staged_runs for note in catalog.files(f"{REMOVING}/{name}")):
+        raise RefusedError(
+            f"Run {run} cannot be undone: an interrupted run may yet remove its staged files. "
+            f"Use drydock delete, or once that run has ended, delete {catalog.uri}/{note.path}."
+        )
     places = [commit.details for commit in wanted]
     for commit, stands in _later_promotions(catalog, run):
         same_run = commit.details["staged_run"] in staged_runs

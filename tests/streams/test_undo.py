@@ -6,6 +6,7 @@ import pytest
 
 from drydock.catalog import Catalog, promote
 from drydock.catalog.errors import RefusedError
+from support.actors import Actor, BucketOnDisk, Clocks, Fault
 from support.corpus import TEST_DATA, snapshot
 from support.staging import stage, stream_bytes
 from support.tables import START, minutes, put, quotes, rows_of, stored, trades
@@ -169,3 +170,21 @@ def test_saved_keys_still_know_their_rows(saved):
     second.with_name(second.name.replace("-1", "-2")).write_bytes(stream_bytes([last]))
     assert promote(staging, catalog).promoted_rows == 1
     assert trade_ids(catalog) == ["T2", "T3", "T4", "T4"]
+
+
+def test_undo_is_refused_while_a_stalled_run_may_yet_remove_the_staged_files(staging, catalog):
+    stage(staging, quotes(minutes(2)))
+    clocks = Clocks()
+    late, prompt = Actor(clocks), Actor(clocks)
+    first, second = (a.drives(BucketOnDisk(catalog, staging.parent / "w")) for a in (late, prompt))
+    with clocks.running():
+        prompt.start(lambda: promote(staging, second))
+        origin = late.drives(Catalog(staging).store)
+        late.start(lambda: promote(origin, first, remove_staged=True), Fault("pause", "rows", 0))
+        assert late.struck[1] == "delete"
+        clocks.outlast_leases()
+        prompt.start(Catalog(second).undo)
+        late.resume()
+    assert "may yet remove its staged files" in str(prompt.outcome)
+    assert len(stored(catalog)) == 2
+    assert not list(catalog.glob("_drydock/removing/*"))

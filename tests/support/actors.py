@@ -31,7 +31,7 @@ class Cancelled(BaseException):
 
 @dataclass
 class Fault:
-    """Strikes after `skip` operations `among` "all", the "changes", or the changes to "rows".
+    """Strikes after `skip` operations: of "all", "changes", "removals", or changes to "rows".
 
     "kill" and "cancel" come before the operation, and "lost reply" after it. "pause" hands the
     turn back with the request in flight. It lands when the job is resumed.
@@ -44,7 +44,9 @@ class Fault:
     def strikes(self, name, paths):
         rows = any(not path.startswith("_") for path in paths)
         changes = name not in READS and not any("/lease/" in path for path in paths)
-        if {"all": True, "changes": changes, "rows": changes and rows}[self.among]:
+        removes = changes and name in ("delete", "move_all")
+        among = {"all": True, "changes": changes, "removals": removes, "rows": changes and rows}
+        if among[self.among]:
             self.skip -= 1
             return self.skip == -1
         return False

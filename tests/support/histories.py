@@ -29,7 +29,7 @@ JOBS = {
     "vacuum": 2,
 }
 FAULTS = {None: 4, "kill": 4, "pause": 10, "cancel": 1, "lost reply": 1}
-REACH = {"rows": 4, "changes": 9, "all": 60}
+REACH = {"rows": 4, "removals": 5, "changes": 14, "all": 90}
 OWN_RECORD = re.compile(r"_drydock/pending/([^/]+)/")
 
 
@@ -52,9 +52,15 @@ class Job:
     troubled: bool = False
     overtaken: bool = False
     pending: bool = False
+    target: "Job | None" = None
     aimed_at: bool = False
     stands: bool = False
     """It reported a change, and no undo has been aimed at it."""
+
+    def aim_at(self, target):
+        self.target, target.stands, target.aimed_at = target, False, True
+        self.intents = {key: Intent(undoes=intent) for key, intent in target.intents.items()}
+        return self
 
 
 class History:
@@ -126,7 +132,10 @@ class History:
         return self.random.choices(list(weights), list(weights.values()))[0]
 
     def fault(self):
-        kind, among = self.choose(FAULTS), self.choose({"rows": 5, "changes": 3, "all": 1})
+        kind, among = (
+            self.choose(FAULTS),
+            self.choose({"rows": 4, "removals": 3, "changes": 3, "all": 1}),
+        )
         skip = min(self.random.randrange(REACH[among]) for _ in range(2))
         return kind and Fault(kind, among, skip)
 
@@ -235,7 +244,7 @@ class History:
             return Job("bare undo", "undo", catalog.undo)
         target = self.random.choice([runs[-1], runs[-1], *runs[-3:]])
         title = f"undo job {self.jobs.index(target)}"
-        return Job("undo", title, partial(catalog.undo, target.run), undoing(target))
+        return Job("undo", title, partial(catalog.undo, target.run)).aim_at(target)
 
     def runs_of(self, catalog):
         return [job for job in self.jobs if job.run and job.catalog == catalog]
@@ -269,10 +278,12 @@ class History:
         if target and not isinstance(outcome, RefusedError):
             self.tell(f"    it chooses job {self.jobs.index(target)}")
             later = [run for run in runs if run.began > target.last_turn]
+            if any(other.target is target for other in self.unsettled):
+                later = []  # It finishes an undo that was cut short.
             assert not any(run.stands for run in later), "undo passed over a later run"
             cut_short = [run for run in later if run in self.unsettled and run is self.jobs[-2]]
             assert not any(run.pending for run in cut_short), "undo went past an interrupted run"
-            job.intents = undoing(target)
+            job.aim_at(target)
 
     def resume(self, name, fault):
         job = self.current[name]
@@ -356,11 +367,6 @@ class History:
 
     def tell(self, line):
         self.story.append(line)
-
-
-def undoing(target):
-    target.stands, target.aimed_at = False, True
-    return {identifier: Intent(undoes=intent) for identifier, intent in target.intents.items()}
 
 
 def price(row):
