@@ -32,14 +32,18 @@ def is_shareable(store: Store) -> bool:
     return store.location[0] == "file"
 
 
+def real_directories(store: Store, paths: Iterable[str]) -> list[Path]:
+    """Where on the disk the data files among these are, in the order to lock them."""
+    names = {path.rpartition("/")[0] for path in paths if path.startswith(f"{DATA}/")}
+    return sorted({Path(os.path.realpath(Path(*store.location[1:], name))) for name in names})
+
+
 @contextmanager
 def excluding_rivals(store: Store, paths: Iterable[str]) -> Iterator[None]:
     """Keep other catalogs' commits out of these files' real directories, where `flock` can."""
     with ExitStack() as stack:
         if is_shareable(store):
-            names = {path.rpartition("/")[0] for path in paths if path.startswith(f"{DATA}/")}
-            real = {Path(os.path.realpath(Path(*store.location[1:], name))) for name in names}
-            for directory in sorted(real)[:MOST_DIRECTORIES_HELD]:
+            for directory in real_directories(store, paths)[:MOST_DIRECTORIES_HELD]:
                 with suppress(OSError):  # It is new, or the disk has no such locks.
                     descriptor = os.open(directory, os.O_RDONLY)
                     stack.callback(os.close, descriptor)

@@ -9,6 +9,7 @@ than missing.
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from drydock.catalog.changes.claims import CLAIM_SUFFIX
 from drydock.catalog.changes.commit import close, require_outputs, retire
 from drydock.catalog.changes.journal import (
     JOURNAL,
@@ -155,7 +156,8 @@ def sweep(store: Store, paths: Sequence[str]) -> None:
     """Remove what an unfinished write of these files left beside them."""
     for directory in {path.rpartition("/")[0] for path in paths}:
         for entry in store.files(directory):
-            if entry.name.endswith(TEMPORARY_SUFFIX) and entry.directory == directory:
+            left = entry.name.endswith(TEMPORARY_SUFFIX) and not entry.name.endswith(CLAIM_SUFFIX)
+            if left and entry.directory == directory:
                 store.delete(entry.path)
 
 

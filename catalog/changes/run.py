@@ -7,12 +7,13 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from drydock.catalog.changes import commit as protocol
 from drydock.catalog.changes.change import Change, NewFile
+from drydock.catalog.changes.claims import claiming, release_claims
 from drydock.catalog.changes.journal import (
     JOURNAL,
     PENDING,
@@ -98,20 +99,8 @@ class Run:
             protocol.require_current(self.store, change)
             self._leave_spares(change.added)
             commit = self._describe(change)
-            attempt = _Attempt(commit, set(commit.copied))
-            try:
-                self._carry_out(attempt, change)
-            except LockLostError:
-                raise
-            except BaseException as error:
-                # Even on a signal, whatever it raises: until then Nautilus may read rows twice.
-                self._open.append(attempt)
-                with self._settling:
-                    finished = self._try_settling(attempt)
-                if not (finished and isinstance(error, DrydockError)):
-                    raise
-            else:
-                self.committed.append(commit)
+            with nullcontext() if change.seen is None else claiming(self.store, commit):
+                self._attempt(commit, change)
             self.lock.confirm()  # If it stalled, another run may since have undone the commit.
             return commit
 
@@ -138,6 +127,7 @@ class Run:
         for commit in commits(self.store, PENDING) if listed else ():
             if not self._shard or commit.details.get("shard") == self._shard["shard"]:
                 finished, warning = settle(self.store, self.lock, commit)
+                release_claims(self.store, commit)
                 name = f"an interrupted {commit.job} commit of run {commit.run}"
                 self.notices.append(f"{'Finished' if finished else 'Took back'} {name}.{warning}")
                 (self.recovered if finished else self.taken_back).append(commit)
@@ -194,6 +184,22 @@ class Run:
                 else:
                     self.store.create(spare, file.content.content)
 
+    def _attempt(self, commit: Commit, change: Change) -> None:
+        attempt = _Attempt(commit, set(commit.copied))
+        try:
+            self._carry_out(attempt, change)
+        except LockLostError:
+            raise
+        except BaseException as error:
+            # Even on a signal, whatever it raises: until then Nautilus may read rows twice.
+            self._open.append(attempt)
+            with self._settling:
+                finished = self._try_settling(attempt)
+            if not (finished and isinstance(error, DrydockError)):
+                raise
+        else:
+            self.committed.append(commit)
+
     def _carry_out(self, attempt: _Attempt, change: Change) -> None:
         store, commit = self.store, attempt.commit
         protocol.begin(store, self.workspace, commit)
@@ -240,6 +246,7 @@ class Run:
             )
             if finished and warning:
                 self.notices.append(f"Finished a {commit.job} commit.{warning}")
+        release_claims(store, commit)
         self._open.remove(attempt)
         self.committed += [commit] if finished else []
         if lost:

@@ -72,7 +72,7 @@ def test_a_source_that_changes_meanwhile_is_planned_again(root, moment, act):
 def test_sources_return_if_the_output_was_removed_after_a_crash(root):
     sources, before = hourly(root), data(root)
     crash(root, "rename", 1)
-    (output,) = set((root / QUOTES).iterdir()) - {root / path for path in sources}
+    (output,) = set((root / QUOTES).glob("*.parquet")) - {root / path for path in sources}
     output.unlink()
     assert "Took back" in recover(root)
     assert data(root) == before
@@ -82,7 +82,7 @@ def test_an_output_renamed_after_its_sources_went_is_not_doubled(root):
     hourly(root)
     before = stored(root)
     crash(root, "rename", 3)
-    (output,) = (root / QUOTES).iterdir()
+    (output,) = (root / QUOTES).glob("*.parquet")
     output.rename(output.with_stem(output.stem + "_0123456789abcdef"))
     assert "Another writer" in recover(root)
     assert stored(root) == before

@@ -1,6 +1,7 @@
 """Two catalogs, each with its own lock and trash, that share a data directory."""
 
 import itertools
+import re
 import shutil
 from contextlib import suppress
 
@@ -93,3 +94,28 @@ def test_an_output_stays_once_a_source_has_gone(root, gone):
     report = consolidate(FaultyStore(root, before=remove))
     assert "Another writer changed" in report.notices[0]
     assert stored(root) == before
+
+
+@pytest.mark.parametrize("linked", [False, True], ids=["the owner dies", "the other dies"])
+def test_a_rival_builds_nothing_on_a_commit_that_was_cut_short(root, linked):
+    hourly(root, hours=2)
+    before = stored(root)
+    dead, rival = (linked_to(root), root)[:: 1 if linked else -1]
+    with pytest.raises(Crash):
+        consolidate(FaultyStore(dead, at=1, on=["rename"]))
+    with pytest.raises(DrydockError, match=re.escape(f"drydock vacuum {dead}")):
+        delete_range(rival, start=START + 1)
+    vacuum(dead)
+    assert (stored(root), len(data(root))) == (before, 1)
+    delete_range(rival, start=START + 1)
+    assert stored(root) == before[:1]
+
+
+def test_a_claim_ends_with_its_catalog(root):
+    hourly(root, hours=2)
+    before, other = stored(root), linked_to(root)
+    with pytest.raises(Crash):
+        consolidate(FaultyStore(other, at=1, on=["create"]))
+    shutil.rmtree(other)
+    consolidate(root)
+    assert (stored(root), len(data(root))) == (before, 1)
