@@ -17,9 +17,9 @@ from pathlib import Path
 import workloads
 
 from drydock.catalog import Catalog, migrate
+from drydock.catalog.dataset.selection import select
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
-from drydock.catalog.query.selection import select
 from drydock.catalog.storage.local import LocalStore
 
 # Each prints its rows and its seconds, wall and CPU, from opening the catalog to the last batch.

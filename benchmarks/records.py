@@ -19,7 +19,7 @@ START = 1_704_067_200 * 10**9
 LEGACY_ROW_GROUP = 5000
 MIGRATE = """
 import sys
-from drydock.catalog.migration.job import migrate
+from drydock.catalog.jobs.migrate.job import migrate
 assert migrate(sys.argv[1], sys.argv[2]).migrated_rows == int(sys.argv[3])
 """
 

@@ -2,10 +2,10 @@
 
 from drydock.catalog.api import Catalog
 from drydock.catalog.errors import DrydockError
-from drydock.catalog.migration.comparison import verify
-from drydock.catalog.migration.job import migrate
+from drydock.catalog.jobs.migrate.comparison import verify
+from drydock.catalog.jobs.migrate.job import migrate
+from drydock.catalog.jobs.promote.job import promote
 from drydock.catalog.query.reading import DataSelection
-from drydock.catalog.streams.job import promote
 
 __all__ = [
     "Catalog",

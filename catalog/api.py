@@ -8,25 +8,25 @@ from typing import Unpack
 
 import pyarrow as pa
 
-from drydock.catalog.changes.history import RUNS_SHOWN, HistoryReport, history
-from drydock.catalog.changes.undo import UndoReport, undo
-from drydock.catalog.changes.vacuum import RETENTION, VacuumReport, vacuum
+from drydock.catalog.dataset.selection import Names
 from drydock.catalog.formats.instants import Duration, Instant
 from drydock.catalog.formats.intervals import Interval, missing
-from drydock.catalog.maintenance.consolidate import ConsolidationReport, consolidate
-from drydock.catalog.maintenance.delete import DeletionReport, delete_range
-from drydock.catalog.maintenance.names import ResetReport, reset_names
-from drydock.catalog.maintenance.repair import RepairReport, repair
+from drydock.catalog.jobs.check import CheckReport, check
+from drydock.catalog.jobs.consolidate.job import ConsolidationReport, consolidate
+from drydock.catalog.jobs.delete import DeletionReport, delete_range
+from drydock.catalog.jobs.history import RUNS_SHOWN, HistoryReport, history
+from drydock.catalog.jobs.inspect.inventory import Inventory, inspect
+from drydock.catalog.jobs.repair import RepairReport, repair
+from drydock.catalog.jobs.reset_names import ResetReport, reset_names
+from drydock.catalog.jobs.undo import UndoReport, undo
+from drydock.catalog.jobs.vacuum import RETENTION, VacuumReport, vacuum
+from drydock.catalog.jobs.write.extension import extend_coverage
+from drydock.catalog.jobs.write.intake import Tabular
+from drydock.catalog.jobs.write.settings import encoding_for, row_count
+from drydock.catalog.jobs.write.write import WriteOptions, WriteReport, write
 from drydock.catalog.query import coverage, reading
-from drydock.catalog.query.check import CheckReport, check
-from drydock.catalog.query.inventory import Inventory, inspect
 from drydock.catalog.query.scan import Query
-from drydock.catalog.query.selection import Names
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
-from drydock.catalog.writing.extension import extend_coverage
-from drydock.catalog.writing.intake import Tabular
-from drydock.catalog.writing.settings import encoding_for, row_count
-from drydock.catalog.writing.write import WriteOptions, WriteReport, write
 
 
 class Catalog:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from drydock.catalog.report import Report
+    from drydock.catalog.engine.report import Report
 
 
 class DrydockError(Exception):

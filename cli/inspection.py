@@ -57,9 +57,9 @@ def inspect(
     """List what a catalog holds, with its gaps and overlaps."""
     from drydock.catalog.bundles.database.connection import DatabaseError
     from drydock.catalog.bundles.quality.validation import quality_of
-    from drydock.catalog.query import inventory
-    from drydock.catalog.query.page import render_page
-    from drydock.catalog.report import despite_failures
+    from drydock.catalog.engine.report import despite_failures
+    from drydock.catalog.jobs.inspect import inventory
+    from drydock.catalog.jobs.inspect.page import render_page
     from drydock.catalog.storage.locations import open_store
 
     store = open_store(catalog, parse_options(option))
@@ -93,7 +93,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Find what is wrong with a catalog, and what mends it."""
-    from drydock.catalog.query.check import check
+    from drydock.catalog.jobs.check import check
     from drydock.catalog.storage.locations import open_store
 
     store = open_store(catalog, parse_options(option))

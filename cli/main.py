@@ -12,7 +12,7 @@ To add commands, write a module in this package and name it in `AREAS`:
         """Free the trash."""
         options = parse_options(option)
         if dry_run:
-            from drydock.catalog.changes.vacuum import vacuum
+            from drydock.catalog.jobs.vacuum import vacuum
 
             with progress() as steps:
                 report = vacuum(catalog, options, dry_run=True, steps=steps)

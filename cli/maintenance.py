@@ -24,8 +24,8 @@ from drydock.cli.output import confirm, show
 from drydock.cli.running import flow_server, progress
 
 if TYPE_CHECKING:
-    from drydock.catalog.maintenance.report import MaintenanceReport
-    from drydock.catalog.report import Report
+    from drydock.catalog.engine.edit_report import MaintenanceReport
+    from drydock.catalog.engine.report import Report
 
 commands = typer.Typer()
 
@@ -79,7 +79,7 @@ def consolidate(
         "workers": workers,
     }
     if dry_run:
-        from drydock.catalog.maintenance.consolidate import consolidate
+        from drydock.catalog.jobs.consolidate.job import consolidate
 
         show(_plan(consolidate, catalog, option, choices), as_json)
     else:
@@ -103,7 +103,7 @@ def delete(
 
     It shows the rows and files affected, and asks first. They stay in the trash, for undo.
     """
-    from drydock.catalog.maintenance.delete import delete_range
+    from drydock.catalog.jobs.delete import delete_range
 
     choices = {"types": types, "identifiers": identifiers, "start": start, "end": end}
     if dry_run:
@@ -127,7 +127,7 @@ def reset_names(
     """
     choices = {"types": types, "identifiers": identifiers}
     if dry_run:
-        from drydock.catalog.maintenance.names import reset_names
+        from drydock.catalog.jobs.reset_names import reset_names
 
         show(_plan(reset_names, catalog, option, choices), as_json)
     else:
@@ -151,7 +151,7 @@ def repair(
 
     It also clears stale temporary files. It shows its plan, and asks first.
     """
-    from drydock.catalog.maintenance.repair import repair
+    from drydock.catalog.jobs.repair import repair
 
     choices = {"types": types, "identifiers": identifiers, "set_aside": set_aside}
     if dry_run:
@@ -171,7 +171,7 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """Show what each run added and retired."""
-    from drydock.catalog.changes.history import history
+    from drydock.catalog.jobs.history import history
 
     show(history(catalog, parse_options(option), run=run, limit=limit), as_json)
 
@@ -195,7 +195,7 @@ def undo(
     if run is None and not (dry_run or yes) and sys.stdin.isatty():
         run = _agreed_run(catalog, option, as_json)
     if dry_run:
-        from drydock.catalog.changes.undo import undo
+        from drydock.catalog.jobs.undo import undo
 
         show(_plan(undo, catalog, option, {"run": run}), as_json)
     else:
@@ -215,7 +215,7 @@ def vacuum(
     """Delete old files from the trash for good."""
     choices = {"retention": retention}
     if dry_run:
-        from drydock.catalog.changes.vacuum import vacuum
+        from drydock.catalog.jobs.vacuum import vacuum
 
         show(_plan(vacuum, catalog, option, choices), as_json)
     else:
@@ -245,8 +245,8 @@ def _agreed_run(catalog: str, option: list[str] | None, as_json: bool) -> str:
     """The run is then undone by name, whatever else has run while the operator thought."""
     from dataclasses import replace
 
-    from drydock.catalog.changes.history import history
-    from drydock.catalog.changes.undo import run_to_undo
+    from drydock.catalog.jobs.history import history
+    from drydock.catalog.jobs.undo import run_to_undo
 
     options = parse_options(option)
     run = run_to_undo(catalog, options)
@@ -259,7 +259,7 @@ def _agreed_run(catalog: str, option: list[str] | None, as_json: bool) -> str:
 
 def _agreed(plan: Callable[[], "MaintenanceReport"], as_json: bool) -> bool:
     """Show the plan and ask. If there is nothing to do, the plan is the result."""
-    from drydock.catalog.report import despite_failures
+    from drydock.catalog.engine.report import despite_failures
 
     report = despite_failures(plan)  # A bad file must not keep the rest from being done.
     if not (report.directories or report.open_commits):

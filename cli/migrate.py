@@ -85,7 +85,7 @@ def migrate(
         "pnl_currencies": _by_glob("--pnl-currency", pnl_currency),
     }
     if dry_run:
-        from drydock.catalog.migration import job
+        from drydock.catalog.jobs.migrate import job
 
         report = job.migrate(
             source, destination, dry_run=True, source_options=old, target_options=new, **choices
@@ -114,7 +114,7 @@ def verify(
 
     Values, identities, timestamps and coverage are compared. Neither catalog is changed.
     """
-    from drydock.catalog.migration import comparison
+    from drydock.catalog.jobs.migrate import comparison
 
     with progress() as steps:
         report = comparison.verify(

@@ -12,7 +12,7 @@ import typer
 from drydock.tasks.text import printable, printable_lines
 
 if TYPE_CHECKING:
-    from drydock.catalog.report import Report, Section
+    from drydock.catalog.engine.report import Report, Section
 
 
 def show(report: Report, as_json: bool = False) -> None:

@@ -90,7 +90,7 @@ def promote(
         "rebuild_record": rebuild_record,
     }
     if dry_run:
-        from drydock.catalog.streams import job
+        from drydock.catalog.jobs.promote import job
 
         choices |= {"options": options, "staging_options": staging_options}
         with progress() as steps:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import httpx
 from prefect.artifacts import create_markdown_artifact
 
-from drydock.catalog.report import Report, Section
+from drydock.catalog.engine.report import Report, Section
 from drydock.tasks.failures import for_server
 
 MAX_ROWS = 200

@@ -4,7 +4,7 @@ from drydock.catalog.bundles.cache.fetch import FetchReport, fetch
 from drydock.catalog.bundles.importing.clean import CleanReport, clean
 from drydock.catalog.bundles.importing.ingest import IngestReport, ingest
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.steps import Steps
+from drydock.catalog.engine.steps import Steps
 from drydock.flows.job import job_flow
 from drydock.flows.profiles import storage_options
 

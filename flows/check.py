@@ -2,9 +2,9 @@
 
 from drydock.catalog.bundles.quality.validation import validate_new_files
 from drydock.catalog.bundles.recording import never_failing
-from drydock.catalog.query.check import CheckReport, check
-from drydock.catalog.report import despite_failures
-from drydock.catalog.steps import Steps
+from drydock.catalog.engine.report import despite_failures
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.jobs.check import CheckReport, check
 from drydock.catalog.storage.locations import open_store
 from drydock.flows.artifacts import publish_report
 from drydock.flows.job import job_flow

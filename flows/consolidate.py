@@ -1,7 +1,7 @@
 """Consolidation as a flow."""
 
-from drydock.catalog.maintenance.consolidate import ConsolidationReport, consolidate
-from drydock.catalog.steps import Steps
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.jobs.consolidate.job import ConsolidationReport, consolidate
 from drydock.flows.job import job_flow
 from drydock.flows.pool import pool_for
 from drydock.flows.profiles import storage_options

@@ -34,9 +34,9 @@ from prefect.states import Completed
 from pydantic_core import to_jsonable_python
 
 from drydock.catalog.bundles.recording import never_failing, record_flow
+from drydock.catalog.engine.report import Report
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError, RefusedError
-from drydock.catalog.report import Report
-from drydock.catalog.steps import Steps
 from drydock.flows.artifacts import publish_report
 from drydock.tasks.failures import failed_state, for_server, refused_by_server
 from drydock.tasks.steps import TaskSteps

@@ -1,11 +1,11 @@
 """Deleting, renaming, repairing, undoing and vacuuming, as flows. None asks for confirmation."""
 
-from drydock.catalog.changes.undo import UndoReport, undo
-from drydock.catalog.changes.vacuum import RETENTION, VacuumReport, vacuum
-from drydock.catalog.maintenance.delete import DeletionReport, delete_range
-from drydock.catalog.maintenance.names import ResetReport, reset_names
-from drydock.catalog.maintenance.repair import RepairReport, repair
-from drydock.catalog.steps import Steps
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.jobs.delete import DeletionReport, delete_range
+from drydock.catalog.jobs.repair import RepairReport, repair
+from drydock.catalog.jobs.reset_names import ResetReport, reset_names
+from drydock.catalog.jobs.undo import UndoReport, undo
+from drydock.catalog.jobs.vacuum import RETENTION, VacuumReport, vacuum
 from drydock.flows.job import job_flow
 from drydock.flows.profiles import storage_options
 

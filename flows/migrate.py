@@ -1,9 +1,9 @@
 """The migration and its later verification, as flows."""
 
-from drydock.catalog.migration.comparison import verify
-from drydock.catalog.migration.job import migrate
-from drydock.catalog.migration.report import MigrationReport, VerificationReport
-from drydock.catalog.steps import Steps
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.jobs.migrate.comparison import verify
+from drydock.catalog.jobs.migrate.job import migrate
+from drydock.catalog.jobs.migrate.report import MigrationReport, VerificationReport
 from drydock.catalog.storage.locations import open_store
 from drydock.flows.job import job_flow
 from drydock.flows.pool import pool_for

@@ -1,11 +1,11 @@
 """A catalog's scheduled upkeep."""
 
-from drydock.catalog.changes.journal import TRASH
-from drydock.catalog.changes.vacuum import RETENTION, vacuum
+from drydock.catalog.engine.report import Failure, despite_failures
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError
-from drydock.catalog.maintenance.consolidate import ConsolidationReport, consolidate
-from drydock.catalog.report import Failure, despite_failures
-from drydock.catalog.steps import Steps
+from drydock.catalog.jobs.consolidate.job import ConsolidationReport, consolidate
+from drydock.catalog.jobs.vacuum import RETENTION, vacuum
+from drydock.catalog.journal.records import TRASH
 from drydock.flows.artifacts import publish_report
 from drydock.flows.job import job_flow
 from drydock.flows.pool import pool_for

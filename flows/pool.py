@@ -13,10 +13,10 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
-from drydock.catalog.changes.permits import Permit
-from drydock.catalog.changes.shards import Pool
+from drydock.catalog.engine.shards import Pool
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError
-from drydock.catalog.steps import Steps
+from drydock.catalog.journal.permits import Permit
 from drydock.flows.profiles import is_from_command_line
 from drydock.tasks.failures import refused_by_server, server_fault
 from drydock.tasks.liveness import Liveness

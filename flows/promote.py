@@ -1,8 +1,8 @@
 """Promotion, as a flow."""
 
-from drydock.catalog.steps import Steps
-from drydock.catalog.streams.job import promote
-from drydock.catalog.streams.report import PromotionReport
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.jobs.promote.job import promote
+from drydock.catalog.jobs.promote.report import PromotionReport
 from drydock.flows.job import job_flow
 from drydock.flows.profiles import storage_options
 

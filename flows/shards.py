@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from drydock.catalog.changes.shards import ShardReport, work_shard
-from drydock.catalog.maintenance.consolidate import consolidate_shard
-from drydock.catalog.migration.shards import migrate_shard
-from drydock.catalog.steps import Steps
+from drydock.catalog.engine.shards import ShardReport, work_shard
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.jobs.consolidate.job import consolidate_shard
+from drydock.catalog.jobs.migrate.shards import migrate_shard
 from drydock.catalog.storage.locations import open_store
 from drydock.flows.job import job_flow
 from drydock.flows.profiles import storage_options

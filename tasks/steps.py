@@ -16,8 +16,8 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.context import FlowRunContext, TagsContext
 
+from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import TransientError
-from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Store
 from drydock.tasks.failures import failed_state, for_server
 from drydock.tasks.progress import ProgressArtifact

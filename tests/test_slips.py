@@ -7,9 +7,9 @@ import pytest
 
 from drydock.catalog import Catalog, promote
 from drydock.catalog.bundles.cache.fetch import fetch
+from drydock.catalog.dataset.selection import EMPTY_LIST
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import DAY, HOUR, SECOND, parse_duration, parse_instant
-from drydock.catalog.query.selection import EMPTY_LIST
 from support.corpus import snapshot
 from support.staging import stage
 from support.tables import trades

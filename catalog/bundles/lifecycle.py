@@ -20,11 +20,11 @@ from drydock.catalog.bundles.quality.series import (
     quality_section,
 )
 from drydock.catalog.bundles.quality.validation import assess, quality_faults, stored_quality
+from drydock.catalog.dataset.selection import select
+from drydock.catalog.engine.report import Report, Section, format_size
+from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.formats.instants import SECOND, Instant
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.query.selection import select
-from drydock.catalog.report import Report, Section, format_size
-from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 
 RUNS_SHOWN = 20

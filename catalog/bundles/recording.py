@@ -9,13 +9,13 @@ from drydock.catalog.bundles.database import history, names
 from drydock.catalog.bundles.database.connection import transaction
 from drydock.catalog.bundles.database.history import Provenance
 from drydock.catalog.bundles.database.metadata import BundleMetadata
-from drydock.catalog.changes.journal import JOURNAL, Commit, new_run_id
+from drydock.catalog.dataset.selection import families_in, identifier_of
+from drydock.catalog.engine.report import Report
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.families import DATA, Family, Kind
 from drydock.catalog.formats.identifiers import directory_name
+from drydock.catalog.journal.records import JOURNAL, Commit, new_run_id
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.selection import families_in, identifier_of
-from drydock.catalog.report import Report
 from drydock.catalog.storage.secrets import scrub
 from drydock.catalog.storage.store import Entry, Store
 

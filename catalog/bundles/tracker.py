@@ -17,11 +17,11 @@ from drydock.catalog.bundles.database.metadata import BundleMetadata
 from drydock.catalog.bundles.importing.csv_times import NONE, read_stamps
 from drydock.catalog.bundles.quality.gauge import VALUES, Gauge
 from drydock.catalog.bundles.quality.series import SeriesQuality, bundle_fields, overall
-from drydock.catalog.changes.journal import new_run_id
 from drydock.catalog.errors import RefusedError, explaining_storage
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, whole
 from drydock.catalog.formats.instants import DAY
 from drydock.catalog.formats.writer import digest
+from drydock.catalog.journal.records import new_run_id
 
 AnyPath = str | os.PathLike[str]
 

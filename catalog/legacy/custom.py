@@ -12,8 +12,8 @@ import pyarrow as pa
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
 from drydock.catalog.formats.families import Family, data_type_text
+from drydock.catalog.formats.legacy_layouts import same_letters
 from drydock.catalog.legacy.casts import is_nanoseconds
-from drydock.catalog.legacy.layouts import same_letters
 from drydock.catalog.legacy.shape import Batch, Derived, Shape
 
 TIMES = ("ts_event", "ts_init")

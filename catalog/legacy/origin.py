@@ -10,13 +10,13 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import is_text, labels_of
 from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, custom_family
 from drydock.catalog.formats.identifiers import BarType
+from drydock.catalog.formats.legacy_layouts import UNPREFIXED, Place
 from drydock.catalog.formats.rules import check_identifier
 from drydock.catalog.legacy import custom
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import is_bytes
 from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Supplied
 from drydock.catalog.legacy.converter import Converter
-from drydock.catalog.legacy.layouts import UNPREFIXED, Place
 from drydock.catalog.legacy.registry import converter_for
 
 OLD_CLASSES = {"OptionsContract": "OptionContract", "OptionsSpread": "OptionSpread"}

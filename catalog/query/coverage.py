@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from drydock.catalog.dataset.selection import select
+from drydock.catalog.engine.replanning import persistently
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull
 from drydock.catalog.formats.reader import Footer, naming, read_footer
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import group_span, require_readable
-from drydock.catalog.query.selection import select
-from drydock.catalog.replanning import persistently
 from drydock.catalog.storage.store import Entry, Store
 
 

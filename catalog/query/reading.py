@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from drydock.catalog.bundles.cache.store import through_cache
+from drydock.catalog.dataset.selection import Names, listed
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import FAMILIES, families_named
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.query.merge import Merged
 from drydock.catalog.query.scan import Query
-from drydock.catalog.query.selection import Names, listed
 from drydock.catalog.query.shapes import with_floats
 from drydock.catalog.storage.store import Store
 

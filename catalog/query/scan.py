@@ -12,6 +12,14 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.dataset.selection import (
+    Names,
+    chosen,
+    directory_of,
+    identifier_of,
+    needs_migration,
+    select,
+)
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.columns import TIMESTAMP, ts_init
 from drydock.catalog.formats.families import FAMILIES, Family, Kind, families_named
@@ -30,14 +38,6 @@ from drydock.catalog.formats.reader import (
 )
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.predicate import Predicate
-from drydock.catalog.query.selection import (
-    Names,
-    chosen,
-    directory_of,
-    identifier_of,
-    needs_migration,
-    select,
-)
 from drydock.catalog.query.shapes import (
     LABEL,
     common_labels,

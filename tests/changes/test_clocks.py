@@ -8,12 +8,12 @@ import pytest
 from drydock.catalog import Catalog, bundles
 from drydock.catalog.bundles.database.history import current_files
 from drydock.catalog.bundles.recording import catch_up
-from drydock.catalog.changes.change import Change, NewFile
-from drydock.catalog.changes.journal import commits
-from drydock.catalog.changes.run import Run, changing
 from drydock.catalog.formats.instants import DAY, SECOND
 from drydock.catalog.formats.writer import Encoded
-from drydock.catalog.maintenance.consolidate import consolidate
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.journal.change import Change, NewFile
+from drydock.catalog.journal.records import commits
+from drydock.catalog.journal.run import Run, changing
 from support.faults import Crash, FaultyStore
 from support.maintained import data
 from support.tables import START, hourly

@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 
 from drydock.catalog import Catalog
-from drydock.catalog.changes.permits import Permit
-from drydock.catalog.changes.vacuum import vacuum
 from drydock.catalog.errors import DrydockError, RefusedError, StorageError
-from drydock.catalog.maintenance.consolidate import consolidate
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.jobs.vacuum import vacuum
+from drydock.catalog.journal.permits import Permit
 from drydock.catalog.storage.lease import LEASES, try_lease
 from drydock.catalog.storage.local import LocalStore
 from support.faults import Crash, FaultyStore

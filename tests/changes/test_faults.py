@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 
 from drydock.catalog import Catalog
-from drydock.catalog.changes.undo import undo
-from drydock.catalog.changes.vacuum import vacuum
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError, TransientError
 from drydock.catalog.formats.instants import HOUR
-from drydock.catalog.maintenance.consolidate import consolidate
-from drydock.catalog.maintenance.delete import delete_range
-from drydock.catalog.maintenance.names import reset_names
-from drydock.catalog.maintenance.repair import repair
-from drydock.catalog.steps import Steps
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.jobs.delete import delete_range
+from drydock.catalog.jobs.repair import repair
+from drydock.catalog.jobs.reset_names import reset_names
+from drydock.catalog.jobs.undo import undo
+from drydock.catalog.jobs.vacuum import vacuum
 from support.faults import FAULTS, WRITES, Crash, FaultyStore, every_fault
 from support.maintained import data, spans
 from support.tables import START, hourly, put, quotes, stored

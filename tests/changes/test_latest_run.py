@@ -6,10 +6,10 @@ from io import StringIO
 import pytest
 
 from drydock.catalog import Catalog
-from drydock.catalog.changes.undo import run_to_undo, undo
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError
-from drydock.catalog.maintenance.consolidate import consolidate
-from drydock.catalog.steps import Steps
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.jobs.undo import run_to_undo, undo
 from drydock.cli import maintenance
 from drydock.cli.main import app
 from support.faults import Crash, FaultyStore

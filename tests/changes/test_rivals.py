@@ -7,15 +7,15 @@ from contextlib import suppress
 
 import pytest
 
-from drydock.catalog.changes import ownership
-from drydock.catalog.changes.change import Change, NewFile
-from drydock.catalog.changes.run import changing
-from drydock.catalog.changes.vacuum import vacuum
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.writer import Encoded
-from drydock.catalog.maintenance.consolidate import consolidate
-from drydock.catalog.maintenance.delete import delete_range
-from drydock.catalog.maintenance.names import reset_names
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.jobs.delete import delete_range
+from drydock.catalog.jobs.reset_names import reset_names
+from drydock.catalog.jobs.vacuum import vacuum
+from drydock.catalog.journal import ownership
+from drydock.catalog.journal.change import Change, NewFile
+from drydock.catalog.journal.run import changing
 from drydock.catalog.storage.local import LocalStore
 from support.faults import WRITES, Crash, FaultyStore
 from support.maintained import QUOTES, data

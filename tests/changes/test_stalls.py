@@ -9,15 +9,15 @@ from functools import partial
 
 import pytest
 
-from drydock.catalog.changes import watch
-from drydock.catalog.changes.change import Change
-from drydock.catalog.changes.history import history
-from drydock.catalog.changes.run import changing
-from drydock.catalog.changes.undo import undo
-from drydock.catalog.changes.vacuum import vacuum
 from drydock.catalog.errors import DrydockError, JobFailedError, LockLostError, RefusedError
-from drydock.catalog.maintenance.consolidate import consolidate
-from drydock.catalog.maintenance.repair import repair
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.jobs.history import history
+from drydock.catalog.jobs.repair import repair
+from drydock.catalog.jobs.undo import undo
+from drydock.catalog.jobs.vacuum import vacuum
+from drydock.catalog.journal import watch
+from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.run import changing
 from drydock.catalog.storage.store import Lock
 from support.faults import WRITES, Crash, FaultyStore
 from support.maintained import data, spans

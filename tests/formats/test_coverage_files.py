@@ -4,13 +4,13 @@ import pyarrow as pa
 import pytest
 
 from drydock.catalog import migrate
-from drydock.catalog.changes.change import finish
 from drydock.catalog.formats.families import FAMILIES, Precision
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.formats.reader import decode
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
+from drydock.catalog.journal.change import finish
 from drydock.catalog.sample.unpack import unpack_sample
 from support import nautilus
 from support.backtest import backtest

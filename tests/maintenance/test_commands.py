@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from drydock.catalog.formats.instants import MINUTE
-from drydock.catalog.maintenance.delete import delete_range
+from drydock.catalog.jobs.delete import delete_range
 from drydock.cli import maintenance
 from drydock.cli.main import app
 from support.corpus import snapshot

@@ -9,17 +9,17 @@ import pyarrow.parquet as pq
 import pytest
 
 from drydock.catalog import Catalog
-from drydock.catalog.changes.run import changing
+from drydock.catalog.engine import edit as rewrite
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats import spool
 from drydock.catalog.formats.columns import TIMESTAMP
 from drydock.catalog.formats.families import family_at
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, SECOND
 from drydock.catalog.formats.intervals import Interval, file_name
-from drydock.catalog.maintenance import rewrite
-from drydock.catalog.maintenance.consolidate import consolidate, consolidate_directories
-from drydock.catalog.maintenance.policy import Policy
-from drydock.catalog.steps import Steps
+from drydock.catalog.jobs.consolidate.job import consolidate, consolidate_directories
+from drydock.catalog.jobs.consolidate.policy import Policy
+from drydock.catalog.journal.run import changing
 from support import nautilus
 from support.corpus import CORPUS, snapshot
 from support.custom_classes import read_custom

@@ -7,7 +7,7 @@ import pytest
 from drydock.catalog import Catalog, promote
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.maintenance.consolidate import consolidate
+from drydock.catalog.jobs.consolidate.job import consolidate
 from support.faults import without_flushing
 from support.maintained import disjoint, spans
 from support.nautilus import read_rows

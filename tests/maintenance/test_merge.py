@@ -1,12 +1,12 @@
 import pytest
 
+from drydock.catalog.engine.merge import merge
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Precision
 from drydock.catalog.formats.intervals import Interval, overlapping
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
-from drydock.catalog.maintenance.merge import merge
 from support.tables import deltas, quotes, rows_of
 
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from drydock.catalog import Catalog
-from drydock.catalog.changes.undo import undo
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import Interval, file_name
-from drydock.catalog.maintenance.consolidate import consolidate
-from drydock.catalog.maintenance.delete import delete_range
-from drydock.catalog.maintenance.names import reset_names
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.jobs.delete import delete_range
+from drydock.catalog.jobs.reset_names import reset_names
+from drydock.catalog.jobs.undo import undo
 from support import nautilus
 from support.faults import WRITES, Crash, FaultyStore, without_flushing
 from support.maintained import QUOTES, disjoint, in_order, spans

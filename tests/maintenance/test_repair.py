@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drydock.catalog import Catalog
+from drydock.catalog.engine.duplicates import sift
 from drydock.catalog.formats.instants import DAY, HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
-from drydock.catalog.maintenance.duplicates import sift
 from support import nautilus
 from support.corpus import snapshot
 from support.maintained import QUOTES, data, disjoint, in_order, spans

@@ -11,9 +11,9 @@ import pytest
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import FAMILIES, Kind, custom_family
 from drydock.catalog.formats.instants import LAST_INSTANT
+from drydock.catalog.jobs.migrate.comparison import verify
+from drydock.catalog.jobs.migrate.job import migrate
 from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.migration.comparison import verify
-from drydock.catalog.migration.job import migrate
 from support.corpus import CORPUS, TEST_DATA, snapshot
 from support.expected import decoded_differences, differences, load_expected
 from support.isolation import isolated

@@ -11,9 +11,9 @@ import pytest
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.intervals import Interval, file_name
+from drydock.catalog.jobs.migrate.comparison import verify
+from drydock.catalog.jobs.migrate.job import migrate
 from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.migration.comparison import verify
-from drydock.catalog.migration.job import migrate
 from support.isolation import isolated
 from support.legacy_records import CYTHON, PYO3, copy_case, counted, fixture_table, put_changed
 from support.tables import START, put, put_bytes, stored

@@ -6,7 +6,7 @@ import pytest
 from drydock.catalog import Catalog, migrate, verify
 from drydock.catalog.errors import JobFailedError
 from drydock.catalog.formats import verification, writer
-from drydock.catalog.migration import stages
+from drydock.catalog.jobs.migrate import stages
 from support.corpus import TEST_DATA
 from support.legacy import legacy_quotes, write_legacy
 from support.planting import FAULTS, plant_in_file

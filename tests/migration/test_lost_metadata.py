@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.columns import labels_of
+from drydock.catalog.jobs.migrate.comparison import verify
+from drydock.catalog.jobs.migrate.job import migrate
 from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.migration.comparison import verify
-from drydock.catalog.migration.job import migrate
 from drydock.cli.migrate import commands
 from support.legacy_records import CYTHON, PYO3, copy_case, counted, put_changed
 from support.tables import START, bars, put, quotes, trades

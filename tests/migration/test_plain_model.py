@@ -11,11 +11,11 @@ from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import DECIMAL
 from drydock.catalog.formats.families import Precision
 from drydock.catalog.formats.fixed_point import off_step
+from drydock.catalog.formats.legacy_layouts import locate
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.context import Context as CatalogContext
 from drydock.catalog.legacy.conversion import convert
-from drydock.catalog.legacy.layouts import locate
 from drydock.catalog.legacy.origin import recognise
 from support.legacy import legacy_table, raws
 

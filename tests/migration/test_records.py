@@ -11,15 +11,15 @@ import pytest
 
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.columns import JSON, TIMESTAMP, whole
+from drydock.catalog.formats.legacy_layouts import locate
 from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.jobs.migrate.comparison import verify
+from drydock.catalog.jobs.migrate.job import migrate
 from drydock.catalog.legacy import accounts, amounts, orders
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.conversion import convert
-from drydock.catalog.legacy.layouts import locate
 from drydock.catalog.legacy.origin import recognise
-from drydock.catalog.migration.comparison import verify
-from drydock.catalog.migration.job import migrate
 from support.corpus import TEST_DATA
 from support.legacy_records import (
     CYTHON,

@@ -19,7 +19,7 @@ from support.tables import START
 KILLER = """
 import os, signal, sys
 from drydock.catalog import migrate
-from drydock.catalog.steps import Steps
+from drydock.catalog.engine.steps import Steps
 
 def reached():
     global left

@@ -9,8 +9,8 @@ from contextlib import closing
 import httpx
 import pytest
 
-from drydock.catalog.migration.comparison import verify
-from drydock.catalog.migration.job import migrate
+from drydock.catalog.jobs.migrate.comparison import verify
+from drydock.catalog.jobs.migrate.job import migrate
 from drydock.catalog.sample.unpack import unpack_sample
 from drydock.deployments.local_server import client_environment
 from support.command import drydock

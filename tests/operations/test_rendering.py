@@ -10,7 +10,7 @@ import typer
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
-from drydock.catalog.report import Failure, Report, Section
+from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.cli.main import Commands, app
 from drydock.cli.options import AsJson, Options, Yes, parse_options
 from drydock.cli.output import confirm, show

@@ -13,10 +13,10 @@ import httpx
 import psutil
 import pytest
 
-from drydock.catalog.changes.history import history
-from drydock.catalog.changes.journal import commits
-from drydock.catalog.migration.comparison import verify
-from drydock.catalog.migration.job import migrate
+from drydock.catalog.jobs.history import history
+from drydock.catalog.jobs.migrate.comparison import verify
+from drydock.catalog.jobs.migrate.job import migrate
+from drydock.catalog.journal.records import commits
 from drydock.catalog.sample.unpack import unpack_sample
 from drydock.catalog.storage.local import LocalStore
 from support.command import drydock

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from drydock.catalog.changes.journal import PENDING, UNFINISHED_MIGRATION
-from drydock.catalog.changes.permits import SHARDS, Permit
-from drydock.catalog.changes.run import changing
-from drydock.catalog.changes.shards import ATTEMPTS, split, work_shard
+from drydock.catalog.engine.shards import ATTEMPTS, split, work_shard
 from drydock.catalog.errors import JobFailedError, LockLostError, RefusedError
-from drydock.catalog.maintenance.consolidate import consolidate
-from drydock.catalog.migration.job import migrate
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.jobs.migrate.job import migrate
+from drydock.catalog.journal.permits import SHARDS, Permit
+from drydock.catalog.journal.records import PENDING, UNFINISHED_MIGRATION
+from drydock.catalog.journal.run import changing
 from drydock.catalog.sample.unpack import unpack_sample
 from drydock.catalog.storage.local import LocalStore
 from support.pools import Threads

@@ -20,8 +20,8 @@ import psutil
 import pytest
 import yaml
 
-from drydock.catalog.changes.journal import PENDING, commits
-from drydock.catalog.migration.job import migrate
+from drydock.catalog.jobs.migrate.job import migrate
+from drydock.catalog.journal.records import PENDING, commits
 from drydock.catalog.sample.unpack import unpack_sample
 from drydock.deployments.local_server import LocalServer, client_environment
 from support.command import drydock

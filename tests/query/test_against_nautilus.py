@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from drydock.catalog import Catalog
+from drydock.catalog.dataset.selection import families_in
 from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.families import Kind
-from drydock.catalog.query.selection import families_in
 from support import nautilus
 from support.corpus import CORPUS
 from support.tables import EURUSD, EURUSD_BARS, START, bars, put, quotes, rows_of, trades

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from drydock.catalog import Catalog
+from drydock.catalog.dataset.selection import families_in
 from drydock.catalog.formats.columns import DECIMAL
 from drydock.catalog.query import export
-from drydock.catalog.query.selection import families_in
 from drydock.cli.main import app
 from support.corpus import CORPUS
 from support.prefect_history import stored

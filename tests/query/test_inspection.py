@@ -6,13 +6,13 @@ import pyarrow as pa
 import pytest
 
 from drydock.catalog import Catalog, migrate
-from drydock.catalog.changes.journal import PENDING, Commit
+from drydock.catalog.engine.report import Section
 from drydock.catalog.errors import JobFailedError
 from drydock.catalog.formats.columns import LEVEL
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
-from drydock.catalog.query.page import render_page
-from drydock.catalog.report import Section
+from drydock.catalog.jobs.inspect.page import render_page
+from drydock.catalog.journal.records import PENDING, Commit
 from support.corpus import CORPUS, snapshot
 from support.tables import (
     EURUSD,

@@ -4,7 +4,7 @@ import pytest
 
 from drydock.catalog import Catalog
 from drydock.catalog.errors import JobFailedError
-from drydock.catalog.query.page import render_page
+from drydock.catalog.jobs.inspect.page import render_page
 from support.servers import SECRET
 from support.tables import EURUSD, put, quotes, rows_of
 

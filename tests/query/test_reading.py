@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drydock.catalog import Catalog, DataSelection, DrydockError
-from drydock.catalog.changes.journal import PENDING, Added, Commit
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, ts_init
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
+from drydock.catalog.journal.records import PENDING, Added, Commit
 from drydock.catalog.query.shapes import with_floats
 from drydock.catalog.storage.local import LocalStore
 from support.corpus import CORPUS

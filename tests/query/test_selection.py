@@ -1,9 +1,9 @@
 import pytest
 
+from drydock.catalog.dataset.selection import select
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
-from drydock.catalog.query.selection import select
 from drydock.catalog.storage.locations import open_store
 from support.corpus import CORPUS
 from support.tables import (

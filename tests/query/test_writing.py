@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drydock.catalog import Catalog
-from drydock.catalog.changes.journal import commits
 from drydock.catalog.errors import RefusedError, VerificationError
 from drydock.catalog.formats.columns import DECIMAL, labels_of
 from drydock.catalog.formats.families import Precision
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.rules import RowError
 from drydock.catalog.formats.spool import Spool
-from drydock.catalog.writing.conversion import Converter
+from drydock.catalog.jobs.write.conversion import Converter
+from drydock.catalog.journal.records import commits
 from support.corpus import CORPUS, snapshot
 from support.tables import (
     EURUSD,
@@ -212,7 +212,7 @@ def test_what_nautilus_would_reject_is_refused(catalog, data_type, table, messag
 
 
 def test_rows_are_counted_across_batches(catalog, monkeypatch):
-    monkeypatch.setattr("drydock.catalog.writing.write.BATCH_ROWS", 2)
+    monkeypatch.setattr("drydock.catalog.jobs.write.write.BATCH_ROWS", 2)
     with pytest.raises(RefusedError) as refusal:
         catalog.write_quote_ticks(quotes([1, 2, 3, 4, 3]))
     assert (refusal.value.__cause__.field, refusal.value.__cause__.row) == ("ts_init", 4)
@@ -281,7 +281,7 @@ def test_rows_lost_on_the_way_to_the_file_fail_verification(catalog, root, monke
     def lossy(workspace, tables):
         return Spool(workspace, [table[1:] for table in tables])
 
-    monkeypatch.setattr("drydock.catalog.writing.write.Spool", lossy)
+    monkeypatch.setattr("drydock.catalog.jobs.write.write.Spool", lossy)
     with pytest.raises(VerificationError):
         catalog.write_quote_ticks(quotes(TIMES))
     assert not (root / "data").exists()

@@ -9,7 +9,7 @@ import pytest
 
 from drydock.catalog import Catalog, promote
 from drydock.catalog.formats.families import Kind, families_named
-from drydock.catalog.streams.layout import ENVIRONMENTS
+from drydock.catalog.jobs.promote.layout import ENVIRONMENTS
 from support.corpus import CORPUS, snapshot
 from support.custom_classes import read_custom
 from support.isolation import isolated

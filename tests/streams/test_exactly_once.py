@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from drydock.catalog import Catalog, DrydockError, promote
 from drydock.catalog.formats.instants import MINUTE
-from drydock.catalog.streams import ledger, matching
+from drydock.catalog.jobs.promote import ledger, matching
 from support.corpus import snapshot
 from support.faults import FAULTS, WRITES, Crash, FaultyStore, every_fault, without_flushing
 from support.legacy import legacy_quotes

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import DECIMAL, ENUM
-from drydock.catalog.streams.ipc import stream as module
-from drydock.catalog.streams.ipc.stream import IpcStream
+from drydock.catalog.jobs.promote.ipc import stream as module
+from drydock.catalog.jobs.promote.ipc.stream import IpcStream
 from support.corpus import CORPUS
 from support.staging import as_staged, stream_bytes
 from support.tables import depths, minutes, trades

@@ -9,8 +9,8 @@ from drydock.catalog import Catalog, DrydockError, promote
 from drydock.catalog.formats import spool
 from drydock.catalog.formats.families import Precision
 from drydock.catalog.formats.instants import HOUR, MINUTE
-from drydock.catalog.streams import placement
-from drydock.catalog.streams.ipc import stream
+from drydock.catalog.jobs.promote import placement
+from drydock.catalog.jobs.promote.ipc import stream
 from support.corpus import TEST_DATA, snapshot
 from support.maintained import disjoint, in_order, spans
 from support.staging import stage

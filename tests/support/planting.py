@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft, encode
+from drydock.catalog.jobs.migrate import stages
 from drydock.catalog.legacy.converter import Converter
-from drydock.catalog.migration import stages
 
 
 def _with(table, name, values):

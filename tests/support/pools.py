@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from drydock.catalog.changes.shards import Pool, work_shard
-from drydock.catalog.maintenance.consolidate import consolidate_shard
-from drydock.catalog.migration.shards import migrate_shard
-from drydock.catalog.steps import DIRECT
+from drydock.catalog.engine.shards import Pool, work_shard
+from drydock.catalog.engine.steps import DIRECT
+from drydock.catalog.jobs.consolidate.job import consolidate_shard
+from drydock.catalog.jobs.migrate.shards import migrate_shard
 
 
 class Threads(Pool):

@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from drydock.catalog.engine.report import Failure, Report
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError, TransientError
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.report import Failure, Report
-from drydock.catalog.steps import Steps
 from drydock.cli.main import app, main
 from drydock.cli.options import AsJson, Options, parse_options
 from drydock.cli.output import show

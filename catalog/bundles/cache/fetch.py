@@ -13,10 +13,19 @@ from functools import partial
 from drydock.catalog.bundles.cache.session import BLOCK_BYTES
 from drydock.catalog.bundles.cache.store import CachedStore, through_cache
 from drydock.catalog.bundles.recording import is_data
-from drydock.catalog.changes.change import Change, NewFile, finish
-from drydock.catalog.changes.journal import PENDING, commits
-from drydock.catalog.changes.recovery import holds
-from drydock.catalog.changes.run import changing
+from drydock.catalog.dataset.selection import (
+    EMPTY_LIST,
+    Directory,
+    Names,
+    chosen,
+    identifier_of,
+    select,
+    selects_nothing,
+)
+from drydock.catalog.engine.replanning import persistently
+from drydock.catalog.engine.report import Report, Section, format_size
+from drydock.catalog.engine.sources import read_source
+from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError, explaining_storage
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.families import DATA, FAMILIES, Family, Kind, families_named
@@ -26,21 +35,12 @@ from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.reader import naming, read_footer, require_unchanged
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.formats.writer import Encoded
-from drydock.catalog.maintenance.sources import read_source
+from drydock.catalog.journal.change import Change, NewFile, finish
+from drydock.catalog.journal.records import PENDING, commits
+from drydock.catalog.journal.recovery import holds
+from drydock.catalog.journal.run import changing
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import bar_types_of
-from drydock.catalog.query.selection import (
-    EMPTY_LIST,
-    Directory,
-    Names,
-    chosen,
-    identifier_of,
-    select,
-    selects_nothing,
-)
-from drydock.catalog.replanning import persistently
-from drydock.catalog.report import Report, Section, format_size
-from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry, Store

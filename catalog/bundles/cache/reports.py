@@ -6,7 +6,7 @@ from drydock.catalog.bundles.cache import blocks
 from drydock.catalog.bundles.database.connection import Row, database_path, transaction
 from drydock.catalog.bundles.database.fields import when
 from drydock.catalog.bundles.database.metadata import MEGABYTE, BundleMetadata
-from drydock.catalog.report import Report, Section, format_size
+from drydock.catalog.engine.report import Report, Section, format_size
 
 
 @dataclass(kw_only=True)

@@ -14,8 +14,8 @@ from blake3 import blake3
 from drydock.catalog.bundles.database.connection import Row, rows, transaction
 from drydock.catalog.bundles.database.fields import file_path, loaded, settings, text
 from drydock.catalog.bundles.database.metadata import BundleMetadata
-from drydock.catalog.changes.journal import Commit
 from drydock.catalog.formats.instants import SECOND
+from drydock.catalog.journal.records import Commit
 
 DONE, FAILED = "done", "failed"
 CURRENT = "bundle_name = ? AND role = 'catalog' AND retired_by IS NULL"

@@ -11,16 +11,16 @@ from drydock.catalog.bundles.database import history, names
 from drydock.catalog.bundles.importing.ingest import IngestReport
 from drydock.catalog.bundles.importing.staging import BAR
 from drydock.catalog.bundles.recording import never_failing, record_run
-from drydock.catalog.changes.change import Change
-from drydock.catalog.changes.journal import Commit, commits
-from drydock.catalog.changes.recovery import holds
-from drydock.catalog.changes.run import changing
+from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.engine.report import Report, Section
+from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import Instant, format_instant, parse_instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
-from drydock.catalog.query.selection import require_catalog
-from drydock.catalog.report import Report, Section
-from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.records import Commit, commits
+from drydock.catalog.journal.recovery import holds
+from drydock.catalog.journal.run import changing
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
 

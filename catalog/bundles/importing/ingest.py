@@ -24,16 +24,16 @@ from drydock.catalog.bundles.quality.series import SeriesQuality, quality_sectio
 from drydock.catalog.bundles.quality.validation import assess, quality_faults
 from drydock.catalog.bundles.recording import never_failing, record_run
 from drydock.catalog.bundles.tracker import fingerprints
-from drydock.catalog.changes.change import Change
-from drydock.catalog.changes.journal import require_migrated
-from drydock.catalog.changes.run import changing
+from drydock.catalog.dataset.selection import refuse_legacy
+from drydock.catalog.engine.report import Failure, Report, Section
+from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.home import drydock_home
-from drydock.catalog.query.selection import refuse_legacy
-from drydock.catalog.report import Failure, Report, Section
-from drydock.catalog.steps import DIRECT, Steps
+from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.records import require_migrated
+from drydock.catalog.journal.run import changing
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.secrets import scrub

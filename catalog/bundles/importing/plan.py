@@ -17,8 +17,9 @@ from drydock.catalog.bundles.importing.staging import (
     Staged,
     differing,
 )
-from drydock.catalog.changes.change import NewFile, finish
-from drydock.catalog.changes.view import visible_files
+from drydock.catalog.dataset.selection import families_in, identifier_of
+from drydock.catalog.engine.merge import merge
+from drydock.catalog.engine.sources import Source, read_source
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import columns, ts_init
@@ -36,9 +37,8 @@ from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.rules import check_identifier, check_rows
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
-from drydock.catalog.maintenance.merge import merge
-from drydock.catalog.maintenance.sources import Source, read_source
-from drydock.catalog.query.selection import families_in, identifier_of
+from drydock.catalog.journal.change import NewFile, finish
+from drydock.catalog.journal.view import visible_files
 from drydock.catalog.storage.store import Entry, Store
 
 ACTIONS = custom_family("CorporateAction")

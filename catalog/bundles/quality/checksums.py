@@ -6,11 +6,11 @@ from drydock.catalog.bundles.database import history
 from drydock.catalog.bundles.database.connection import transaction
 from drydock.catalog.bundles.database.history import FileRecord
 from drydock.catalog.bundles.recording import catch_up, note_change, read_symbols
-from drydock.catalog.changes.journal import PENDING, commits, new_run_id
+from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import MissingError, StorageError
 from drydock.catalog.formats.writer import digest
+from drydock.catalog.journal.records import PENDING, commits, new_run_id
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.report import Failure
 from drydock.catalog.storage.store import Entry, Store
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from drydock.catalog.bundles.calendars import Calendar, date_of
 from drydock.catalog.bundles.database.connection import Row
 from drydock.catalog.bundles.quality.gauge import Findings
+from drydock.catalog.engine.report import Section
 from drydock.catalog.formats.instants import DAY, SECOND, format_instant, parse_instant
-from drydock.catalog.report import Section
 
 PASSED, FAILED, PARTLY_CHECKED, NOT_CHECKED = "passed", "failed", "partly checked", "not checked"
 DATES_SHOWN = 5

@@ -26,14 +26,14 @@ from drydock.catalog.bundles.quality.series import (
     quality_section,
 )
 from drydock.catalog.bundles.quality.stretches import Stretch
+from drydock.catalog.dataset.selection import select
+from drydock.catalog.engine.report import Failure, Report, Section
+from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, MissingError, StorageError
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.selection import select
-from drydock.catalog.report import Failure, Report, Section
-from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
 

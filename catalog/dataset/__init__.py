@@ -1,0 +1,1 @@
+"""What a catalog holds: its directories, the facts of each file, and its instruments."""

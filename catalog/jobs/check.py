@@ -1,0 +1,288 @@
+"""Finding what is wrong with a catalog, and the command that mends each thing. Changes nothing."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.selection import (
+    EMPTY_LIST,
+    Directory,
+    Names,
+    chosen,
+    legacy_directories,
+    require_catalog,
+    select_current,
+    selects_nothing,
+    unknown_directories,
+)
+from drydock.catalog.engine.findings import Facts, Finding, command, legacy, survey, unreadable
+from drydock.catalog.engine.report import Report, Section
+from drydock.catalog.engine.steps import DIRECT, Steps
+from drydock.catalog.errors import DataError, MissingError
+from drydock.catalog.formats.columns import labels_of, ts_init
+from drydock.catalog.formats.families import DATA, Family, Precision
+from drydock.catalog.formats.instants import Instant
+from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.formats.reader import WAY_OUT, read_tables
+from drydock.catalog.formats.rules import RowError, check_identifier, check_precision, check_rows
+from drydock.catalog.journal.records import PENDING
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.coverage import overlaps
+from drydock.catalog.query.definitions import instrument_precisions, skipped_by_backtests
+from drydock.catalog.query.shapes import columns_of, widened
+from drydock.catalog.storage.local import TEMPORARY_SUFFIX
+from drydock.catalog.storage.store import Entry, Store
+
+# Nautilus writes a file as <name>#1, and then renames it.
+TEMPORARY = re.compile(rf"(\.parquet(#\d+|\.tmp)|{re.escape(TEMPORARY_SUFFIX)})\Z")
+MAX_STEPS = 100
+
+
+@dataclass(kw_only=True)
+class CheckReport(Report):
+    """Its failures are `Finding`s."""
+
+    job = "check"
+
+    quick: bool = False
+    directories: int = 0
+    files: int = 0
+    rows: int = 0
+
+    def figures(self) -> dict[str, str | int]:
+        return {
+            "Directories": self.directories,
+            "Files": self.files,
+            "Rows (from footers)" if self.quick else "Rows read": self.rows,
+            "Problems": len(self.failures),
+        }
+
+    def sections(self) -> list[Section]:
+        counts = Counter((f.kind, f.command) for f in self.failures if isinstance(f, Finding))
+        rows: list[list[str | int]] = [
+            [kind, count, mend or "(by hand: see below)"] for (kind, mend), count in counts.items()
+        ]
+        return [Section("Problems", ["Kind", "Count", "Mended by"], rows)]
+
+
+def check(
+    store: Store,
+    types: Names = None,
+    identifiers: Names = None,
+    start: Instant | None = None,
+    end: Instant | None = None,
+    *,
+    quick: bool = False,
+    steps: Steps = DIRECT,
+) -> CheckReport:
+    """Reads every row, unless `quick`, which trusts each file's footer."""
+    report = CheckReport(catalog=store.uri, quick=quick)
+    bounds = Interval.between(start, end)
+    require_catalog(store)
+    types, identifiers = chosen(types), chosen(identifiers)
+    if selects_nothing(types, identifiers):
+        report.notices.append(EMPTY_LIST)
+        return report
+    old = legacy_directories(store, types)
+    directories = select_current(store, types, identifiers, bounds, missing_ok=bool(old))
+    roots = [d.path for d in directories] if types or identifiers else [DATA]
+    leftovers = set(_leftovers(store, roots))
+    report.failures += (legacy(store, path, "directory") for path in old)
+    if not (types or identifiers):
+        report.notices += (f"Nautilus does not read {path}." for path in unknown_directories(store))
+
+    checker = _Checker(store, report, steps)
+    steps.expect(sum(len(directory.selected) for directory in directories), "files")
+    # A step is dear under Prefect, so the directories of a large catalog share them.
+    size = max(1, -(-len(directories) // MAX_STEPS))
+    for first in range(0, len(directories), size):
+        group = directories[first : first + size]
+        subject = group[0].path + (f" and {len(group) - 1} more" if len(group) > 1 else "")
+        found = steps.run("check", subject, partial(checker.examine, group))
+        for directory in group:
+            checker.judge(directory, found[directory.path])
+
+    if leftovers:  # What has gone by now was a live writer's.
+        lasting = leftovers.intersection(_leftovers(store, roots))
+        report.failures += sorted(lasting, key=lambda finding: finding.path)
+    return report.checked()
+
+
+def _leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
+    repair = command("repair", store)
+    for entry in store.files(PENDING):
+        if entry.name.endswith(".json"):
+            message = "a change began and has not finished, so Nautilus may see rows twice."
+            yield Finding(entry.path, message, "unfinished change", repair)
+    for files in ordered_map(store.files, roots, store.concurrency):
+        for entry in files:
+            if TEMPORARY.search(entry.path):
+                message = "it is a writer's temporary file, safe to remove once an hour old."
+                yield Finding(entry.path, message, "leftover", repair)
+
+
+class _Checker:
+    def __init__(self, store: Store, report: CheckReport, steps: Steps) -> None:
+        self._store, self._report, self._steps = store, report, steps
+        self._aliases = Aliases(store)
+        self._defined = instrument_precisions(store)
+        self._repair = command("repair", store)
+        self._rename = command("reset-names", store)
+        self._rewrite = command("migrate", store, "NEW_CATALOG")
+
+    def examine(self, group: Sequence[Directory]) -> dict[str, list[Facts]]:
+        def one(file: tuple[Family, Entry]) -> Facts | None:
+            facts = (survey if self._report.quick else examined)(self._store, *file)
+            self._steps.advance(1)
+            return facts
+
+        files = [(d.family, entry) for d in group for entry in d.selected]
+        found: dict[str, list[Facts]] = {directory.path: [] for directory in group}
+        for facts in filter(None, ordered_map(one, files, self._store.concurrency)):
+            found[facts.entry.directory].append(facts)
+        return found
+
+    def judge(self, directory: Directory, files: Sequence[Facts]) -> None:
+        report = self._report
+        report.directories += 1
+        report.files += len(files)
+        report.rows += sum(facts.rows for facts in files)
+        for facts in files:
+            report.failures += filter(None, [facts.fault])
+            report.failures += self._faults_of(directory, facts)
+        report.failures += self._overlaps(directory, files)
+        report.notices += self._notices(directory, files)
+
+    def _faults_of(self, directory: Directory, facts: Facts) -> Iterator[Finding]:
+        path = facts.entry.path
+        if facts.schema is None and facts.fault:
+            return
+        if facts.coverage is None and not facts.rows:
+            yield Finding(path, "it has no rows, and no interval in its name. Remove it.", "name")
+        elif facts.coverage is None:
+            yield Finding(path, "its name holds no interval.", "name", self._rename)
+        elif facts.span and not facts.coverage.covers(facts.span):
+            message = f"its rows run from {facts.span}, beyond its name, so queries miss some."
+            yield Finding(path, message, "name", self._repair)
+        if facts.schema is None:
+            message = "it is zero bytes, which fails Nautilus's backtests and consolidation."
+            yield Finding(path, message, "empty file", self._repair)
+            return
+        if not facts.rows and not facts.declares_order:
+            message = "it has no rows or bounds, so Nautilus reorders its neighbours' tied rows."
+            yield Finding(path, message, "empty file", self._repair)
+        elif not facts.declares_order and not (facts.fault and facts.fault.kind == "row order"):
+            message = "it does not declare its ts_init order, so Nautilus reorders tied rows."
+            yield Finding(path, message, "undeclared order", self._repair)
+        yield from self._identity_and_schema(directory, facts, facts.schema)
+
+    def _identity_and_schema(
+        self, directory: Directory, facts: Facts, schema: pa.Schema
+    ) -> Iterator[Finding]:
+        family, path = directory.family, facts.entry.path
+        if facts.identifier is not None:
+            try:
+                check_identifier(family, facts.identifier)
+            except DataError as error:
+                yield Finding(path, str(error), "identifier", self._rewrite)
+                return
+            if (home := family.path(facts.identifier)) not in self._aliases.of(directory.path):
+                message = f"it holds {facts.identifier!r}, which Nautilus looks for in {home}."
+                yield Finding(path, message, "misplaced", self._rewrite)
+        if family.columns and (
+            cause := _difference(schema, family.schema(facts.identifier, facts.precision))
+        ):
+            yield Finding(path, f"{cause}.", "schema", self._rewrite)
+
+    def _overlaps(self, directory: Directory, files: Sequence[Facts]) -> Iterator[Finding]:
+        present, selected = {facts.entry for facts in files}, set(directory.selected)
+        for overlap in overlaps([e for e in directory.files if e in present or e not in selected]):
+            if overlap.earlier in present or overlap.later in present:
+                message = f"its name overlaps {overlap.earlier.name} from {overlap.shared}."
+                yield Finding(overlap.later.path, message, "overlap", self._repair)
+
+    def _notices(self, directory: Directory, files: Sequence[Facts]) -> Iterator[str]:
+        if len(owners := sorted({facts.identifier for facts in files if facts.identifier})) > 1:
+            yield (
+                f"{' and '.join(map(repr, owners))} share {directory.path}. "
+                "Nautilus answers a query for one with the rows of all."
+            )
+        if directory.family.labelled:
+            labels = {
+                (labels_of(facts.schema).get("instrument_id", ""), facts.precision): None
+                for facts in files
+                if facts.rows and facts.schema
+            }
+            for instrument, precision in labels:
+                defined = self._defined.get(instrument, Precision())
+                if precision and (fault := skipped_by_backtests(precision, defined)):
+                    yield f"{directory.path}: {fault}"
+
+
+def examined(store: Store, family: Family, entry: Entry) -> Facts | None:
+    """`survey`, with every row read too."""
+    facts = survey(store, family, entry)
+    if facts and facts.rows and not facts.fault:
+        facts.fault = _fault_in_rows(store, family, facts)
+    return facts
+
+
+def _fault_in_rows(store: Store, family: Family, facts: Facts) -> Finding | None:
+    """The first that it has."""
+    path, done, latest, disorder = facts.entry.path, 0, 0, None
+    try:
+        for stored in read_tables(store, facts.entry):
+            table = widened(columns_of(stored), len(stored), _lenient(family) or stored.schema)
+            decodable = False
+            check_rows(family, table)
+            decodable = True
+            if family.labelled and facts.precision:
+                check_precision(table, facts.precision)
+            times = ts_init(table)
+            if facts.span and not facts.span.covers(Interval(int(times.min()), int(times.max()))):
+                raise DataError(f"its statistics misstate its ts_init. {WAY_OUT}")
+            early = np.flatnonzero(np.diff(times, prepend=latest) < 0)
+            if len(early) and not disorder:
+                message = f"row {done + early[0]} is earlier than the row before it."
+                disorder = Finding(path, message, "row order", command("repair", store))
+            done, latest = done + table.num_rows, times[-1]
+    except RowError as error:
+        if not decodable:
+            return Finding(path, str(error.at(done + error.row)), "bad value")
+        message = f"{error.field}, row {done + error.row}: {error.cause}, so Nautilus cuts it."
+        return Finding(path, message, "precision", command("migrate", store, "NEW_CATALOG"))
+    except (DataError, MissingError) as error:
+        return unreadable(store, facts.entry, error)
+    return disorder
+
+
+def _lenient(family: Family) -> pa.Schema:
+    """Its columns, admitting nulls so that the rules can name the row."""
+    return pa.schema([field.with_nullable(True) for field in family.columns])
+
+
+def _difference(found: pa.Schema, wanted: pa.Schema) -> str | None:
+    """How a schema that Drydock can read differs from the one that Nautilus writes."""
+    if found.names[: len(wanted)] != wanted.names:
+        return f"Nautilus may read its columns by position, and wants {', '.join(wanted.names)}"
+    consequence = "so Nautilus cannot consolidate it with its own files"
+    if len(found) > len(wanted):
+        return f"it has an extra column, {found.names[-1]}, {consequence}"
+    for ours, theirs in zip(found, wanted, strict=True):
+        # Arrow's equality overlooks the name of a list's items, and Nautilus's does not.
+        if ours != theirs or (ours.type.num_fields and ours.type.field(0) != theirs.type.field(0)):
+            return f"its {ours.name} column has another type or nullability, {consequence}"
+    # Nautilus's own promotion leaves the type's name out of market data.
+    unnamed = {key: value for key, value in labels_of(wanted).items() if key != "type_name"}
+    promoted = "id" not in wanted.names and labels_of(found) == unnamed
+    if found.metadata != wanted.metadata and not promoted:
+        return f"its metadata is {labels_of(found)}, not {labels_of(wanted)}, {consequence}"
+    return None

@@ -1,0 +1,1 @@
+"""Merging and splitting files so that each period has one."""

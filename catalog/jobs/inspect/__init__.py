@@ -1,0 +1,1 @@
+"""What a catalog holds, as a report and as a page."""

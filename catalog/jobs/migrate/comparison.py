@@ -1,0 +1,239 @@
+"""`verify`: a source catalog held against its migration, at any time afterwards.
+
+The source is converted again. A file that is still as migrated is compared value by value, in
+order. Rows that have since been cut into other files are compared by checksum. Either way the
+destination must also match checksums taken before conversion.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.engine.report import Failure
+from drydock.catalog.engine.steps import DIRECT, Steps
+from drydock.catalog.errors import DrydockError, RefusedError, VerificationError
+from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.columns import labels_of, ts_init
+from drydock.catalog.formats.families import DATA
+from drydock.catalog.formats.intervals import Interval, coverage_of, missing, union
+from drydock.catalog.formats.reader import read_footer, read_tables
+from drydock.catalog.formats.spool import Workspace, temporary_workspace
+from drydock.catalog.formats.verification import verify as verify_stored
+from drydock.catalog.formats.writer import Draft
+from drydock.catalog.jobs.migrate import stages
+from drydock.catalog.jobs.migrate.destination import recorded_choices
+from drydock.catalog.jobs.migrate.plan import (
+    SHARED_TASK_FILES,
+    Target,
+    Unit,
+    plan_files,
+    task_groups,
+    units,
+)
+from drydock.catalog.jobs.migrate.report import MigrationReport, VerificationReport
+from drydock.catalog.jobs.migrate.survey import survey
+from drydock.catalog.journal.records import commits
+from drydock.catalog.journal.view import visible_files
+from drydock.catalog.legacy.alterations import Tally
+from drydock.catalog.legacy.context import Context
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.locations import Location, StorageOptions, open_source, open_store
+from drydock.catalog.storage.store import Entry, Store
+
+Labels = tuple[tuple[str, str], ...]
+
+
+def verify(
+    source: Location,
+    destination: Location,
+    *,
+    exclude: Sequence[str] = (),
+    workers: int = 1,
+    source_options: StorageOptions = None,
+    target_options: StorageOptions = None,
+    steps: Steps = DIRECT,
+) -> VerificationReport:
+    """Compare values, identities, timestamps and coverage. Neither catalog is changed."""
+    old, new = open_source(source, source_options), open_store(destination, target_options)
+    if old.overlaps(new):
+        raise RefusedError(f"{new.uri} overlaps {old.uri}. Give a catalog and its migration.")
+    if not (files := visible_files(new, DATA)):
+        raise RefusedError(f"{new.uri} holds no catalog. Check the destination's path.")
+    choices = recorded_choices(new)
+    choices = replace(choices, exclude=[*choices.exclude, *exclude])
+    found = steps.run("preflight", old.uri, partial(survey, old, choices))
+    work = units(plan_files(found, choices))
+    report = VerificationReport(catalog=new.uri, source=old.uri, failures=found.problems)
+    report.skipped, report.unmigrated = found.skipped, found.unmigrated
+    steps.expect(stages.rows_in(work), "rows")
+
+    with temporary_workspace() as workspace:
+        comparison = _Comparison(old, new, found.context, workspace, work, files)
+
+        def compare(group: list[Unit]) -> list[_Outcome]:
+            outcomes = steps.run(
+                "verify",
+                stages.name_of(group),
+                lambda: list(ordered_map(comparison.compare, group, min(len(group), at_once))),
+            )
+            steps.advance(stages.rows_in(group))
+            return outcomes
+
+        # On a remote store, files taken one by one would spend their time waiting.
+        at_once = max(old.concurrency, new.concurrency)
+        files_per_task = SHARED_TASK_FILES if at_once > 1 else None
+        groups = ordered_map(compare, task_groups(work, files_per_task), workers)
+        comparison.conclude((outcome for group in groups for outcome in group), report)
+    report.failures += comparison.coverage_failures()
+    return report.checked()
+
+
+@dataclass
+class _Outcome:
+    tally: Tally = field(default_factory=Tally)
+    failures: list[Failure] = field(default_factory=list)
+    matched: list[Entry] = field(default_factory=list)
+    elsewhere: list[tuple[str, Labels, Checksums]] = field(default_factory=list)
+    """Rows, by directory, that no one file holds as they were migrated."""
+
+
+class _Comparison:
+    def __init__(
+        self,
+        old: Store,
+        new: Store,
+        context: Context,
+        workspace: Workspace,
+        work: list[Unit],
+        files: list[Entry],
+    ) -> None:
+        self.old, self.new, self.context, self.workspace = old, new, context, workspace
+        self.files = files
+        self.named: dict[Target, list[Entry]] = defaultdict(list)
+        for entry in files:
+            if coverage := coverage_of(entry.path):
+                self.named[Target(entry.directory, coverage)].append(entry)
+        self.covered = _by_directory(
+            target for unit in work for file in unit for target in file.targets.values()
+        )
+        self.later_jobs = sorted({commit.job for commit in commits(new)} - {MigrationReport.job})
+        self.next_step = "Keep both catalogs, and migrate the source again into a new directory."
+        if self.later_jobs:
+            self.next_step = (
+                f"Keep both catalogs. Later runs ({', '.join(self.later_jobs)}) may explain it: "
+                f"see drydock history {new.uri}"
+            )
+
+    def compare(self, unit: Unit) -> _Outcome:
+        try:
+            converted = stages.convert(unit, self.old, self.context, self.workspace)
+        except DrydockError as error:
+            return _Outcome(failures=[Failure.of(stages.name_of([unit]), error)])
+        outcome = _Outcome(converted.tally)
+        for output in converted.outputs:
+            (draft,) = output.drafts
+            candidates = self.named.get(Target(draft.directory, draft.coverage), [])
+            entry = next((e for e in candidates if self._resembles(e, draft)), None)
+            if entry is None:
+                outcome.elsewhere.append((draft.directory, _labels(draft.schema), output.expected))
+                continue
+            outcome.matched.append(entry)
+            try:
+                with self.new.open(entry) as file:
+                    output.expected.require_in(verify_stored(draft, file))
+            except DrydockError as error:
+                outcome.failures.append(self._difference(entry.path, error))
+        return outcome
+
+    def _resembles(self, entry: Entry, draft: Draft) -> bool:
+        if not entry.size or not draft.rows.rows:
+            return False  # Coverage is compared by name.
+        try:
+            footer = read_footer(self.new, entry)
+        except DrydockError:
+            return True  # So that the comparison reports it.
+        same_labels = _labels(footer.schema) == _labels(draft.schema)
+        return same_labels and footer.rows == draft.rows.rows
+
+    def conclude(self, outcomes: Iterable[_Outcome], report: VerificationReport) -> None:
+        tally, matched = Tally(), set()
+        expected: dict[tuple[str, Labels], Checksums] = defaultdict(Checksums)
+        for outcome in outcomes:
+            tally.include(outcome.tally)
+            report.failures += outcome.failures
+            matched.update(outcome.matched)
+            for directory, labels, checksums in outcome.elsewhere:
+                expected[directory, labels].include(checksums)
+        report.source_files = tally.counts["migrated_files"]
+        report.source_rows = tally.counts["migrated_rows"]
+        report.alterations = tally.listed()
+
+        held: dict[tuple[str, Labels], Checksums] = defaultdict(Checksums)
+        names: dict[tuple[str, Labels], list[str]] = defaultdict(list)
+        for entry in self.files:
+            if entry.size and entry not in matched:
+                try:
+                    key = entry.directory, _labels(read_footer(self.new, entry).schema)
+                    names[key].append(entry.path)
+                    for table in read_tables(self.new, entry):
+                        migrated = self._migrated(entry.directory, table)
+                        held[key].add(migrated)
+                        report.later_rows += table.num_rows - migrated.num_rows
+                except (DrydockError, KeyError) as error:
+                    report.failures.append(self._difference(entry.path, error))
+        for key in sorted({*expected, *held}):
+            report.checksummed_rows += expected[key].rows
+            try:
+                expected[key].require_in(held[key])
+            except VerificationError as error:
+                path = names[key][0] if len(names[key]) == 1 else key[0]
+                labelled = ", ".join(f"{name} {value}" for name, value in key[1])
+                report.failures.append(
+                    Failure(path, f"{error.cause} ({labelled}). {self.next_step}")
+                )
+
+    def _migrated(self, directory: str, table: pa.Table) -> pa.Table:
+        """Without the rows that later runs added outside the source's coverage."""
+        if not self.later_jobs:
+            return table
+        starts, ends = np.array([(-1, -1), *self.covered.get(directory, [])]).T
+        times = ts_init(table)
+        return table.filter(times <= ends[starts.searchsorted(times, "right") - 1])
+
+    def coverage_failures(self) -> list[Failure]:
+        """Later runs close gaps and add rows, so after one the destination may cover more."""
+        now, failures = _by_directory(self.named), []
+        for directory in sorted({*self.covered, *now}):
+            old, new = self.covered.get(directory, []), now.get(directory, [])
+            sides = {"source": (old, new)} | (
+                {} if self.later_jobs else {"destination": (new, old)}
+            )
+            for side, (ours, theirs) in sides.items() if old != new else ():
+                if gap := next((gap for span in ours for gap in missing(span, theirs)), None):
+                    cause = f"only the {side} covers {gap}"
+                    failures.append(Failure(directory, f"{cause}. {self.next_step}"))
+        return failures
+
+    def _difference(self, path: str, error: DrydockError | KeyError) -> Failure:
+        if isinstance(error, VerificationError):
+            return Failure(path, f"{error.cause}. {self.next_step}")
+        if isinstance(error, KeyError):
+            return Failure(path, f"it has no ts_init column. {self.next_step}")
+        return Failure.of(path, error)
+
+
+def _labels(schema: pa.Schema) -> Labels:
+    return tuple(sorted(labels_of(schema).items()))
+
+
+def _by_directory(targets: Iterable[Target]) -> dict[str, list[Interval]]:
+    spans = defaultdict(list)
+    for directory, coverage in targets:
+        spans[directory].append(coverage)
+    return {directory: union(coverages) for directory, coverages in spans.items()}

@@ -1,0 +1,250 @@
+"""What a source catalog holds, from its listing and footers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.engine.report import Failure, Omitted
+from drydock.catalog.errors import DataError, DrydockError, RefusedError
+from drydock.catalog.formats.columns import is_text, ts_init, whole
+from drydock.catalog.formats.families import DATA, Kind
+from drydock.catalog.formats.fixed_point import where
+from drydock.catalog.formats.instants import LAST_INSTANT
+from drydock.catalog.formats.intervals import Interval, hull
+from drydock.catalog.formats.legacy_layouts import Place, locate, why_unknown
+from drydock.catalog.formats.reader import Footer, read_footer, read_tables
+from drydock.catalog.formats.rules import RowError, reject
+from drydock.catalog.jobs.migrate.choices import FACTS, FROM_PATH, Choices, matches
+from drydock.catalog.jobs.migrate.clues import Clues
+from drydock.catalog.journal.records import PENDING, require_migrated
+from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.context import Context, Supplied
+from drydock.catalog.legacy.conversion import by_identifier
+from drydock.catalog.legacy.custom import TELLING_COLUMNS
+from drydock.catalog.legacy.origin import IdentityLostError, Origin, recognise
+from drydock.catalog.legacy.shape import Batch
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.store import STATE, Entry, Store
+
+STREAM_ROOTS = ("backtest", "sandbox", "live")
+
+
+class Source(NamedTuple):
+    entry: Entry
+    place: Place
+    origin: Origin | None
+    """None for a zero-byte file."""
+
+    rows: int
+    spans: dict[str | None, Interval]
+    """The `ts_init` range of each identifier that it has rows for."""
+
+
+@dataclass
+class Survey:
+    sources: list[Source] = field(default_factory=list)
+    context: Context = field(default_factory=Context)
+    skipped: list[Omitted] = field(default_factory=list)
+    unmigrated: list[Omitted] = field(default_factory=list)
+    problems: list[Failure] = field(default_factory=list)
+
+    def refuse(self, path: str, error: DrydockError) -> None:
+        self.problems.append(failure(path, error))
+
+
+def failure(path: str, error: DrydockError) -> Failure:
+    cause = Failure.of(path, error)
+    if isinstance(error, DataError):
+        return Failure(path, f"{cause.message} To leave the file out, use --exclude.")
+    return cause
+
+
+def survey(store: Store, choices: Choices) -> Survey:
+    entries = store.files()
+    _require_catalog(store, entries)
+    found = Survey()
+    wanted = []
+    for entry in entries:
+        root, _, directory = entry.directory.partition("/")
+        if root == STATE:
+            continue
+        if any(matches(pattern, entry.path) for pattern in choices.exclude):
+            found.skipped.append(Omitted(entry.path, "excluded"))
+        elif root in STREAM_ROOTS:
+            found.unmigrated.append(Omitted(entry.path, "part of a stream: use drydock promote"))
+        elif root != DATA:
+            found.unmigrated.append(Omitted(entry.path, "outside data/"))
+        elif not entry.name.endswith(".parquet"):
+            found.unmigrated.append(Omitted(entry.path, "not a Parquet file"))
+        elif place := locate(directory, choices.supplied(entry.path).type_name):
+            wanted.append((entry, place))
+        else:
+            found.unmigrated.append(Omitted(entry.path, why_unknown(directory)))
+    reader = _Reader(store, found.context, choices)
+    # Files that lost their metadata wait for a second round, when the others have given clues.
+    while wanted:
+        results = ordered_map(lambda file: reader.examine(*file), wanted, store.concurrency)
+        examined, wanted = zip(wanted, results, strict=True), []
+        for (entry, place), result in examined:
+            if result is None:
+                wanted.append((entry, place))
+            elif isinstance(result, DrydockError):
+                found.refuse(entry.path, result)
+            else:
+                found.sources.append(result)
+        if wanted:
+            intact = ((s.entry.directory, s.origin, s.spans) for s in found.sources if s.origin)
+            reader.clues = Clues(intact, found.context)
+    found.problems += _idle_facts(choices, found)
+    return found
+
+
+def _idle_facts(choices: Choices, found: Survey) -> Iterator[Failure]:
+    """An option that changes nothing is a slip that would otherwise go unseen."""
+    unread = [file.path for file in found.skipped] + [file.path for file in found.problems]
+    for name, pattern, value in choices.facts():
+        if any(matches(pattern, path) for path in unread):
+            continue
+        sources = [source for source in found.sources if matches(pattern, source.entry.path)]
+        origins = [source.origin for source in sources if source.origin]
+        outcomes: dict[str, set[str | None]] = {
+            "type_names": {origin.family.name for origin in origins},
+            "identities": {FROM_PATH, *(origin.identifier for origin in origins)},
+        }
+        option = f"{FACTS[name][0]} {pattern}={value}"
+        if not sources:
+            yield Failure(option, "it matches no file that can be migrated. Check the glob.")
+        elif origins and name in outcomes and value not in outcomes[name]:
+            yield Failure(option, "the files that it matches say otherwise. Leave it out.")
+
+
+def _recognised(
+    directory: str,
+    place: Place,
+    schema: pa.Schema,
+    supplied: Supplied,
+    first: dict[str, object],
+    clues: Clues | None,
+) -> Origin | None:
+    """None for a file that has lost some of its metadata, if there are no clues."""
+    trust_path = supplied.identifier == FROM_PATH
+    if trust_path:
+        supplied = supplied._replace(identifier=None)
+    try:
+        origin = recognise(place, schema, supplied, first)
+    except IdentityLostError as lost:
+        if clues is None:
+            return None
+        identifier, clue = clues.identity(directory, place, lost.key, trust_path)
+        origin = recognise(place, schema, supplied._replace(identifier=identifier), first)
+        how = f"from its path and {clue}" if clue else "from its path alone"
+        remarks = {**origin.remarks, Altered.IDENTIFIED: f"{identifier}, {how}"}
+        origin = replace(origin, identifier_from_path=clue is None, remarks=remarks)
+    if not origin.lacks_precision:
+        return origin
+    if clues is None:
+        return None
+    if recovered := clues.precision(directory, origin):
+        remarks = {**origin.remarks, Altered.LABELLED: "{}, from {}".format(*recovered)}
+        return replace(origin, precision=recovered[0], remarks=remarks)
+    return origin
+
+
+def _require_catalog(store: Store, entries: list[Entry]) -> None:
+    if not entries:
+        raise RefusedError(f"{store.uri} does not exist, or is empty. Check the source's path.")
+    if not any(entry.path.startswith(f"{DATA}/") for entry in entries):
+        raise RefusedError(
+            f"{store.uri} is not a catalog: it has no files in {DATA}/. "
+            f"Give the directory that contains {DATA}/."
+        )
+    require_migrated(store)
+    if any(entry.path.startswith(f"{PENDING}/") for entry in entries):
+        raise RefusedError(
+            f"{store.uri} has a change under way or cut short. "
+            f"Let it finish, or run: drydock repair {store.uri}"
+        )
+
+
+class _Reader:
+    def __init__(self, store: Store, context: Context, choices: Choices) -> None:
+        self.store = store
+        self.context = context
+        self.choices = choices
+        self.clues: Clues | None = None
+        self._origins: dict[tuple[object, ...], Origin] = {}
+
+    def examine(self, entry: Entry, place: Place) -> Source | DrydockError | None:
+        """None for a file that needs clues, until there are some."""
+        if not entry.size:
+            return Source(entry, place, None, 0, {})
+        try:
+            footer = read_footer(self.store, entry)
+            if (origin := self._origin(entry, place, footer)) is None:
+                return None if footer.rows else Source(entry, place, None, 0, {})
+            span = footer.span
+            spans: dict[str | None, Interval] = {}
+            if span and span.end <= LAST_INSTANT and origin.identifier_column is None:
+                spans = {origin.identifier: span}
+            elif footer.rows:
+                spans = self._scan(entry, origin)
+            return Source(entry, place, origin, footer.rows, spans)
+        except DrydockError as error:
+            return error
+
+    def _origin(self, entry: Entry, place: Place, footer: Footer) -> Origin | None:
+        supplied = self.choices.supplied(entry.path)
+        is_custom = place.family is not None and place.family.kind is Kind.CUSTOM
+        first = self._first_row(entry, footer) if is_custom else {}
+        # Equal schemas are one object, and the origin keeps it alive.
+        key = (entry.directory, id(footer.schema), supplied, *first.items())
+        if (origin := self._origins.get(key)) is None:
+            clues = self.clues if footer.rows else None
+            origin = _recognised(entry.directory, place, footer.schema, supplied, first, clues)
+            if origin:
+                self._origins[key] = origin
+        return origin
+
+    def _first_row(self, entry: Entry, footer: Footer) -> dict[str, object]:
+        columns = [f.name for f in footer.schema if f.name in TELLING_COLUMNS and is_text(f.type)]
+        if not columns or not footer.rows:
+            return {}
+        group = next(index for index, group in enumerate(footer.groups) if group.num_rows)
+        first: dict[str, object]
+        (first,) = next(read_tables(self.store, entry, columns, [group])).slice(0, 1).to_pylist()
+        return first
+
+    def _scan(self, entry: Entry, origin: Origin) -> dict[str | None, Interval]:
+        """For a file whose footer cannot say whose rows it holds, or when they are from."""
+        defines = origin.family.kind is Kind.INSTRUMENT
+        columns = None if defines else [*filter(None, [origin.identifier_column]), "ts_init"]
+        spans: dict[str | None, Interval] = {}
+        done = 0
+        for table in read_tables(self.store, entry, columns):
+            try:
+                column, times = whole(table["ts_init"]), ts_init(table)
+                reject("ts_init", column, where(column.is_null()), "a value is required")
+                late = np.flatnonzero(times < 0)
+                reject("ts_init", column.view(pa.uint64()), late, "it is not from 1970 to 2262")
+                for identifier, rows in by_identifier(origin, table):
+                    own = times if rows is None else times[rows]
+                    span = Interval(int(own.min()), int(own.max()))
+                    spans[identifier] = hull([span, spans.get(identifier, span)])
+            except RowError as error:
+                raise error.at(done + error.row) from None
+            done += table.num_rows
+            if defines:
+                self._learn(origin, table)
+        return spans
+
+    def _learn(self, origin: Origin, table: pa.Table) -> None:
+        # A bad value fails this file when it is converted. It need not stop the others.
+        with suppress(DataError):
+            batch = origin.converter.adjust(Batch(table, self.context, Alterations()))
+            self.context.learn([origin.converter.convert(batch)])

@@ -1,0 +1,207 @@
+"""Reading a staged file into pieces, whichever release wrote it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.errors import DataError
+from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of, whole
+from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, custom_family
+from drydock.catalog.formats.legacy_layouts import Place
+from drydock.catalog.formats.rules import RowError, check_identifier, check_rows
+from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.jobs.promote.ipc.stream import IpcStream
+from drydock.catalog.jobs.promote.labels import label_of, row_labels
+from drydock.catalog.jobs.promote.layout import StagedFile
+from drydock.catalog.jobs.promote.pieces import Piece, Series
+from drydock.catalog.legacy import custom
+from drydock.catalog.legacy.alterations import Alterations
+from drydock.catalog.legacy.context import Context
+from drydock.catalog.legacy.conversion import convert
+from drydock.catalog.legacy.origin import Origin, recognise
+from drydock.catalog.storage.store import Store
+
+IDENTIFIER, METADATA = "identifier", "nautilus_metadata_json"
+STAGING_COLUMNS = (IDENTIFIER, "nautilus_metadata_id", METADATA)
+METADATA_FORMAT = 1
+
+
+@dataclass
+class Reading:
+    file: StagedFile
+    stream: IpcStream
+    pieces: list[Piece] = field(default_factory=list)
+    identifiers: list[str] | None = None
+    """Those in a 2.x file's `identifier` column, which Nautilus's marker rests on."""
+
+    alterations: Alterations = field(default_factory=Alterations)
+
+    @property
+    def digest(self) -> str:
+        """Of the bytes that Nautilus would promote. It first cuts a partial file back."""
+        return self.stream.whole_digest if self.file.is_partial else self.stream.digest
+
+
+def read_staged(
+    staging: Store,
+    file: StagedFile,
+    place: Place,
+    context: Callable[[], Context],
+    workspace: Workspace,
+) -> Reading:
+    """Every whole batch. `context` is called only for a 1.x file."""
+    with staging.open(file.entry) as opened:
+        reading = Reading(file, IpcStream(opened, file.entry.size))
+        with closing(reading.stream.tables()) as tables:
+            if (first := next(tables, None)) is None:
+                return reading
+            if METADATA in first.schema.names:
+                _read_current(reading, place, chain([first], tables), workspace)
+            else:
+                origin = recognise(place, first.schema, first=_first_row(first))
+                _read_legacy(reading, origin, chain([first], tables), context(), workspace)
+    return reading
+
+
+def _read_legacy(
+    reading: Reading,
+    origin: Origin,
+    tables: Iterable[pa.Table],
+    context: Context,
+    workspace: Workspace,
+) -> None:
+    for what, detail in origin.remarks.items():
+        reading.alterations.note(what, detail.partition(";")[0])  # The rest is about migrate.
+    for converted in convert(origin, tables, context, workspace, reading.alterations):
+        family, schema = converted.family, converted.schema
+        piece = Piece(reading.file, Series.of(family, converted.identifier, schema), workspace)
+        for table in converted.rows:
+            piece.append(table, row_labels(family, table, _label(family, schema)))
+        converted.expected.require_in(piece.checksums)
+        reading.pieces.append(piece)
+
+
+def _first_row(table: pa.Table) -> custom.Row:
+    columns = enumerate(table.schema)
+    telling = [i for i, f in columns if f.name in custom.TELLING_COLUMNS and is_text(f.type)]
+    rows = table.select(telling).slice(0, 1).to_pylist()
+    return rows[0] if rows else {}
+
+
+def _read_current(
+    reading: Reading, place: Place, tables: Iterable[pa.Table], workspace: Workspace
+) -> None:
+    """A 2.x file mixes identifiers, and each row carries the metadata of its catalog file."""
+    staged, split, done = Checksums(), Checksums(), 0
+    pieces: dict[Series, Piece] = {}
+    described: dict[tuple[str | None, str], tuple[Series, int]] = {}
+    for table in tables:
+        rows = table.drop_columns([name for name in STAGING_COLUMNS if name in table.schema.names])
+        groups, codes = _groups(table)
+        for group in groups:
+            if group not in described:
+                described[group] = _describe(place, rows.schema, *group)
+        staged.add(rows)
+        series = list(dict.fromkeys(described[group][0] for group in groups))
+        numbers = {one: number for number, one in enumerate(series)}
+        owners = np.array([numbers[described[group][0]] for group in groups], np.uint32)[codes]
+        labels = np.array([described[group][1] for group in groups], np.int16)[codes]
+        for one, chosen in zip(series, _positions(owners, len(series)), strict=True):
+            own = _conformed(rows if len(series) == 1 else rows.take(chosen), one)
+            try:
+                check_rows(one.family, own)
+            except RowError as error:
+                raise error.at(done + int(chosen[error.row])) from None
+            if one not in pieces:
+                pieces[one] = Piece(reading.file, one, workspace)
+            pieces[one].append(own, row_labels(one.family, own, labels[chosen]))
+        done += table.num_rows
+    for piece in pieces.values():
+        split.include(piece.checksums)
+    staged.require_in(split)
+    reading.pieces = list(pieces.values())
+    reading.identifiers = sorted({name for name, _ in described if name is not None}) or None
+
+
+def _groups(table: pa.Table) -> tuple[list[tuple[str | None, str]], np.ndarray]:
+    """The distinct pairs of identifier and metadata, and which of them each row has."""
+    for name in (IDENTIFIER, METADATA, "ts_init"):
+        kind = table.field(name).type if table.column_names.count(name) == 1 else pa.null()
+        if not (kind == TIMESTAMP if name == "ts_init" else is_text(kind)):
+            raise _foreign(f"it has no {name} column of the right type")
+    identifiers = whole(table[IDENTIFIER]).cast(pa.string()).dictionary_encode("encode")
+    metadata = whole(table[METADATA]).dictionary_encode()
+    if metadata.null_count:
+        raise _foreign("some rows have no metadata")
+    names, texts = identifiers.dictionary.to_pylist(), metadata.dictionary.to_pylist()
+    pairs = identifiers.indices.to_numpy().astype(np.int64) * len(texts)
+    encoded = pa.array(pairs + metadata.indices.to_numpy()).dictionary_encode()
+    distinct = (divmod(pair, len(texts)) for pair in encoded.dictionary.to_pylist())
+    return [(names[name], texts[text]) for name, text in distinct], encoded.indices.to_numpy()
+
+
+def _positions(owners: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    order = owners.astype(np.min_scalar_type(count)).argsort(kind="stable")
+    yield from np.split(order, np.bincount(owners, minlength=count).cumsum()[:-1])
+
+
+def _describe(
+    place: Place, columns: pa.Schema, identifier: str | None, metadata: str
+) -> tuple[Series, int]:
+    try:
+        stated = json.loads(metadata)
+        if stated["format_version"] != METADATA_FORMAT:
+            raise DataError("its metadata is from a newer Nautilus. Upgrade Drydock.")
+        fields = [f.with_metadata(stated["field_metadata"].get(f.name, {})) for f in columns]
+        labelled = pa.schema(fields, dict(sorted(stated["schema_metadata"].items())))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _foreign("its rows' metadata cannot be read") from error
+    # Only reading a schema turns the names of extension types into types.
+    schema = pa.ipc.read_schema(labelled.serialize())
+    family = place.family or FAMILIES.get(labels_of(schema).get("type_name", ""))
+    if family is None:
+        raise _foreign("its metadata names no known instrument class")
+    if family.kind is Kind.CUSTOM:
+        family = custom_family(labels_of(schema).get("type_name", family.name))
+    elif family.identity_key is None:
+        identifier = None
+    elif not (identifier := family.identifier_in(schema) or identifier):
+        raise _foreign("some rows have no identifier")
+    if identifier:
+        check_identifier(family, identifier)
+    return Series.of(family, identifier or None, schema), _label(family, schema)
+
+
+def _label(family: Family, schema: pa.Schema) -> int:
+    if not family.labelled:
+        return 0
+    precision = Precision.of(schema)
+    if any(getattr(precision, kind) is None for kind in family.labelled):
+        raise _foreign("some rows state no precision")
+    return label_of(Precision(**{kind: getattr(precision, kind) for kind in family.labelled}))
+
+
+def _conformed(rows: pa.Table, series: Series) -> pa.Table:
+    schema = series.family.columns if series.custom is None else series.custom.remove_metadata()
+    if sorted(rows.column_names) != sorted(schema.names):
+        differing = ", ".join(sorted(set(rows.column_names) ^ set(schema.names)))
+        raise _foreign(f"its columns and those of {series.family.name} differ in {differing}")
+    columns = []
+    for wanted in schema:
+        column = whole(rows[wanted.name])
+        if column.type != wanted.type and not (is_text(column.type) and is_text(wanted.type)):
+            raise _foreign(f"its {wanted.name} is {column.type}, not {wanted.type}")
+        columns.append(column if column.type == wanted.type else column.cast(wanted.type))
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _foreign(cause: str) -> DataError:
+    return DataError(f"{cause}. Check that Nautilus wrote it here, or move it out of the run.")

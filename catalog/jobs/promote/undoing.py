@@ -1,0 +1,187 @@
+"""What promotions forbid undo: to take away a row that promoting again would not bring back."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+
+from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
+from drydock.catalog.formats.writer import DIGEST_CHUNK_BYTES
+from drydock.catalog.jobs.history import newest_first, undone_by
+from drydock.catalog.jobs.promote.layout import local_root
+from drydock.catalog.jobs.promote.ledger import PROMOTIONS, Ledger
+from drydock.catalog.jobs.promote.markers import MARKERS
+from drydock.catalog.jobs.promote.reading import Reading
+from drydock.catalog.jobs.promote.report import Outcome, PromotionReport
+from drydock.catalog.journal.records import Commit, write_state
+from drydock.catalog.journal.run import Run
+from drydock.catalog.storage.local import LocalStore
+from drydock.catalog.storage.locations import open_store
+from drydock.catalog.storage.store import STATE, Entry, Store
+
+REMOVING = f"{STATE}/removing"
+FOUND_IN = "found_in"
+ADD_NO_ROWS = {"consolidate", "delete", "extend-coverage", "repair", "reset-names"}
+"""The jobs whose retired files hold every row of the files that they add."""
+
+
+def describe(
+    staging: Store, catalog: Store, run: str, needed: Sequence[Reading], outcome: Outcome
+) -> dict[str, Any]:
+    """What a promotion's commit keeps in the journal."""
+    ours, theirs = local_root(catalog), local_root(staging)
+    relative = "." if staging.location == catalog.location else None
+    with suppress(ValueError):  # Another drive.
+        relative = (
+            os.path.relpath(theirs, ours).replace(os.sep, "/") if ours and theirs else relative
+        )
+    return {
+        "staging": staging.uri,
+        "staging_from_catalog": relative,
+        "staged_run": run,
+        "staged_files": [
+            {
+                "name": reading.file.name,
+                "size": reading.file.entry.size,
+                "version": reading.file.entry.version,
+                "whole_bytes": reading.stream.whole_bytes,
+                "whole_digest": reading.stream.whole_digest,
+            }
+            for reading in needed
+        ],
+        "rows_added": {path: rows for path, rows in outcome.added.items() if rows},
+        "rows_found": {path: rows for path, rows in outcome.found.items() if rows},
+        FOUND_IN: outcome.found_in,
+    }
+
+
+def is_bookkeeping(path: str) -> bool:
+    """Whether it is a page of the record or a marker. Undo takes those back even if damaged."""
+    return path.startswith((f"{PROMOTIONS}/", f"{MARKERS}/"))
+
+
+def require_unrelied_on(wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
+    """Refuse if one of the `later` commits found its staged rows where `wanted` added rows.
+
+    It goes by directory and time, as the files may have been consolidated in between.
+    """
+    if wanted[0].job in ADD_NO_ROWS:
+        return
+    ours: dict[str, list[Interval]] = defaultdict(list)
+    for path in (added.path for commit in wanted for added in commit.added):
+        ours[path.rpartition("/")[0]].append(coverage_of(path) or ALL_TIME)
+    for commit in (commit for commit in later if commit.job == PromotionReport.job):
+        for directory in commit.details["rows_found"]:
+            # Release 0.1 recorded only the directory.
+            spans = commit.details.get(FOUND_IN, {}).get(directory, [ALL_TIME])
+            if any(Interval(*span).intersects(own) for span in spans for own in ours[directory]):
+                raise RefusedError(
+                    f"A later promotion rests on run {wanted[0].run}: it found its rows in "
+                    f"{directory}, and will not add them again. First undo run {commit.run}, "
+                    "or use drydock delete."
+                )
+
+
+@contextmanager
+def barring_undo(run: Run, staged_run: str) -> Iterator[None]:
+    """For removing staged files. Under a lease, a delete may land after an undo has seen them."""
+    note = f"{REMOVING}/{staged_run}/{run.id}.json"
+    if run.lock.lapses:
+        run.store.replace(note, write_state({}))
+    run.lock.confirm()  # Without the lock, an undo could have taken the rows back.
+    yield
+    if run.lock.lapses:
+        run.store.delete(note)
+        run.store.prune(REMOVING)
+
+
+def guard(catalog: Store, wanted: Sequence[Commit]) -> None:
+    run = wanted[0].run
+    staged_runs = {commit.details["staged_run"] for commit in wanted}
+    for note in (note for name in staged_runs for note in catalog.files(f"{REMOVING}/{name}")):
+        raise RefusedError(
+            f"Run {run} cannot be undone: an interrupted run may yet remove its staged files. "
+            f"Use drydock delete, or once that run has ended, delete {catalog.uri}/{note.path}."
+        )
+    places = [commit.details for commit in wanted]
+    for commit, stands in _later_promotions(catalog, run):
+        same_run = commit.details["staged_run"] in staged_runs
+        if stands and same_run:
+            raise RefusedError(
+                f"A later promotion rests on run {run}. First undo run {commit.run}."
+            )
+        places += [commit.details] if same_run else []  # It knows where the root has moved to.
+    roots = _roots(catalog, places)
+    for commit in wanted:
+        for name in _lost_files(catalog, commit.details, roots):
+            raise RefusedError(
+                f"Run {run} cannot be undone: the staged files are gone, changed or out of "
+                f"reach, such as {commit.details['staging']}/{name}, so the catalog "
+                "may hold the only copy of their rows. Put them back, or use drydock delete."
+            )
+
+
+def _lost_files(
+    catalog: Store, details: Mapping[str, Any], roots: Sequence[Store]
+) -> Iterator[str]:
+    """Files whose rows were only found count too, or the run that wrote those could be undone."""
+    for file in details["staged_files"]:
+        if not any(_holds(root, file, root.uri == details["staging"]) for root in roots):
+            yield file["name"]
+    if details["rows_found"] and FOUND_IN not in details:  # Release 0.1 did not list those.
+        for seen in Ledger(catalog, details["staged_run"]).refresh().latest():
+            entries = (_staged(root, seen.name) for root in roots)
+            if not any(entry and entry.size >= seen.size for entry in entries):
+                yield seen.name
+
+
+def _later_promotions(catalog: Store, run: str) -> Iterator[tuple[Commit, bool]]:
+    """Each with whether it still stands."""
+    undone: set[str] = set()
+    for finished, _ in newest_first(catalog):
+        if finished[0].run == run:
+            return
+        undone |= undone_by(finished)
+        yield from ((c, c.id not in undone) for c in finished if c.job == PromotionReport.job)
+
+
+def _roots(catalog: Store, places: Sequence[Mapping[str, Any]]) -> list[Store]:
+    """A remote root is tried only in the catalog's own bucket, which its options are for."""
+    roots: dict[str, Store] = {}
+    here = local_root(catalog)
+    for place in places:
+        uri, relative = place["staging"], place["staging_from_catalog"]
+        if relative == ".":
+            roots[relative] = catalog
+        elif relative and here:
+            roots[relative] = LocalStore(Path(os.path.normpath(here / relative)))
+        if "://" not in uri:
+            roots[uri] = open_store(uri)
+        elif catalog.open_sibling and uri.split("/")[:3] == catalog.uri.split("/")[:3]:
+            roots[uri] = catalog.open_sibling(uri)
+    return list(roots.values())
+
+
+def _staged(staging: Store, name: str) -> Entry | None:
+    return staging.stat(name) or staging.stat(f"{name}.partial")
+
+
+def _holds(staging: Store, file: Mapping[str, Any], same_root: bool) -> bool:
+    """Whether the file is there with the batches that were read. It may have grown since."""
+    entry = _staged(staging, file["name"])
+    if entry is None or entry.size < file["whole_bytes"]:
+        return False
+    if same_root and (entry.size, entry.version) == (file["size"], file["version"]):
+        return True
+    hasher = blake3()
+    for start in range(0, file["whole_bytes"], DIGEST_CHUNK_BYTES):
+        stop = min(start + DIGEST_CHUNK_BYTES, file["whole_bytes"])
+        hasher.update(staging.read(entry.path, start, stop))
+    return bool(hasher.hexdigest() == file["whole_digest"])

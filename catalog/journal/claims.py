@@ -1,0 +1,61 @@
+"""Keeping other catalogs out of a shared directory until a commit there has been settled.
+
+A directory's owner cannot tell that another catalog links to it, and an `flock` ends with its
+process. So on a disk a commit leaves a claim in each directory that it changes: a small file that
+gives the way to its pending record, and counts only while that record is there.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from drydock.catalog.errors import ConflictError
+from drydock.catalog.journal.ownership import is_shareable, real_directories
+from drydock.catalog.journal.records import PENDING, Commit
+from drydock.catalog.storage.local import TEMPORARY_SUFFIX
+from drydock.catalog.storage.store import Store
+
+CLAIM_SUFFIX = f".claim{TEMPORARY_SUFFIX}"
+
+
+@contextmanager
+def claiming(store: Store, commit: Commit) -> Iterator[None]:
+    """Raises `ConflictError` if another catalog has an open commit in one of its directories."""
+    if not is_shareable(store):
+        yield
+        return
+    root = Path(*store.location[1:])
+    try:
+        for directory in real_directories(store, commit.paths):
+            # If it is new it has no rival. If it cannot be written, the commit will say so.
+            with suppress(OSError, ValueError):  # The second is for another Windows drive.
+                _require_unclaimed(directory, root, {entry.name for entry in commit.retired})
+                way = os.path.relpath(root / commit.record(PENDING), directory)
+                (directory / f"{commit.id}{CLAIM_SUFFIX}").write_bytes(os.fsencode(way))
+        yield
+    finally:
+        release_claims(store, commit)
+
+
+def release_claims(store: Store, commit: Commit) -> None:
+    """Unless the commit is still open."""
+    if is_shareable(store) and not Path(*store.location[1:], commit.record(PENDING)).exists():
+        for directory in real_directories(store, commit.paths):
+            with suppress(OSError):
+                (directory / f"{commit.id}{CLAIM_SUFFIX}").unlink()
+
+
+def _require_unclaimed(directory: Path, root: Path, retiring: set[str]) -> None:
+    for name in os.listdir(directory):  # noqa: PTH208 - a Path for each of many files is slow
+        if name.endswith(CLAIM_SUFFIX):
+            claim = directory / name
+            record = Path(os.path.normpath(directory / os.fsdecode(claim.read_bytes())))
+            if not record.is_file():
+                if name not in retiring:  # As `repair` does with what a kill left.
+                    claim.unlink(missing_ok=True)
+            elif (owner := record.parents[PENDING.count("/") + 2].resolve()) != root:
+                raise ConflictError(
+                    f"{directory}: a run of another catalog is changing it, or was cut short. "
+                    f"Let it end, or settle it with: drydock vacuum {owner}"
+                )
