@@ -71,6 +71,9 @@ deployments:
   parameters:
     catalog: /srv/market-data/catalog
     staging: /srv/market-data/staging
+    environments:
+    - live
+    allow_absent: true
   schedules:
   - cron: '*/5 * * * *'
     timezone: UTC

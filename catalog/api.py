@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import partialmethod
-from typing import Unpack
+from collections.abc import Callable, Mapping
+from functools import partialmethod, wraps
+from typing import Concatenate, ParamSpec, TypeVar, Unpack
 
 import pyarrow as pa
 
 from drydock.catalog.dataset.selection import Names
-from drydock.catalog.formats.instants import Duration, Instant
+from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval, missing
-from drydock.catalog.jobs.check import CheckReport, check
-from drydock.catalog.jobs.consolidate.job import ConsolidationReport, consolidate
-from drydock.catalog.jobs.delete import DeletionReport, delete_range
-from drydock.catalog.jobs.history import RUNS_SHOWN, HistoryReport, history
+from drydock.catalog.jobs.check import check
+from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.jobs.delete import delete_range
+from drydock.catalog.jobs.history import history
 from drydock.catalog.jobs.inspect.inventory import Inventory, inspect
-from drydock.catalog.jobs.repair import RepairReport, repair
-from drydock.catalog.jobs.reset_names import ResetReport, reset_names
-from drydock.catalog.jobs.undo import UndoReport, undo
-from drydock.catalog.jobs.vacuum import RETENTION, VacuumReport, vacuum
+from drydock.catalog.jobs.repair import repair
+from drydock.catalog.jobs.reset_names import reset_names
+from drydock.catalog.jobs.vacuum import vacuum
 from drydock.catalog.jobs.write.extension import extend_coverage
 from drydock.catalog.jobs.write.intake import Tabular
 from drydock.catalog.jobs.write.settings import encoding_for, row_count
@@ -27,6 +26,20 @@ from drydock.catalog.jobs.write.write import WriteOptions, WriteReport, write
 from drydock.catalog.query import coverage, reading
 from drydock.catalog.query.scan import Query
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.undo import undo
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _method(job: Callable[Concatenate[Location, P], R]) -> Callable[Concatenate[Catalog, P], R]:
+    """A job on this catalog, with the job's own parameters and help."""
+
+    @wraps(job)
+    def method(self: Catalog, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return job(self.store, *args, **kwargs)
+
+    return method
 
 
 class Catalog:
@@ -182,92 +195,14 @@ class Catalog:
         """Files, rows, coverage, gaps and overlaps for each type and identifier."""
         return inspect(self.store, types, identifiers, start, end)
 
-    def check(
-        self,
-        types: Names = None,
-        identifiers: Names = None,
-        start: Instant | None = None,
-        end: Instant | None = None,
-        *,
-        quick: bool = False,
-    ) -> CheckReport:
-        """Raises a `DrydockError` whose report lists every problem, if there is any."""
-        return check(self.store, types, identifiers, start, end, quick=quick)
+    check = _method(check)
 
     # Maintenance
 
-    def consolidate(
-        self,
-        types: Names = None,
-        identifiers: Names = None,
-        *,
-        period: Duration = "1d",
-        start: Instant | None = None,
-        end: Instant | None = None,
-        max_gap: Duration | None = None,
-        ensure_contiguous_files: bool = False,
-        deduplicate: bool = False,
-        skip_current: bool = False,
-        workers: int = 1,
-        dry_run: bool = False,
-    ) -> ConsolidationReport:
-        """Merge and split files so that each `period` has one; with "all", each directory."""
-        return consolidate(
-            self.store,
-            period=period,
-            types=types,
-            identifiers=identifiers,
-            start=start,
-            end=end,
-            max_gap=max_gap,
-            ensure_contiguous_files=ensure_contiguous_files,
-            deduplicate=deduplicate,
-            skip_current=skip_current,
-            workers=workers,
-            dry_run=dry_run,
-        )
-
-    def delete_range(
-        self,
-        types: Names = None,
-        identifiers: Names = None,
-        start: Instant | None = None,
-        end: Instant | None = None,
-        *,
-        dry_run: bool = False,
-    ) -> DeletionReport:
-        """Delete market and custom data from `start` to `end`, inclusive."""
-        return delete_range(
-            self.store, types=types, identifiers=identifiers, start=start, end=end, dry_run=dry_run
-        )
-
-    def reset_names(
-        self, types: Names = None, identifiers: Names = None, *, dry_run: bool = False
-    ) -> ResetReport:
-        """Rename each file to the interval from its first row to its last."""
-        return reset_names(self.store, types=types, identifiers=identifiers, dry_run=dry_run)
-
-    def repair(
-        self,
-        types: Names = None,
-        identifiers: Names = None,
-        *,
-        set_aside: bool = False,
-        dry_run: bool = False,
-    ) -> RepairReport:
-        """Mend overlaps, copied rows, wrong names, unsorted files and stale temporary files."""
-        return repair(
-            self.store, types=types, identifiers=identifiers, set_aside=set_aside, dry_run=dry_run
-        )
-
-    def history(self, run: str | None = None, *, limit: int = RUNS_SHOWN) -> HistoryReport:
-        """What the latest runs, or the one named, added and retired."""
-        return history(self.store, run=run, limit=limit)
-
-    def undo(self, run: str | None = None, *, dry_run: bool = False) -> UndoReport:
-        """Take back `run`, or else the latest run that still stands."""
-        return undo(self.store, run=run, dry_run=dry_run)
-
-    def vacuum(self, retention: Duration = RETENTION, *, dry_run: bool = False) -> VacuumReport:
-        """Delete for good what has been in the trash for longer than `retention`."""
-        return vacuum(self.store, retention=retention, dry_run=dry_run)
+    consolidate = _method(consolidate)
+    delete_range = _method(delete_range)
+    reset_names = _method(reset_names)
+    repair = _method(repair)
+    history = _method(history)
+    undo = _method(undo)
+    vacuum = _method(vacuum)

@@ -1,20 +1,15 @@
 """Every failure that Drydock explains. A message gives the file, the cause and the next step."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from drydock.catalog.engine.report import Report
+from typing import Any
 
 
 class DrydockError(Exception):
-    """The base of all of Drydock's errors. `report` is set once a job has one."""
+    """The base of all of Drydock's errors. `report` is the job's `Report`, once it has one."""
 
-    def __init__(self, message: str, report: Report | None = None) -> None:
+    def __init__(self, message: str, report: Any = None) -> None:
         super().__init__(message)
         self.report = report
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from drydock.cli.jobs import JobCommand, after_showing_plan, job_command
 from drydock.cli.options import (
     AsJson,
     CatalogArgument,
@@ -15,7 +16,7 @@ from drydock.cli.options import (
     parse_options,
 )
 from drydock.cli.output import confirm, show
-from drydock.cli.running import flow_server, progress
+from drydock.cli.running import progress
 
 commands = typer.Typer()
 bundle = typer.Typer(no_args_is_help=True, help="Import bars, and track where catalogs came from.")
@@ -32,62 +33,12 @@ def _option(metavar: str, meaning: str) -> Any:
 Calendar = Annotated[Text, _option("NAME", "The trading calendar, such as XNYS, 24/5 or 24/7.")]
 
 
-@bundle.command()
-def ingest(
-    name: Name,
-    source: Annotated[
-        Text,
-        typer.Argument(
-            metavar="[SOURCE]", help="CSV or a zipline store. By default, the last one."
-        ),
-    ] = None,
-    catalog: Annotated[
-        Text, typer.Option("--catalog", metavar="CATALOG", help="Where a new bundle is kept.")
-    ] = None,
-    symbol: Annotated[Text, _option("TEXT", "The symbol. By default, the file's name.")] = None,
-    venue: Annotated[Text, _option("NAME", "The venue, such as XNYS or BINANCE.")] = None,
-    currency: Annotated[Text, _option("CODE", "The currency of a new instrument.")] = None,
-    calendar: Calendar = None,
-    interval: Annotated[Text, _option("D", "A bar's length, from 1s to 1d.")] = None,
-    price_type: Annotated[Text, _option("TYPE", "LAST (the default), BID, ASK or MID.")] = None,
-    stamp: Annotated[Text, _option("open|close", "Which end of a bar its time is.")] = None,
-    timezone: Annotated[Text, _option("ZONE", "The zone of times that state none.")] = None,
-    date_order: Annotated[Text, _option("dmy|mdy|ymd", "How to read 01/02/2024.")] = None,
-    decimal: Annotated[Text, _option(".|,", "The decimal mark.")] = None,
-    columns: Annotated[Text, _option("A,B,...", "What each column holds; - skips one.")] = None,
-    encoding: Annotated[Text, _option("NAME", "The text encoding, if not Unicode.")] = None,
-    price_precision: Annotated[int | None, _option("N", "Round prices to N places.")] = None,
-    size_precision: Annotated[int | None, _option("N", "Round volumes to N places.")] = None,
-    skip_bad_rows: Annotated[
-        bool, typer.Option("--skip-bad-rows", help="Import the good rows, and report the others.")
-    ] = False,
-    option: Options = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-) -> None:
-    """Import OHLCV bars from CSV, or from zipline's bcolz or HDF5 stores.
+@job_command(bundle)
+def ingest() -> JobCommand:
+    """Import OHLCV bars from CSV, or from zipline's bcolz or HDF5 stores."""
+    from drydock.catalog.bundles import ingest
 
-    All of the source is imported, or none of it. Bars that are there already are not added again.
-    """
-    arguments = dict(locals())
-    from dataclasses import fields
-
-    from drydock.catalog.bundles import ImportOptions, ingest
-
-    options = ImportOptions(**{it.name: arguments[it.name] for it in fields(ImportOptions)})
-    storage = parse_options(option)
-    if dry_run:
-        with progress() as steps:
-            report = ingest(
-                name, source, catalog, options, storage_options=storage, dry_run=True, steps=steps
-            )
-    else:
-        with flow_server():
-            from drydock.flows.bundles import ingest_flow
-            from drydock.flows.profiles import profile_of
-
-            report = ingest_flow(name, source, catalog, options, profile=profile_of(storage))
-    show(report, as_json)
+    return JobCommand(ingest, "drydock.flows.bundles:ingest_flow")
 
 
 @bundle.command()
@@ -159,31 +110,16 @@ def validate(
     show(report, as_json)
 
 
-@bundle.command()
-def clean(
-    name: Name,
-    before: Annotated[Text, _option("TIME", "The imports made before this.")] = None,
-    after: Annotated[Text, _option("TIME", "The imports made after this.")] = None,
-    keep_last: Annotated[int | None, _option("N", "All but the last N imports.")] = None,
-    option: Options = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Move the bars of earlier imports to the trash, unless a kept import supplied them too."""
-    from drydock.catalog.bundles import clean
+@job_command(bundle)
+def clean() -> JobCommand:
+    """Move the bars of earlier imports to the trash."""
+    from drydock.catalog.bundles.importing.clean import CleanReport, clean
 
-    options = parse_options(option)
-    report = clean(name, options, before=before, after=after, keep_last=keep_last, dry_run=True)
-    report.dry_run = dry_run
-    if report.rows_removed and not dry_run:
-        confirm(f"Move {report.rows_removed:,} bars of {name} to the trash?", yes)
-        with flow_server():
-            from drydock.flows.bundles import clean_flow
-            from drydock.flows.profiles import profile_of
+    def question(plan: CleanReport) -> str | None:
+        rows = plan.rows_removed
+        return f"Move {rows:,} bars of {plan.bundle} to the trash?" if rows else None
 
-            report = clean_flow(name, before, after, keep_last, profile=profile_of(options))
-    show(report, as_json)
+    return JobCommand(clean, "drydock.flows.bundles:clean_flow", after_showing_plan(question))
 
 
 @bundle.command()

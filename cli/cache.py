@@ -4,19 +4,12 @@ from typing import Annotated
 
 import typer
 
+from drydock.cli.jobs import JobCommand, job_command
 from drydock.cli.options import (
     AsJson,
-    CatalogArgument,
     DryRun,
-    End,
-    Identifiers,
-    Options,
-    Start,
-    Types,
-    parse_options,
 )
 from drydock.cli.output import show
-from drydock.cli.running import flow_server
 
 commands = typer.Typer()
 cache = typer.Typer(no_args_is_help=True, help="Show or empty the cache of remote files.")
@@ -25,34 +18,12 @@ commands.add_typer(cache, name="cache")
 Bundle = Annotated[str | None, typer.Option(metavar="NAME", help="Only this bundle's entries.")]
 
 
-@commands.command()
-def fetch(
-    catalog: CatalogArgument,
-    destination: Annotated[str, typer.Argument(metavar="DIR", help="The local catalog to fill.")],
-    types: Types = None,
-    identifiers: Identifiers = None,
-    start: Start = None,
-    end: End = None,
-    option: Options = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-) -> None:
-    """Copy a selection to a local catalog, for a backtest.
+@job_command(commands)
+def fetch() -> JobCommand:
+    """Copy a selection to a local catalog, for a backtest."""
+    from drydock.catalog.bundles import fetch
 
-    Its instruments come with it.
-    """
-    options, selection = parse_options(option), (types, identifiers, start, end)
-    if dry_run:
-        from drydock.catalog.bundles import fetch
-
-        report = fetch(catalog, destination, *selection, options=options, dry_run=True)
-    else:
-        with flow_server():
-            from drydock.flows.bundles import fetch_flow
-            from drydock.flows.profiles import profile_of
-
-            report = fetch_flow(catalog, destination, *selection, profile=profile_of(options))
-    show(report, as_json)
+    return JobCommand(fetch, "drydock.flows.bundles:fetch_flow")
 
 
 @cache.command("list")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
+from drydock.cli.jobs import JobCommand, job_command
 from drydock.cli.options import (
     AsJson,
     CatalogArgument,
@@ -79,27 +80,12 @@ def inspect(
     show(report.checked(), as_json)
 
 
-@commands.command()
-def check(
-    catalog: CatalogArgument,
-    quick: Annotated[
-        bool, typer.Option("--quick", help="Read names and footers, and no rows.")
-    ] = False,
-    types: Types = None,
-    identifiers: Identifiers = None,
-    start: Start = None,
-    end: End = None,
-    option: Options = None,
-    as_json: AsJson = False,
-) -> None:
+@job_command(commands)
+def check() -> JobCommand:
     """Find what is wrong with a catalog, and what mends it."""
     from drydock.catalog.jobs.check import check
-    from drydock.catalog.storage.locations import open_store
 
-    store = open_store(catalog, parse_options(option))
-    with progress() as steps:
-        report = check(store, types, identifiers, start, end, quick=quick, steps=steps)
-    show(report, as_json)
+    return JobCommand(check)
 
 
 @commands.command()

@@ -1,33 +1,8 @@
-'''The `drydock` command.
+"""The `drydock` command.
 
-To add commands, write a module in this package and name it in `AREAS`:
-
-    commands = typer.Typer()
-
-    @commands.command()
-    def vacuum(
-        catalog: CatalogArgument, option: Options = None, dry_run: DryRun = False,
-        as_json: AsJson = False,
-    ) -> None:
-        """Free the trash."""
-        options = parse_options(option)
-        if dry_run:
-            from drydock.catalog.jobs.vacuum import vacuum
-
-            with progress() as steps:
-                report = vacuum(catalog, options, dry_run=True, steps=steps)
-        else:
-            with flow_server():
-                from drydock.flows.profiles import profile_of
-                from drydock.flows.maintenance import vacuum_flow
-
-                report = vacuum_flow(catalog, profile=profile_of(options))
-        show(report, as_json)
-
-At its top such a module imports only typer and `options`, `output` and `running` from here, which
-keeps `--help` quick. Let a `DrydockError` rise: its report, message and exit code are handled
-below. For `drydock bundle ...`, call `commands.add_typer(bundle, name="bundle")`.
-'''
+At its top, a module of commands imports nothing from the lower layers, which keeps `--help` quick.
+Let a `DrydockError` rise: its report, message and exit code are handled here.
+"""
 
 import io
 import os

@@ -38,9 +38,6 @@ Options = Annotated[
         "--option", metavar="KEY=VALUE", help="A storage option (repeatable), or @PROFILE."
     ),
 ]
-Shards = Annotated[
-    int, typer.Option("--shards", min=1, metavar="N", help="Split the work among N child runs.")
-]
 Port = Annotated[
     int | None,
     typer.Option(min=0, max=65535, metavar="N", help="The dashboard's port. [default: 4200]"),

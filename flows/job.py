@@ -1,30 +1,10 @@
-'''Makes a job a Prefect flow.
-
-To add one, write a module in this package:
-
-    @job_flow("verify", run_name="{target}")
-    def verify_flow(
-        steps: Steps, source: str, target: str, profile: str | None = None
-    ) -> VerificationReport:
-        """Compare a migrated catalog with its source.
-
-        Args:
-            source: The 1.x catalog. These lines become the help on the dashboard's form.
-            ...
-        """
-        return verify(source, target, options=storage_options(profile), steps=steps)
-
-Callers leave `steps` out. They get the report, or the job's own error raised. The other parameters
-are stored and shown by Prefect, so they are plain JSON values: instants and durations as text
-(browsers round large integers), and storage options as a profile name (see `profiles`).
-'''
+"""Makes a job a Prefect flow, whose form comes from the job's options."""
 
 import inspect
 from collections.abc import Callable
 from contextlib import closing
 from contextvars import ContextVar
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import httpx
 from prefect import Flow
@@ -34,10 +14,12 @@ from prefect.states import Completed
 from pydantic_core import to_jsonable_python
 
 from drydock.catalog.bundles.recording import never_failing, record_flow
+from drydock.catalog.engine.options import Verb, documented
 from drydock.catalog.engine.report import Report
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.flows.artifacts import publish_report
+from drydock.flows.form import filled_in, form_fields
 from drydock.tasks.failures import failed_state, for_server, refused_by_server
 from drydock.tasks.steps import TaskSteps
 
@@ -74,33 +56,41 @@ class JobFlow(Flow[P, R]):
 
 
 def job_flow(
-    name: str, run_name: str = "{catalog}"
-) -> Callable[[Callable[Concatenate[Steps, P], R]], Flow[P, R]]:
-    """Runs are called `name`, then `run_name` filled in from the flow's parameters."""
+    job: Verb[..., R],
+    module: str,
+    run_name: str = "{catalog}",
+    perform: Callable[[Any], R] | None = None,
+) -> Flow[..., R]:
+    """Assign it in `module` to the job's name and `_flow`, where deployments will look for it.
+
+    Runs are called by the job's name and then `run_name`, filled in from the form. `perform`
+    stands in for the job's own function of its options. Callers get the report or the job's error.
+    """
+    fields = list(form_fields(job.options))
+    signature = inspect.Signature([parameter for parameter, _ in fields])
+
+    def body(*args: Any, **kwargs: Any) -> State[Any]:
+        form = signature.bind(*args, **kwargs).arguments
+        work = perform or job.perform
+        ending = _run_job(job.name, lambda steps: work(filled_in(job.options, form, steps)))
+        _ENDINGS.get([]).append(ending.model_copy())
+        return ending
 
     def name_run() -> str:
-        return for_server(f"{name} {run_name.format_map(flow_run.parameters)}")
+        return for_server(f"{job.name} {run_name.format_map(flow_run.parameters)}")
 
-    def decorate(job: Callable[Concatenate[Steps, P], R]) -> Flow[P, R]:
-        @wraps(job)
-        def body(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
-            ending = _run_job(name, lambda steps: job(steps, *args, **kwargs))
-            _ENDINGS.get([]).append(ending.model_copy())
-            return ending
-
-        signature = inspect.signature(job, eval_str=True)
-        parameters = list(signature.parameters.values())[1:]
-        body.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        body.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return JobFlow(
-            cast(Callable[P, R], body),  # Prefect unwraps the state for the caller.
-            name=name,
-            description=(inspect.getdoc(job) or "").partition("\nArgs:")[0].strip(),
-            flow_run_name=name_run,
-            persist_result=False,
-        )
-
-    return decorate
+    body.__module__ = module
+    body.__name__ = body.__qualname__ = f"{job.name.replace('-', '_')}_flow"
+    body.__doc__ = documented(job.summary, {parameter.name: text for parameter, text in fields})
+    body.__signature__ = signature  # type: ignore[attr-defined]
+    body.__annotations__ = {parameter.name: parameter.annotation for parameter, _ in fields}
+    return JobFlow(
+        cast(Callable[..., R], body),  # Prefect unwraps the state for the caller.
+        name=job.name,
+        description=job.summary,
+        flow_run_name=name_run,
+        persist_result=False,
+    )
 
 
 def _run_job(name: str, job: Callable[[Steps], Report]) -> State[Any]:

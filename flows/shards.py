@@ -1,40 +1,32 @@
 """One shard of a job, as a flow."""
 
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated
 
-from drydock.catalog.engine.shards import ShardReport, work_shard
-from drydock.catalog.engine.steps import Steps
-from drydock.catalog.jobs.consolidate.job import consolidate_shard
-from drydock.catalog.jobs.migrate.shards import migrate_shard
-from drydock.catalog.storage.locations import open_store
+from drydock.catalog.engine.options import CatalogOptions, Credentials, Option, verb
+from drydock.catalog.engine.run import run_shard
+from drydock.catalog.engine.shards import ShardReport
+from drydock.catalog.jobs.consolidate.job import Consolidation
+from drydock.catalog.storage.locations import StorageOptions
 from drydock.flows.job import job_flow
-from drydock.flows.profiles import storage_options
+from drydock.flows.migrate import MigrationInTasks
 
 
-@job_flow("shard", run_name="{title}")
-def shard_flow(
-    steps: Steps,
-    catalog: str,
-    permit: str,
-    title: str,
-    profile: str | None = None,
-    source_profile: str | None = None,
-) -> ShardReport:
-    """Part of a migration or consolidation. Its parent run starts it: do not run it by hand.
+@dataclass(frozen=True)
+class ShardOptions(CatalogOptions):
+    permit: Annotated[str, Option("Which of the parent's orders to carry out.")]
+    title: Annotated[str, Option("What to call this run.")]
+    _: KW_ONLY
+    source_options: Annotated[
+        StorageOptions, Credentials("a migration's source", profile="source_profile")
+    ] = field(default=None, repr=False)
 
-    Args:
-        catalog: The catalog that the parent run is changing.
-        permit: Which of the parent's orders to carry out.
-        title: What to call this run.
-        profile: The catalog's storage profile.
-        source_profile: The storage profile of a migration's source.
-    """
-    source_options = storage_options(source_profile)
-    return work_shard(
-        open_store(catalog, storage_options(profile)),
-        permit,
-        {
-            "migrate": partial(migrate_shard, source_options=source_options, steps=steps),
-            "consolidate": partial(consolidate_shard, steps=steps),
-        },
-    )
+
+@verb("shard", ShardOptions)
+def shard(options: ShardOptions) -> ShardReport:
+    """Part of a migration or consolidation. Its parent run starts it: do not run it by hand."""
+    jobs = (MigrationInTasks, Consolidation)
+    return run_shard(jobs, options.store, options.permit, options.source_options, options.steps)
+
+
+shard_flow = job_flow(shard, __name__, "{title}")

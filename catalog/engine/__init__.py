@@ -1,1 +1,1 @@
-"""Consolidating, deleting, renaming and repairing the files of a catalog."""
+"""What every job is built on: its options, `run`, `DirectoryEdit` and its report."""

@@ -1,25 +1,36 @@
-"""Replacing files by others, with proof that the rows are the same."""
+"""The one way to change a directory's rows, with proof that no other row changes."""
 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pyarrow as pa
 
-from drydock.catalog.engine.merge import priceless
-from drydock.catalog.engine.site import Site, Work
-from drydock.catalog.engine.sources import Source, read_source
+from drydock.catalog.engine.edit_report import EditDetails, FileChange
+from drydock.catalog.engine.merge import merge, priceless, span_of
+from drydock.catalog.engine.names import FileNames
+from drydock.catalog.engine.sources import Source, read_contents, read_source
 from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.intervals import Interval, coverage_of
-from drydock.catalog.formats.spool import Spool
-from drydock.catalog.formats.writer import Draft, Encoded
-from drydock.catalog.journal.change import NewFile, finish
+from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.intervals import (
+    ALL_TIME,
+    Interval,
+    coverage_of,
+    hull,
+    missing,
+    overlapping,
+)
+from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoded, Encoding
+from drydock.catalog.journal.change import Change, NewFile, finish
 from drydock.catalog.journal.records import Added
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.storage.store import Entry
+from drydock.catalog.storage.store import Entry, Store
 
 
 @dataclass(frozen=True)
@@ -29,13 +40,27 @@ class _Original:
     checksums: Checksums
 
 
-class Rewrite:
-    """`read` some files, make drafts of their rows, and `finish` those. Both may be lazy."""
+class DirectoryEdit:
+    """Every row that it reads or is given must be in what it writes, unless it is dropped.
 
-    def __init__(self, site: Site) -> None:
-        self.work = Work()
-        self._site = site
-        self._read: list[Entry] = []
+    Either work on the drafts that it holds, with `rows` and `add`, or `read` files and pass new
+    drafts of their rows to `finish`. The second way is lazy, and so suits any amount of data.
+    """
+
+    def __init__(
+        self, store: Store, workspace: Workspace, names: FileNames, *, dry_run: bool = False
+    ) -> None:
+        self.directory = names.directory
+        self.notices: list[str] = []
+        self.files: list[FileChange] = []
+        """What the report should say of single files, if they are retired."""
+
+        self.rows_removed = 0
+        self._store, self._workspace, self._names, self._dry_run = store, workspace, names, dry_run
+        self._held: list[Draft] = []
+        self._added: list[NewFile] = []
+        self._renames: dict[Entry, Interval] = {}
+        self._taken: list[Entry] = []
         self._expected = Checksums()
         self._written = Checksums()
         self._unchanged: set[Entry] = set()
@@ -49,15 +74,14 @@ class Rewrite:
 
         A dry run reads little more than timestamps, unless rows are to be `compared`.
         """
-        site = self._site
-        skim = site.dry_run and not compared
+        skim = self._dry_run and not compared
 
         def read(entry: Entry) -> Source:
-            return read_source(site.store, entry, site.workspace, files[entry], skim=skim)
+            return read_source(self._store, entry, self._workspace, files[entry], skim=skim)
 
-        for source in ordered_map(read, files, site.store.concurrency):
+        for source in ordered_map(read, files, self._store.concurrency):
             entry, draft = source.entry, source.draft
-            self._read.append(entry)
+            self._taken.append(entry)
             self._expected.include(source.checksums)
             if source.ordered and not draft.rows.rows:
                 self._empty[coverage_of(entry.path)] = entry
@@ -67,64 +91,151 @@ class Rewrite:
                 self._priceless.append(entry)
             yield draft
 
+    def rows(self, span: Interval, meeting: Spool | None = None) -> list[Draft]:
+        """The drafts in `span`. With `meeting`, only files that cover one of its rows are read."""
+        clusters = [cluster for cluster in self.coverage() if cluster.intersects(span)]
+        for cluster in _holding(clusters, meeting) if meeting is not None else clusters:
+            files = {entry: name for entry, name in self._unread.items() if cluster.covers(name)}
+            for entry, draft in zip(files, self.read(files, compared=True), strict=True):
+                del self._unread[entry]
+                self._held.append(draft)
+        return [draft for draft in self._held if draft.coverage.intersects(span)]
+
+    def coverage(self, *, filled: bool = False) -> list[Interval]:
+        """The spans of its files as they will be, joined where they overlap."""
+        spans = [span for entry, span in self._unread.items() if entry.size or not filled]
+        spans += [draft.coverage for draft in self._held if draft.rows.rows or not filled]
+        return [hull(group) for group in overlapping(sorted(spans), lambda span: span)]
+
+    def add(
+        self,
+        new: Sequence[Draft],
+        expected: Checksums,
+        *,
+        shortened: Sequence[tuple[Draft, Spool]] = (),
+        arrange: Callable[[list[Draft]], list[Draft]] = merge,
+    ) -> None:
+        """Merge rows into the files that cover them. The others become files of their own.
+
+        `expected` is what the directory gains, by the source's own checksums. `shortened` gives
+        drafts that lose rows to the new ones, with the rows that they keep. On an error, nothing
+        has been added.
+        """
+        for draft in new:
+            self.rows(span_of(draft), draft.rows)
+        keeps = {id(draft): rows for draft, rows in shortened}
+        drafts = [replace(d, rows=keeps[id(d)]) if id(d) in keeps else d for d in self._held]
+        clusters = self.coverage()
+        cells = sorted([*clusters, *missing(ALL_TIME, clusters)])
+        arriving: dict[Interval, list[Draft]] = {}
+        for draft in new:
+            for cell in _holding(cells, draft.rows):
+                part = replace(draft, rows=draft.rows.between(cell))
+                arriving.setdefault(cell, []).append(replace(part, coverage=span_of(part)))
+        for cell, parts in arriving.items():
+            there = [draft for draft in drafts if cell.covers(draft.coverage)]
+            drafts = [draft for draft in drafts if not cell.covers(draft.coverage)]
+            drafts += arrange([*there, *parts])
+        self._held = drafts
+        self._expected.include(expected)
+
     def drop(self, rows: Spool) -> None:
         """Allow for rows that are left out on purpose. The report counts them."""
-        self.work.rows_removed += rows.rows
+        self.rows_removed += rows.rows
         for table in rows:
             self._expected.remove(table)
 
-    def gain(self, checksums: Checksums) -> None:
-        """Allow for rows that come from outside the directory."""
-        self._expected.include(checksums)
+    def remove(self, entry: Entry, rows: int, action: str = "delete") -> None:
+        """Retire a whole file unread."""
+        self._taken.append(entry)
+        self.rows_removed += rows
+        self.files.append(FileChange(entry.path, action, rows))
 
-    def finish(self, drafts: Iterable[Draft]) -> Work:
-        for draft in drafts:
+    def rename(self, entry: Entry, coverage: Interval) -> None:
+        """Give a file's bytes the name for `coverage`."""
+        self._taken.append(entry)
+        self._renames[entry] = coverage
+
+    def finish(
+        self, drafts: Iterable[Draft] | None = None, encoding: Encoding = DEFAULT_ENCODING
+    ) -> Change:
+        """Encode and verify these drafts, or those that it holds. Unchanged files stay."""
+        for draft in self._held if drafts is None else drafts:
             original = self._originals.get(draft.rows)
             if original and original.schema.metadata == draft.schema.metadata:
                 self._written.include(original.checksums)
                 if coverage_of(original.entry.path) == draft.coverage:
                     self._unchanged.add(original.entry)
                 else:
-                    self.work.added.append(renamed(self._site, original.entry, draft.coverage))
+                    self._renames[original.entry] = draft.coverage
             elif empty := self._empty_file_for(draft):
                 self._unchanged.add(empty)
             else:
-                self.work.added.append(self._encoded(draft))
-        if not self._site.dry_run:
+                self._added.append(self._encoded(draft, encoding))
+        if not self._dry_run:
             self._expected.require_in(self._written)
-        self.work.retired = [entry for entry in self._read if entry not in self._unchanged]
+        self._added += ordered_map(self._renamed, self._renames, self._store.concurrency)
         if relabelled := set(self._priceless) - self._unchanged:
-            self.work.notices.append(
+            self.notices.append(
                 f"{len(relabelled):,} files of CLEARs or empty books, labelled precision 0/0, "
                 "take the precision of the rows that they join."
             )
-        return self.work
+        path = self.directory.path
+        retired = [entry for entry in self._taken if entry not in self._unchanged]
+        paths = {entry.path for entry in retired}
+        details = EditDetails(
+            directory=path,
+            rows_removed=self.rows_removed,
+            files=[asdict(file) for file in self.files if file.path in paths],
+            notices=[f"{path}: {notice}" for notice in self.notices],
+            covered=[],
+            uncovered=[],
+        )
+        return Change(self._added, retired, self.directory.files, details)
+
+    @cached_property
+    def _unread(self) -> dict[Entry, Interval]:
+        spans = {
+            entry: coverage_of(entry.path) or read_contents(self._store, entry).span
+            for entry in self.directory.files
+        }
+        return {entry: span for entry, span in spans.items() if span}
 
     def _empty_file_for(self, draft: Draft) -> Entry | None:
         """The file that already is this draft. Zero bytes stay only for want of a schema."""
         entry = None if draft.rows.rows else self._empty.get(draft.coverage)
         return entry if entry and (entry.size or not draft.schema.names) else None
 
-    def _encoded(self, draft: Draft) -> NewFile:
-        site = self._site
-        if site.dry_run:
-            return _planned(site, draft.coverage, 0, draft.rows.rows)
+    def _encoded(self, draft: Draft, encoding: Encoding) -> NewFile:
+        if self._dry_run:
+            return self._planned(draft.coverage, 0, draft.rows.rows)
         encoded = Encoded(b"")
         if draft.schema.names:
-            file, written = finish(draft)
+            file, written = finish(draft, encoding=encoding)
             self._written.include(written)
             assert isinstance(file.content, Encoded)
             encoded = file.content
-        return NewFile.of(site.claim(draft.coverage, encoded.digest), encoded, draft.rows.rows)
+        path = self._names.claim(draft.coverage, encoded.digest)
+        return NewFile.of(path, encoded, draft.rows.rows)
+
+    def _renamed(self, entry: Entry) -> NewFile:
+        coverage = self._renames[entry]
+        if self._dry_run:
+            return self._planned(coverage, entry.size, 0)
+        added = NewFile.copy_of(self._store, entry, "").added
+        return NewFile(added._replace(path=self._names.claim(coverage, added.digest)), entry)
+
+    def _planned(self, coverage: Interval, size: int, rows: int) -> NewFile:
+        path = self._names.claim(coverage, secrets.token_hex(32))
+        return NewFile(Added(path, size, "", rows), Encoded(b""))
 
 
-def renamed(site: Site, entry: Entry, coverage: Interval) -> NewFile:
-    """The file's bytes under the name for `coverage`. Retire `entry` with it."""
-    if site.dry_run:
-        return _planned(site, coverage, entry.size, 0)
-    added = NewFile.copy_of(site.store, entry, "").added
-    return NewFile(added._replace(path=site.claim(coverage, added.digest)), entry)
-
-
-def _planned(site: Site, coverage: Interval, size: int, rows: int) -> NewFile:
-    return NewFile(Added(site.claim(coverage, secrets.token_hex(32)), size, "", rows), Encoded(b""))
+def _holding(spans: Sequence[Interval], rows: Spool) -> Iterator[Interval]:
+    """Those of the disjoint `spans` that hold any of the sorted `rows`."""
+    spans = [span for span in spans if rows.span and span.intersects(rows.span)]
+    starts, ends = np.array(spans, np.int64).reshape(-1, 2).T
+    holding = np.zeros(len(spans), np.bool_)
+    for table in rows if spans else ():
+        times = ts_init(table)
+        holding |= times.searchsorted(starts) < times.searchsorted(ends, "right")
+    return (span for span, holds in zip(spans, holding, strict=True) if holds)

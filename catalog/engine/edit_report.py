@@ -1,10 +1,10 @@
-"""What a maintenance job changed, or in a dry run would change."""
+"""What edits of directories changed, or in a dry run would change."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.formats.intervals import Interval
@@ -34,17 +34,27 @@ class FileChange:
     rows: int
 
 
+class EditDetails(TypedDict):
+    """What the journal keeps with a commit that edits one directory."""
+
+    directory: str
+    rows_removed: int
+    files: list[dict[str, Any]]
+    """Each a `FileChange`."""
+
+    notices: list[str]
+    covered: list[Interval]
+    uncovered: list[Interval]
+
+
 @dataclass(kw_only=True)
-class MaintenanceReport(Report):
+class EditReport(Report):
     directories: dict[str, DirectoryChange] = field(default_factory=dict)
     """Those that changed, by path."""
 
     files: list[FileChange] = field(default_factory=list)
 
-    open_commits: int = 0
-    """In a dry run: commits of other runs that a real one would first wait for or settle."""
-
-    def count(self, added: Sequence[Added], retired: int, details: Mapping[str, Any]) -> None:
+    def count(self, added: Sequence[Added], retired: int, details: EditDetails) -> None:
         """Take in one commit, so that the report says just what the journal does."""
         change = self.directories.setdefault(details["directory"], DirectoryChange())
         change.files_retired += retired

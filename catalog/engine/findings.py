@@ -5,16 +5,21 @@ from __future__ import annotations
 import shlex
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
-from drydock.catalog.dataset.selection import identifier_of
+from drydock.catalog.dataset.selection import (
+    identifier_of,
+)
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import DataError, MissingError
+from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family, Precision
 from drydock.catalog.formats.intervals import Interval, coverage_of
-from drydock.catalog.formats.reader import WAY_OUT, read_footer
+from drydock.catalog.formats.reader import WAY_OUT, read_footer, read_tables
+from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.query.coverage import span_of
-from drydock.catalog.query.shapes import is_legacy, unreadable_because
+from drydock.catalog.query.shapes import columns_of, is_legacy, unreadable_because, widened
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -83,3 +88,45 @@ def legacy(store: Store, path: str, what: str) -> Finding:
 
 def command(name: str, store: Store, *arguments: str) -> str:
     return shlex.join(["drydock", name, store.uri, *arguments])
+
+
+def examined(store: Store, family: Family, entry: Entry) -> Facts | None:
+    """`survey`, with every row read too."""
+    facts = survey(store, family, entry)
+    if facts and facts.rows and not facts.fault:
+        facts.fault = _fault_in_rows(store, family, facts)
+    return facts
+
+
+def _fault_in_rows(store: Store, family: Family, facts: Facts) -> Finding | None:
+    """The first that it has."""
+    path, done, latest, disorder = facts.entry.path, 0, 0, None
+    try:
+        for stored in read_tables(store, facts.entry):
+            table = widened(columns_of(stored), len(stored), _lenient(family) or stored.schema)
+            decodable = False
+            check_rows(family, table)
+            decodable = True
+            if family.labelled and facts.precision:
+                check_precision(table, facts.precision)
+            times = ts_init(table)
+            if facts.span and not facts.span.covers(Interval(int(times.min()), int(times.max()))):
+                raise DataError(f"its statistics misstate its ts_init. {WAY_OUT}")
+            early = np.flatnonzero(np.diff(times, prepend=latest) < 0)
+            if len(early) and not disorder:
+                message = f"row {done + early[0]} is earlier than the row before it."
+                disorder = Finding(path, message, "row order", command("repair", store))
+            done, latest = done + table.num_rows, times[-1]
+    except RowError as error:
+        if not decodable:
+            return Finding(path, str(error.at(done + error.row)), "bad value")
+        message = f"{error.field}, row {done + error.row}: {error.cause}, so Nautilus cuts it."
+        return Finding(path, message, "precision", command("migrate", store, "NEW_CATALOG"))
+    except (DataError, MissingError) as error:
+        return unreadable(store, facts.entry, error)
+    return disorder
+
+
+def _lenient(family: Family) -> pa.Schema:
+    """Its columns, admitting nulls so that the rules can name the row."""
+    return pa.schema([field.with_nullable(True) for field in family.columns])

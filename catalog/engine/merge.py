@@ -1,13 +1,4 @@
-"""Merging the rows of one directory's files into ordered drafts with disjoint names.
-
-To merge new rows into the files that they overlap:
-
-    sources = [read_source(store, entry, run.workspace) for entry in overlapped]
-    drafts = merge([source.draft for source in sources] + [new_draft])
-
-Then `finish` each draft, and hold the checksums against those of the sources and the new rows.
-`rewrite.Rewrite` does that last part, and leaves alone the files that would not change.
-"""
+"""Merging the rows of one directory's files into ordered drafts with disjoint names."""
 
 from __future__ import annotations
 

@@ -53,6 +53,9 @@ class Report:
     failures: list[Failure] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
+    open_commits: int = 0
+    """In a dry run: commits of other runs that a real one would first wait for or settle."""
+
     def title(self) -> str:
         return f"{self.job} {self.catalog}"
 

@@ -4,17 +4,20 @@ import re
 import shutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, ClassVar, NamedTuple, Self
 
+from drydock.catalog.engine.job import Context, Job, R, Unit
+from drydock.catalog.engine.options import Sharding
 from drydock.catalog.engine.report import Failure, Report
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError, StorageError
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.journal.permits import SHARDS, Permit, Record
 from drydock.catalog.journal.run import Run
+from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Store
 
 ATTEMPTS = 3
@@ -30,7 +33,7 @@ class Pool(ABC):
 
     @abstractmethod
     def start(self, permit: Permit, title: str) -> None:
-        """Have some process call `work_shard` with the permit's catalog and name."""
+        """Have some process call `run_shard` with the permit's catalog and name."""
 
     @abstractmethod
     def ended(self, permit: Permit) -> str | None:
@@ -43,10 +46,35 @@ class Pool(ABC):
 
 class Assignment(NamedTuple):
     work: Record
-    """JSON that tells the job's shard function what to do."""
+    """JSON for the job's `for_shard` and `plan_share`."""
 
     weight: int
     """In the unit that the job gave to `Steps.expect`."""
+
+
+Shards = Annotated[
+    Pool | None, Sharding("Split the work among this many child runs, by directory.", "N")
+]
+
+
+class ShardableJob(Job[Unit, R]):
+    name: ClassVar[str]
+    """As its report and the journal call it."""
+
+    @abstractmethod
+    def shares(self, units: Iterable[Unit], shards: int) -> list[Assignment]:
+        """At most `shards` of them, with no directory in two."""
+
+    @classmethod
+    @abstractmethod
+    def for_shard(
+        cls, store: Store, work: Record, source_options: StorageOptions, steps: Steps
+    ) -> Self:
+        """The job again, in a worker's process."""
+
+    @abstractmethod
+    def plan_share(self, context: Context, work: Record) -> Iterable[Unit]:
+        """What is left of an assignment, which an earlier attempt may have begun."""
 
 
 @dataclass(kw_only=True)
@@ -127,10 +155,9 @@ def _report(store: Store, result: Record) -> ShardReport:
     )
 
 
-def work_shard(
-    store: Store, name: str, jobs: Mapping[str, Callable[[Run, Record], ShardReport]]
-) -> ShardReport:
-    """Carry out the permit called `name`, with the function that `jobs` has for its job."""
+@contextmanager
+def shard_run(store: Store, name: str, report: ShardReport) -> Iterator[tuple[Run, Record]]:
+    """Claim the permit called `name`, for its run and its work. The parent then gets `report`."""
     if not re.fullmatch(r"[\w-]+", name):
         raise RefusedError(f"{name!r} is not a shard. Shards are started by their parent run.")
     permit = Permit(store, name)
@@ -143,7 +170,7 @@ def work_shard(
             run.scheduled = order.get("scheduled", False)
             run.recover()
             run.catch_up()
-            report = jobs[run.job](run, order["work"])
+            yield run, order["work"]
             if report.failures:
                 lock.confirm()  # If its loss is their cause, the parent must run the shard again.
             report.run_id = run.id
@@ -151,4 +178,3 @@ def work_shard(
             permit.report(report.to_dict())
     finally:
         lock.release()
-    return report.checked()

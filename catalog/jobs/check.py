@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from typing import Annotated
 
-import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.leftovers import TEMPORARY
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
     Directory,
-    Names,
     chosen,
     legacy_directories,
     require_catalog,
@@ -23,26 +22,34 @@ from drydock.catalog.dataset.selection import (
     selects_nothing,
     unknown_directories,
 )
-from drydock.catalog.engine.findings import Facts, Finding, command, legacy, survey, unreadable
+from drydock.catalog.engine.findings import (
+    Facts,
+    Finding,
+    command,
+    examined,
+    legacy,
+    survey,
+)
+from drydock.catalog.engine.options import (
+    End,
+    Option,
+    SelectionOptions,
+    Start,
+    verb,
+)
 from drydock.catalog.engine.report import Report, Section
-from drydock.catalog.engine.steps import DIRECT, Steps
-from drydock.catalog.errors import DataError, MissingError
-from drydock.catalog.formats.columns import labels_of, ts_init
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.errors import DataError
+from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.families import DATA, Family, Precision
-from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.formats.reader import WAY_OUT, read_tables
-from drydock.catalog.formats.rules import RowError, check_identifier, check_precision, check_rows
+from drydock.catalog.formats.rules import check_identifier
 from drydock.catalog.journal.records import PENDING
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.coverage import overlaps
 from drydock.catalog.query.definitions import instrument_precisions, skipped_by_backtests
-from drydock.catalog.query.shapes import columns_of, widened
-from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.store import Entry, Store
 
-# Nautilus writes a file as <name>#1, and then renames it.
-TEMPORARY = re.compile(rf"(\.parquet(#\d+|\.tmp)|{re.escape(TEMPORARY_SUFFIX)})\Z")
 MAX_STEPS = 100
 
 
@@ -73,21 +80,26 @@ class CheckReport(Report):
         return [Section("Problems", ["Kind", "Count", "Mended by"], rows)]
 
 
-def check(
-    store: Store,
-    types: Names = None,
-    identifiers: Names = None,
-    start: Instant | None = None,
-    end: Instant | None = None,
-    *,
-    quick: bool = False,
-    steps: Steps = DIRECT,
-) -> CheckReport:
-    """Reads every row, unless `quick`, which trusts each file's footer."""
-    report = CheckReport(catalog=store.uri, quick=quick)
-    bounds = Interval.between(start, end)
+@dataclass(frozen=True)
+class CheckOptions(SelectionOptions):
+    start: Start = None
+    end: End = None
+    _: KW_ONLY
+    quick: Annotated[bool, Option("Read names and footers, and no rows.")] = False
+
+
+@verb("check", CheckOptions)
+def check(options: CheckOptions) -> CheckReport:
+    """Find what is wrong with a catalog, and what mends it.
+
+    It fails if anything is, with a report that lists every problem. The catalog is only read.
+    """
+    store, steps = options.store, options.steps
+    report = CheckReport(catalog=store.uri, quick=options.quick)
+    bounds = Interval.between(options.start, options.end)
+    steps.begin(store)
     require_catalog(store)
-    types, identifiers = chosen(types), chosen(identifiers)
+    types, identifiers = chosen(options.types), chosen(options.identifiers)
     if selects_nothing(types, identifiers):
         report.notices.append(EMPTY_LIST)
         return report
@@ -225,48 +237,6 @@ class _Checker:
                 defined = self._defined.get(instrument, Precision())
                 if precision and (fault := skipped_by_backtests(precision, defined)):
                     yield f"{directory.path}: {fault}"
-
-
-def examined(store: Store, family: Family, entry: Entry) -> Facts | None:
-    """`survey`, with every row read too."""
-    facts = survey(store, family, entry)
-    if facts and facts.rows and not facts.fault:
-        facts.fault = _fault_in_rows(store, family, facts)
-    return facts
-
-
-def _fault_in_rows(store: Store, family: Family, facts: Facts) -> Finding | None:
-    """The first that it has."""
-    path, done, latest, disorder = facts.entry.path, 0, 0, None
-    try:
-        for stored in read_tables(store, facts.entry):
-            table = widened(columns_of(stored), len(stored), _lenient(family) or stored.schema)
-            decodable = False
-            check_rows(family, table)
-            decodable = True
-            if family.labelled and facts.precision:
-                check_precision(table, facts.precision)
-            times = ts_init(table)
-            if facts.span and not facts.span.covers(Interval(int(times.min()), int(times.max()))):
-                raise DataError(f"its statistics misstate its ts_init. {WAY_OUT}")
-            early = np.flatnonzero(np.diff(times, prepend=latest) < 0)
-            if len(early) and not disorder:
-                message = f"row {done + early[0]} is earlier than the row before it."
-                disorder = Finding(path, message, "row order", command("repair", store))
-            done, latest = done + table.num_rows, times[-1]
-    except RowError as error:
-        if not decodable:
-            return Finding(path, str(error.at(done + error.row)), "bad value")
-        message = f"{error.field}, row {done + error.row}: {error.cause}, so Nautilus cuts it."
-        return Finding(path, message, "precision", command("migrate", store, "NEW_CATALOG"))
-    except (DataError, MissingError) as error:
-        return unreadable(store, facts.entry, error)
-    return disorder
-
-
-def _lenient(family: Family) -> pa.Schema:
-    """Its columns, admitting nulls so that the rules can name the row."""
-    return pa.schema([field.with_nullable(True) for field in family.columns])
 
 
 def _difference(found: pa.Schema, wanted: pa.Schema) -> str | None:

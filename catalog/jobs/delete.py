@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 
-from drydock.catalog.dataset.selection import Directory, Names, chosen
-from drydock.catalog.engine.directories import Scope, maintaining
-from drydock.catalog.engine.edit import Rewrite, renamed
-from drydock.catalog.engine.edit_report import FileChange, MaintenanceReport
-from drydock.catalog.engine.site import Site, Work
+from drydock.catalog.dataset.selection import Directory, listed
+from drydock.catalog.engine.batches import joined
+from drydock.catalog.engine.directories import DirectoryJob
+from drydock.catalog.engine.edit import DirectoryEdit
+from drydock.catalog.engine.edit_report import EditReport, FileChange
+from drydock.catalog.engine.job import Attempt
+from drydock.catalog.engine.options import (
+    DryRun,
+    End,
+    SelectionOptions,
+    Start,
+    verb,
+)
+from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sources import read_contents
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import Kind, families_named
-from drydock.catalog.formats.instants import Instant, format_instant
+from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull, missing
+from drydock.catalog.journal.change import Change
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry
 
 DELETABLE = (Kind.MARKET_DATA, Kind.CUSTOM)
@@ -27,40 +35,90 @@ OTHER_UNITS = Interval(1970, 10**16)
 
 
 @dataclass(kw_only=True)
-class DeletionReport(MaintenanceReport):
+class DeletionReport(EditReport):
     job = "delete"
 
 
-def delete_range(
-    catalog: Location,
-    options: StorageOptions = None,
-    *,
-    types: Names = None,
-    identifiers: Names = None,
-    start: Instant | None = None,
-    end: Instant | None = None,
-    dry_run: bool = False,
-    steps: Steps = DIRECT,
-) -> DeletionReport:
-    """Delete market and custom data from `start` to `end`, inclusive. That span becomes missing."""
-    scope = Scope(chosen(types), chosen(identifiers), Interval.between(start, end))
-    if all(given is None for given in (types, identifiers, start, end)):
-        raise RefusedError("Say what to delete: give a type, an identifier, a start or an end.")
-    for name in scope.types or ():
-        if any(family.kind not in DELETABLE for family in families_named(name)):
-            raise RefusedError(
-                f"Ranges of {name} cannot be deleted: other data rests on instruments and "
-                "records. Give a type of market data or custom data."
-            )
-    store = open_store(catalog, options)
-    report = DeletionReport(catalog=store.uri, dry_run=dry_run)
-    with maintaining(store, scope, report, steps) as job:
-        directories = steps.run("plan", store.uri, job.select)
-        due = [d for d in directories if d.selected and d.family.kind in DELETABLE]
-        if str(start).strip().isdigit():
-            _require_nanoseconds(scope.bounds.start, due)
-        job.each(due, partial(_delete, scope.bounds))
-    return report.checked()
+@dataclass(frozen=True)
+class DeleteOptions(SelectionOptions):
+    start: Start = None
+    end: End = None
+    _: KW_ONLY
+    dry_run: DryRun = False
+
+
+@verb("delete", DeleteOptions)
+def delete_range(options: DeleteOptions) -> DeletionReport:
+    """Delete the market and custom data of a range of time.
+
+    That span becomes missing. The rows stay in the trash, for undo.
+    """
+    return run(Deletion(options))
+
+
+class Deletion(DirectoryJob[DeletionReport]):
+    def __init__(self, options: DeleteOptions) -> None:
+        bounds = Interval.between(options.start, options.end)
+        selection = options.types, options.identifiers, options.start, options.end
+        if all(given is None for given in selection):
+            raise RefusedError("Say what to delete: give a type, an identifier, a start or an end.")
+        self._start = options.start
+        report = DeletionReport(catalog=options.store.uri, dry_run=options.dry_run)
+        for name in listed(options.types):
+            if any(family.kind not in DELETABLE for family in families_named(name)):
+                raise RefusedError(
+                    f"Ranges of {name} cannot be deleted: other data rests on instruments and "
+                    "records. Give a type of market data or custom data."
+                )
+        super().__init__(options, report, bounds)
+
+    def due(self, directories: list[Directory]) -> list[Directory]:
+        due = [it for it in directories if it.selected and it.family.kind in DELETABLE]
+        if str(self._start).strip().isdigit():
+            _require_nanoseconds(self.bounds.start, due)
+        return due
+
+    def edit(self, attempt: Attempt, directory: Directory) -> Iterator[Change]:
+        def cut(entry: Entry) -> tuple[Change, list[Interval]] | None:
+            return attempt.alone(partial(self._cut, attempt.edit(directory), entry))
+
+        cuts = list(filter(None, ordered_map(cut, directory.selected, self.store.concurrency)))
+        retired = {entry for change, _ in cuts for entry in change.retired}
+        staying = {e: coverage_of(e.path) for e in directory.files if e not in retired}
+        remnants = [file.added for change, _ in cuts for file in change.added]
+        if any(entry.size for entry in retired) and not (
+            any(entry.size for entry in staying) or any(file.size or file.rows for file in remnants)
+        ):
+            # A directory of nothing but zero-byte files fails Nautilus's every query of that type.
+            edit = attempt.edit(directory)
+            for entry in staying:
+                edit.remove(entry, 0)
+            cuts = [(edit.finish(), []), *((replace(change, added=[]), []) for change, _ in cuts)]
+        for change, spans in cuts:
+            yield joined([change, *(_fold(attempt.edit(directory), it, staying) for it in spans)])
+        attempt.afterwards.append(partial(self.store.prune, directory.path))
+
+    def _cut(self, edit: DirectoryEdit, entry: Entry) -> tuple[Change, list[Interval]] | None:
+        """The change to one file, and the parts of its name that are left without rows."""
+        bounds, named = self.bounds, coverage_of(entry.path)
+        if named and not named.intersects(bounds):
+            return None
+        rows, span, _ = read_contents(self.store, entry)
+        coverage = named or span
+        if coverage is None or not coverage.intersects(bounds):
+            return None
+        if bounds.covers(coverage) and bounds.covers(span or coverage):
+            edit.remove(entry, rows)
+            return edit.finish(), []
+        (draft,) = edit.read({entry: coverage})
+        edit.drop(draft.rows.between(bounds))
+        action = f"split, keeping {rows - edit.rows_removed:,} rows"
+        edit.files.append(FileChange(entry.path, action, edit.rows_removed))
+        parts = missing(coverage, [bounds])
+        remnants = [replace(draft, rows=draft.rows.between(part), coverage=part) for part in parts]
+        # As in Nautilus, a remnant without rows gets no file of its own.
+        change = edit.finish(it for it in remnants if it.rows.rows or not entry.size)
+        return change, [it.coverage for it in remnants if entry.size and not it.rows.rows]
 
 
 def _require_nanoseconds(start: int, directories: Sequence[Directory]) -> None:
@@ -76,62 +134,12 @@ def _require_nanoseconds(start: int, directories: Sequence[Directory]) -> None:
         )
 
 
-def _delete(bounds: Interval, site: Site) -> None:
-    def cut(entry: Entry) -> tuple[Work, list[Interval]] | None:
-        return site.attempt(partial(_cut, site, entry, bounds))
-
-    cuts = list(filter(None, ordered_map(cut, site.directory.selected, site.store.concurrency)))
-    retired = {entry for work, _ in cuts for entry in work.retired}
-    staying = {e: coverage_of(e.path) for e in site.directory.files if e not in retired}
-    remnants = [file.added for work, _ in cuts for file in work.added]
-    if any(entry.size for entry in retired) and not (
-        any(entry.size for entry in staying) or any(file.size or file.rows for file in remnants)
-    ):
-        # A directory of nothing but zero-byte files fails Nautilus's every query of that type.
-        works = [_removal(e, 0) for e in staying] + [replace(work, added=[]) for work, _ in cuts]
-        cuts = [(work, []) for work in works]
-    for work, spans in cuts:
-        for span in spans:
-            _fold(site, span, staying, work)
-        site.submit(work)
-    site.flush()
-    if not site.dry_run:
-        site.store.prune(site.directory.path)
-
-
-def _cut(site: Site, entry: Entry, bounds: Interval) -> tuple[Work, list[Interval]] | None:
-    """The work on one file, and the parts of its name that are left without rows."""
-    named = coverage_of(entry.path)
-    if named and not named.intersects(bounds):
-        return None
-    rows, span, _ = read_contents(site.store, entry)
-    coverage = named or span
-    if coverage is None or not coverage.intersects(bounds):
-        return None
-    if bounds.covers(coverage) and bounds.covers(span or coverage):
-        return _removal(entry, rows), []
-    rewrite = Rewrite(site)
-    (draft,) = rewrite.read({entry: coverage})
-    rewrite.drop(draft.rows.between(bounds))
-    parts = missing(coverage, [bounds])
-    remnants = [replace(draft, rows=draft.rows.between(part), coverage=part) for part in parts]
-    # As in Nautilus, a remnant without rows gets no file of its own.
-    work = rewrite.finish(remnant for remnant in remnants if remnant.rows.rows or not entry.size)
-    action = f"split, keeping {rows - work.rows_removed:,} rows"
-    work.files.append(FileChange(entry.path, action, work.rows_removed))
-    return work, [remnant.coverage for remnant in remnants if entry.size and not remnant.rows.rows]
-
-
-def _fold(site: Site, span: Interval, staying: dict[Entry, Interval | None], work: Work) -> None:
+def _fold(edit: DirectoryEdit, span: Interval, staying: dict[Entry, Interval | None]) -> Change:
     """Keep a span without rows covered, in the name of a contiguous file if there is one."""
     for entry, named in staying.items():
         if named and named.adjoins(span):
             del staying[entry]
-            work.added.append(renamed(site, entry, wider := hull([named, span])))
-            work.retired.append(entry)
-            work.files.append(FileChange(entry.path, f"rename to {file_name(wider)}", 0))
-            return
-
-
-def _removal(entry: Entry, rows: int) -> Work:
-    return Work([], [entry], rows, [FileChange(entry.path, "delete", rows)])
+            edit.rename(entry, wider := hull([named, span]))
+            edit.files.append(FileChange(entry.path, f"rename to {file_name(wider)}", 0))
+            break
+    return edit.finish()

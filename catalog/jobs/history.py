@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated
 
 from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.engine.options import (
+    Argument,
+    CatalogOptions,
+    Option,
+    Text,
+    verb,
+)
 from drydock.catalog.engine.report import Report, Section
-from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.instants import SECOND, format_instant
-from drydock.catalog.journal.records import JOURNAL, PENDING, SCHEDULED, TRASH, Commit, commits
-from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.journal.records import PENDING, SCHEDULED, TRASH, Commit, commits
+from drydock.catalog.journal.runs import newest_first, no_such_run, undone_by
 from drydock.catalog.storage.store import Store
-
-UNDOES = "undoes"
-"""In the details of an undo's commit: the commit that it took back."""
 
 RUNS_SHOWN = 20
 
@@ -56,50 +60,30 @@ class HistoryReport(Report):
         return sections
 
 
-def history(
-    catalog: Location,
-    options: StorageOptions = None,
-    *,
-    run: str | None = None,
-    limit: int = RUNS_SHOWN,
-) -> HistoryReport:
-    """The latest runs that changed the catalog, or the one named."""
-    store = open_store(catalog, options)
+@dataclass(frozen=True)
+class HistoryOptions(CatalogOptions):
+    run: Annotated[Text, Argument("List the files of this run.", "[RUN]")] = None
+    _: KW_ONLY
+    limit: Annotated[int, Option("Show this many of the latest runs.", "N", least=1)] = RUNS_SHOWN
+
+
+@verb("history", HistoryOptions)
+def history(options: HistoryOptions) -> HistoryReport:
+    """Show what the latest runs, or the one named, added and retired."""
+    store, run = options.store, options.run
     require_catalog(store)
-    if limit < 1:
-        raise RefusedError("The limit must be at least 1.")
     report = HistoryReport(catalog=store.uri, run_id=run)
     pending = commits(store, PENDING)
     undone: set[str] = set()
     for finished, unfinished in newest_first(store, pending):
         if run in (None, [*finished, *unfinished][0].run):
             report.runs.append(_summary(store, finished, unfinished, undone))
-            if run or len(report.runs) == limit:
+            if run or len(report.runs) == options.limit:
                 return report
         undone |= undone_by(finished)
     if run:
         raise no_such_run(store, run)
     return report
-
-
-def newest_first(
-    store: Store, pending: Sequence[Commit] = ()
-) -> Iterator[tuple[list[Commit], list[Commit]]]:
-    """Each run's finished commits and its `pending` ones, read only when they are reached."""
-    for run in sorted({*store.directories(JOURNAL), *(c.run for c in pending)}, reverse=True):
-        finished = commits(store, JOURNAL, run)
-        ids = {commit.id for commit in finished}
-        unfinished = [commit for commit in pending if commit.run == run and commit.id not in ids]
-        if finished or unfinished:
-            yield finished, unfinished
-
-
-def undone_by(later: Iterable[Commit]) -> set[str]:
-    return {commit.details[UNDOES] for commit in later if UNDOES in commit.details}
-
-
-def no_such_run(store: Store, run: str) -> RefusedError:
-    return RefusedError(f"No run {run!r} has changed {store.uri}. drydock history lists the runs.")
 
 
 def _summary(

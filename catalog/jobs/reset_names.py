@@ -2,69 +2,74 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from drydock.catalog.dataset.selection import Names, chosen
-from drydock.catalog.engine.directories import Scope, maintaining
-from drydock.catalog.engine.edit import renamed
-from drydock.catalog.engine.edit_report import FileChange, MaintenanceReport
-from drydock.catalog.engine.site import Site, Work
+from drydock.catalog.dataset.selection import Directory
+from drydock.catalog.engine.directories import DirectoryJob
+from drydock.catalog.engine.edit_report import EditReport, FileChange
+from drydock.catalog.engine.job import Attempt
+from drydock.catalog.engine.options import (
+    DryRun,
+    SelectionOptions,
+    verb,
+)
+from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sources import Contents, read_contents
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.intervals import coverage_of, file_name, overlapping
+from drydock.catalog.journal.change import Change
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry
 
 ADVICE = "No file there was renamed. Mend the directory with drydock repair."
 
 
 @dataclass(kw_only=True)
-class ResetReport(MaintenanceReport):
+class ResetReport(EditReport):
     job = "reset-names"
 
     def figures(self) -> dict[str, str | int]:
         return {"Directories changed": len(self.directories), "Files renamed": self.files_retired}
 
 
-def reset_names(
-    catalog: Location,
-    options: StorageOptions = None,
-    *,
-    types: Names = None,
-    identifiers: Names = None,
-    dry_run: bool = False,
-    steps: Steps = DIRECT,
-) -> ResetReport:
-    """Rename all of a directory's files or none. A file without rows keeps its name."""
-    store = open_store(catalog, options)
-    report = ResetReport(catalog=store.uri, dry_run=dry_run)
-    with maintaining(store, Scope(chosen(types), chosen(identifiers)), report, steps) as job:
-        job.each(steps.run("plan", store.uri, job.select), _reset)
-    return report.checked()
+@dataclass(frozen=True, kw_only=True)
+class ResetOptions(SelectionOptions):
+    dry_run: DryRun = False
 
 
-def _reset(site: Site) -> None:
-    def read(entry: Entry) -> Contents | None:
-        return site.attempt(partial(read_contents, site.store, entry))
+@verb("reset-names", ResetOptions)
+def reset_names(options: ResetOptions) -> ResetReport:
+    """Rename each file to the interval from its first row to its last.
 
-    directory, at_once = site.directory, site.store.concurrency
-    found = zip(directory.selected, ordered_map(read, directory.selected, at_once), strict=True)
-    filled = {entry: contents for entry, contents in found if contents and contents.span}
-    if site.failures:
-        return
-    named = {e: filled[e].span if e in filled else coverage_of(e.path) for e in directory.files}
-    spans = {entry: span for entry, span in named.items() if span}
-    for first, *others in overlapping(sorted(spans, key=spans.__getitem__), spans.__getitem__):
-        if others:
-            raise DataError(f"{first.name} and {others[0].name} would overlap. {ADVICE}")
-    wrong = {entry: spans[entry] for entry in filled if coverage_of(entry.path) != spans[entry]}
-    names = {entry.name for entry in directory.files}
-    for entry, span in wrong.items():
-        if file_name(span) in names:
-            raise DataError(f"{entry.name} needs the name of another, {file_name(span)}. {ADVICE}")
-    added = list(ordered_map(lambda entry: renamed(site, entry, wrong[entry]), wrong, at_once))
-    files = [FileChange(e.path, f"rename to {file_name(wrong[e])}", filled[e].rows) for e in wrong]
-    site.submit(Work(added, list(wrong), files=files))
+    Spans that only the old names covered become missing intervals.
+    """
+    return run(Reset(options, ResetReport(catalog=options.store.uri, dry_run=options.dry_run)))
+
+
+class Reset(DirectoryJob[ResetReport]):
+    def edit(self, attempt: Attempt, directory: Directory) -> Iterator[Change]:
+        """Renames all of the files or none. A file without rows keeps its name."""
+
+        def read(entry: Entry) -> Contents | None:
+            return attempt.alone(partial(read_contents, self.store, entry))
+
+        selected, at_once = directory.selected, self.store.concurrency
+        found = zip(selected, ordered_map(read, selected, at_once), strict=True)
+        filled = {entry: contents for entry, contents in found if contents and contents.span}
+        if attempt.failures:
+            return
+        named = {e: filled[e].span if e in filled else coverage_of(e.path) for e in directory.files}
+        spans = {entry: span for entry, span in named.items() if span}
+        for first, *others in overlapping(sorted(spans, key=spans.__getitem__), spans.__getitem__):
+            if others:
+                raise DataError(f"{first.name} and {others[0].name} would overlap. {ADVICE}")
+        wrong = {entry: spans[entry] for entry in filled if coverage_of(entry.path) != spans[entry]}
+        names, edit = {entry.name for entry in directory.files}, attempt.edit(directory)
+        for entry, span in wrong.items():
+            if (name := file_name(span)) in names:
+                raise DataError(f"{entry.name} needs the name of another, {name}. {ADVICE}")
+            edit.rename(entry, span)
+            edit.files.append(FileChange(entry.path, f"rename to {name}", filled[entry].rows))
+        yield edit.finish()

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
+from typing import Annotated, TypedDict
 
 from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.engine.job import Attempt, Context, Job
+from drydock.catalog.engine.options import (
+    Argument,
+    CatalogOptions,
+    DryRun,
+    Text,
+)
 from drydock.catalog.engine.report import Failure, Report, Section
-from drydock.catalog.engine.steps import DIRECT, Steps
-from drydock.catalog.errors import ConflictError, DrydockError, MissingError, RefusedError
-from drydock.catalog.jobs.history import UNDOES, newest_first, no_such_run, undone_by
-from drydock.catalog.jobs.promote import undoing
+from drydock.catalog.errors import ConflictError, MissingError, RefusedError
+from drydock.catalog.formats.families import DATA
 from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.records import (
     PENDING,
@@ -24,34 +30,25 @@ from drydock.catalog.journal.records import (
     commits,
 )
 from drydock.catalog.journal.recovery import holds
-from drydock.catalog.journal.run import Run, changing
+from drydock.catalog.journal.runs import newest_first, no_such_run, undone_by
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry, Store
 
-Guard = Callable[[Store, Sequence[Commit]], None]
+Guard = Callable[[Store, Sequence[Commit], Sequence[Commit]], None]
+"""Refuses if a run's commits must not be taken back, given the later ones that still stand."""
+
 UNDONE_RUN = "undone_run"
-
-
-def _refuse_migration(store: Store, wanted: Sequence[Commit]) -> None:
-    raise RefusedError(
-        f"Run {wanted[0].run} is the migration that made {store.uri}, and cannot be undone. "
-        "It left its source as it was: migrate again into a new directory."
-    )
-
-
-def _refuse_undo(store: Store, wanted: Sequence[Commit]) -> None:
-    raise RefusedError(
-        f"Run {wanted[0].run} is itself an undo. To redo what it took back, run that command again."
-    )
-
-
-# By job: a check that raises `RefusedError` if these commits of one run must not be taken back.
-GUARDS: dict[str, Guard] = {
-    "migrate": _refuse_migration,
-    "promote": undoing.guard,
-    "undo": _refuse_undo,
+NEVER_UNDONE = {
+    "migrate": "the migration that made {catalog}, and cannot be undone. It left its source as it "
+    "was: migrate again into a new directory.",
+    "undo": "itself an undo. To redo what it took back, run that command again.",
 }
+
+
+class UndoDetails(TypedDict):
+    undoes: str
+    undone_run: str
 
 
 @dataclass(kw_only=True)
@@ -77,51 +74,68 @@ class UndoReport(Report):
         rows = [(name, back, gone) for name, (back, gone) in sorted(counts.items())]
         return [Section("Directories", ["Directory", "Files restored", "Files retired"], rows)]
 
-    def count(self, undone: Commit) -> None:
-        self.restored += [entry.path for entry in undone.retired]
-        self.retired += [added.path for added in undone.added]
+
+@dataclass(frozen=True)
+class UndoOptions(CatalogOptions):
+    run: Annotated[
+        Text, Argument("A run's ID. By default, the latest that was not scheduled.", "[RUN]")
+    ] = None
+    _: KW_ONLY
+    dry_run: DryRun = False
 
 
-def undo(
-    catalog: Location,
-    options: StorageOptions = None,
-    *,
-    run: str | None = None,
-    dry_run: bool = False,
-    steps: Steps = DIRECT,
-) -> UndoReport:
-    """Take back `run`, or else the one that `run_to_undo` gives. Refuses on any conflict."""
-    store = open_store(catalog, options)
-    require_catalog(store)
-    report = UndoReport(catalog=store.uri, dry_run=dry_run)
-    if dry_run:
-        if pending := commits(store, PENDING):
+class Undo(Job[Commit, UndoReport]):
+    def __init__(self, options: UndoOptions, guards: Sequence[Guard]) -> None:
+        report = UndoReport(catalog=options.store.uri, dry_run=options.dry_run)
+        super().__init__(options.store, report, options.steps)
+        self._wanted, self._guards = options.run, guards
+        require_catalog(self.store)
+        if options.dry_run and (pending := commits(self.store, PENDING)):
             raise RefusedError(
                 f"Run {pending[0].run} is under way or was cut short, so undo cannot plan. "
-                f"Let it end, or settle it with: drydock vacuum {store.uri}"
+                f"Let it end, or settle it with: drydock vacuum {self.store.uri}"
             )
-        for commit in _plan(store, run, (), report):
-            report.count(commit)
-        return report
 
-    with changing(store, report.job, steps) as current:
-        report.notices += current.notices
-        cut_short = [*current.recovered, *current.taken_back]
-        wanted = steps.run("plan", store.uri, partial(_plan, store, run, cut_short, report))
-        for commit in wanted:
-            subject = _paths(commit)[0].rpartition("/")[0]
-            try:
-                steps.run("undo", subject, partial(_reverse, current, commit))
-            except DrydockError as error:
-                # Earlier commits may rest on this one, so stop here.
-                report.failures.append(Failure.of(subject, error))
-                break
-    taken_back = undone_by(current.committed)
-    for commit in wanted:
-        if commit.id in taken_back:
-            report.count(commit)
-    report.run_id = current.id if taken_back else None
-    return report.checked()
+    def plan(self, context: Context) -> Iterator[Commit]:
+        cut_short = [*context.run.recovered, *context.run.taken_back] if context.run else []
+        for commit in self.steps.run("plan", self.store.uri, partial(self._choose, cut_short)):
+            if context.dry_run:
+                self.report.restored += (entry.path for entry in commit.retired)
+                self.report.retired += (added.path for added in commit.added)
+            elif not self.report.failures:  # Earlier commits may rest on one that failed.
+                yield commit
+
+    def prepare(self, attempt: Attempt, unit: Commit) -> Iterator[Change]:
+        assert attempt.context.run
+        if unit.id not in undone_by(attempt.context.run.committed):  # Its reply may have been lost.
+            yield _reversal(self.store, unit)
+
+    def subject(self, unit: Commit) -> str:
+        return unit.paths[0].rpartition("/")[0]
+
+    def count(self, added: Sequence[Added], retired: Sequence[Entry], details: UndoDetails) -> None:
+        self.report.restored += (file.path for file in added)
+        self.report.retired += (entry.path for entry in retired)
+
+    def _choose(self, cut_short: Sequence[Commit]) -> list[Commit]:
+        """The commits to take back, in the order to do so."""
+        store, report = self.store, self.report
+        wanted, later = _find(store, self._wanted, cut_short, report)
+        if not wanted:
+            if any(commit.run == report.undone_run for commit in cut_short):
+                outcome = "was cut short, and has been taken back. No other run was undone"
+            else:
+                outcome = "has already been undone"
+            report.notices.append(f"Run {report.undone_run} {outcome}.")
+            return []
+        if reason := NEVER_UNDONE.get(report.undone_job):
+            raise RefusedError(f"Run {report.undone_run} is {reason.format(catalog=store.uri)}")
+        for guard in self._guards:
+            guard(store, wanted, later)
+        report.failures = list(_later_runs(wanted, later)) or list(_obstacles(store, wanted))
+        if report.failures:
+            raise report.refusal()
+        return wanted[::-1]
 
 
 def run_to_undo(catalog: Location, options: StorageOptions = None) -> str:
@@ -131,27 +145,6 @@ def run_to_undo(catalog: Location, options: StorageOptions = None) -> str:
     report = UndoReport(catalog=store.uri)
     _find(store, None, commits(store, PENDING), report)
     return report.undone_run
-
-
-def _plan(
-    store: Store, run: str | None, cut_short: Sequence[Commit], report: UndoReport
-) -> list[Commit]:
-    """The commits to take back, in the order to do so."""
-    wanted, later = _find(store, run, cut_short, report)
-    if not wanted:
-        if any(commit.run == report.undone_run for commit in cut_short):
-            outcome = "was cut short, and has been taken back. No other run was undone"
-        else:
-            outcome = "has already been undone"
-        report.notices.append(f"Run {report.undone_run} {outcome}.")
-        return []
-    if guard := GUARDS.get(report.undone_job):
-        guard(store, wanted)
-    undoing.require_unrelied_on(wanted, later)
-    report.failures = list(_later_runs(wanted, later)) or list(_obstacles(store, wanted))
-    if report.failures:
-        raise report.refusal()
-    return [commit for commit in reversed(wanted) if commit.added or commit.retired]
 
 
 def _find(
@@ -183,11 +176,11 @@ def _find(
 
 
 def _later_runs(wanted: Sequence[Commit], later: Sequence[Commit]) -> Iterator[Failure]:
-    ours = [path for commit in wanted for path in _paths(commit)]
-    blocked = clashing((path for commit in later for path in _paths(commit)), ours)
+    ours = [path for commit in wanted for path in commit.paths]
+    blocked = clashing((path for commit in later for path in commit.paths), ours)
     named = set()
     for commit in later:
-        if commit.run not in named and (paths := blocked.intersection(_paths(commit))):
+        if commit.run not in named and (paths := blocked.intersection(commit.paths)):
             named.add(commit.run)
             advice = f"a later {commit.job} changed it. First undo run {commit.run}."
             yield Failure(min(paths), advice)
@@ -217,17 +210,14 @@ def _obstacles(store: Store, wanted: Sequence[Commit]) -> Iterator[Failure]:
         restored.update(returning)
     intact = ordered_map(partial(holds, store), outputs, store.concurrency)
     for added, held in zip(outputs, intact, strict=True):
-        if not held and not (undoing.is_bookkeeping(added.path) and added.path in present):
+        # A job's own records are taken back even if they are damaged.
+        if not held and (added.path.startswith(f"{DATA}/") or added.path not in present):
             yield Failure(
                 added.path, "another writer has changed or removed it. Put it back first."
             )
 
 
-def _reverse(run: Run, commit: Commit) -> None:
-    run.settle()
-    if commit.id in undone_by(run.committed):  # By an attempt whose reply was lost.
-        return
-    store = run.store
+def _reversal(store: Store, commit: Commit) -> Change:
     seen = _listing(store, [commit])
     listed = {entry.path: entry for entry in seen}
     returning = [entry.path for entry in commit.retired]
@@ -242,15 +232,11 @@ def _reverse(run: Run, commit: Commit) -> None:
         return NewFile.copy_of(store, entry, path)
 
     added = list(ordered_map(restore, returning, store.concurrency))
-    details = {UNDOES: commit.id, UNDONE_RUN: commit.run}
-    run.commit(Change(added, [listed[path] for path in sorted(outputs)], seen, details))
+    details = UndoDetails(undoes=commit.id, undone_run=commit.run)
+    return Change(added, [listed[path] for path in sorted(outputs)], seen, details)
 
 
 def _listing(store: Store, wanted: Sequence[Commit]) -> list[Entry]:
-    directories = sorted({path.rpartition("/")[0] for c in wanted for path in _paths(c)})
+    directories = sorted({path.rpartition("/")[0] for c in wanted for path in c.paths})
     listings = ordered_map(store.files, directories, store.concurrency)
     return [entry for listing in listings for entry in listing]
-
-
-def _paths(commit: Commit) -> list[str]:
-    return [added.path for added in commit.added] + [entry.path for entry in commit.retired]

@@ -6,12 +6,19 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
+from typing import Annotated
 
 from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.options import (
+    CatalogOptions,
+    DryRun,
+    Option,
+    verb,
+)
 from drydock.catalog.engine.report import Failure, Report, Section
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.instants import SECOND, Duration, parse_duration
 from drydock.catalog.journal.records import (
@@ -25,10 +32,9 @@ from drydock.catalog.journal.records import (
     read_state,
     run_time,
 )
-from drydock.catalog.journal.run import Run, changing
+from drydock.catalog.journal.run import Run
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.lease import LEASES
-from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Entry, Store
 
 RETENTION = "7d"
@@ -70,17 +76,23 @@ class VacuumReport(Report):
         return [Section("Runs whose files are freed", ["Run", "Files", "Bytes"], rows)]
 
 
-def vacuum(
-    catalog: Location,
-    options: StorageOptions = None,
-    *,
-    retention: Duration = RETENTION,
-    dry_run: bool = False,
-    steps: Steps = DIRECT,
-) -> VacuumReport:
-    """Delete for good what has been in the trash for longer than `retention`."""
-    kept_for = parse_duration(retention)
-    store = open_store(catalog, options)
+Retention = Annotated[
+    Duration, Option("How long files stay in the trash, for undo. 0 empties it.", "D", form=str)
+]
+
+
+@dataclass(frozen=True)
+class VacuumOptions(CatalogOptions):
+    retention: Retention = RETENTION
+    _: KW_ONLY
+    dry_run: DryRun = False
+
+
+@verb("vacuum", VacuumOptions)
+def vacuum(options: VacuumOptions) -> VacuumReport:
+    """Delete old files from the trash for good. Their runs can then not be undone."""
+    kept_for = parse_duration(options.retention)
+    store, steps, dry_run = options.store, options.steps, options.dry_run
     require_catalog(store)
     report = VacuumReport(catalog=store.uri, dry_run=dry_run)
     if dry_run:

@@ -1,45 +1,34 @@
-"""A run: one job's hold on a catalog, from taking its lock to letting go."""
+"""A run: the commits that one job makes while it holds a catalog's lock."""
 
 from __future__ import annotations
 
 import secrets
 import shutil
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from drydock.catalog.engine.steps import DIRECT, Steps
-from drydock.catalog.errors import DrydockError, LockedError, LockLostError, StorageError
+from drydock.catalog.errors import DrydockError, LockLostError, StorageError
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.journal import commit as protocol
 from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.claims import claiming, release_claims
 from drydock.catalog.journal.ownership import excluding_rivals, new_mark
-from drydock.catalog.journal.permits import permits
 from drydock.catalog.journal.records import (
     JOURNAL,
     PENDING,
-    RUN_ID,
     SCHEDULED,
     Commit,
     clashing,
     commit_time,
     commits,
     new_commit_id,
-    new_run_id,
-    require_migrated,
 )
 from drydock.catalog.journal.recovery import settle, sweep
-from drydock.catalog.journal.salvage import salvage
-from drydock.catalog.journal.watch import keep_watch, paths_at_risk, spare_of
+from drydock.catalog.journal.watch import paths_at_risk, spare_of
 from drydock.catalog.storage.store import Entry, Lock, Store
-
-LOCK_POLL_SECONDS = 0.25
-LONGEST_LOCK_POLL_SECONDS = 5
-SALVAGING_JOB = "repair"
 
 
 @dataclass
@@ -258,77 +247,3 @@ class Run:
             f"{self.store.uri}/{commit.record(PENDING)}: this run's record was removed, so "
             "something else is changing the catalog. Once that has stopped, run drydock check."
         )
-
-
-@contextmanager
-def changing(
-    store: Store,
-    job: str,
-    steps: Steps = DIRECT,
-    *,
-    migrating: bool = False,
-    make_room: Callable[[Run], None] | None = None,
-) -> Iterator[Run]:
-    """Take the catalog's lock and finish what a dead run left. Plan inside, not before.
-
-    If the store fails during recovery, as a full disk does, `make_room` comes before a second try.
-    """
-    if not migrating:
-        require_migrated(store)
-    lock = _wait_for_lock(store, steps)
-    try:
-        if not migrating:
-            require_migrated(store)
-        for permit in permits(store):  # Shards can outlive their run.
-            steps.say(f"Stopping shard {permit.name}, which an interrupted run left")
-            permit.close()
-        shutil.rmtree(store.scratch(), ignore_errors=True)
-        run = Run(store, lock, job, new_run_id(store))
-        run.scheduled = steps.scheduled
-        steps.begin(store, run.id)
-        try:
-            run.notices += store.notices()
-            if job == SALVAGING_JOB:
-                run.notices += salvage(store, lock)
-            try:
-                _recover(run)
-            except StorageError:
-                if make_room is None:
-                    raise
-                make_room(run)
-                _recover(run)
-            try:
-                yield run
-            finally:
-                run.stop()
-            if lock.lapses and not store.files(PENDING):
-                for notice in keep_watch(store, lock, adopting=True):
-                    steps.say(notice)
-            store.prune(PENDING)
-        finally:
-            run.close()
-    finally:
-        lock.release()
-
-
-def _recover(run: Run) -> None:
-    run.recover()
-    run.notices += keep_watch(run.store, run.lock)
-    if run.lock.lapses:
-        run.follows = max(filter(RUN_ID.fullmatch, run.store.directories(JOURNAL)), default="")
-
-
-def _wait_for_lock(store: Store, steps: Steps) -> Lock:
-    deadline = time.monotonic() + steps.lock_wait
-    if (lock := store.try_lock()) is None and steps.lock_wait:
-        steps.say(f"Waiting for another run to finish with {store.uri}")
-    pause = LOCK_POLL_SECONDS
-    while lock is None:
-        if time.monotonic() >= deadline:
-            raise LockedError(
-                f"Another run is changing {store.uri}. Run again when it has finished."
-            )
-        time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
-        pause = min(pause * 1.5, LONGEST_LOCK_POLL_SECONDS)  # Object stores bill each request.
-        lock = store.try_lock()
-    return lock

@@ -74,7 +74,7 @@ class Tally:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Tally:
-        alterations = {
-            (a["directory"], a["what"], a["detail"]): a["count"] for a in stored["alterations"]
-        }
-        return cls(Counter(stored["counts"]), Counter(alterations))
+        tally = cls(Counter(stored["counts"]))
+        for a in stored["alterations"]:
+            tally.alterations[a["directory"], a["what"], a["detail"]] += a["count"]
+        return tally

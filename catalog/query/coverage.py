@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.dataset.selection import select
-from drydock.catalog.engine.replanning import persistently
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull
 from drydock.catalog.formats.reader import Footer, naming, read_footer

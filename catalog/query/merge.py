@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from drydock.catalog.engine.replanning import FILES_MOVED, READ_ATTEMPTS, persistently
+from drydock.catalog.dataset.relisting import FILES_MOVED, READ_ATTEMPTS, persistently
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.intervals import Interval

@@ -8,12 +8,13 @@ import pytest
 from drydock.catalog import Catalog, bundles
 from drydock.catalog.bundles.database.history import current_files
 from drydock.catalog.bundles.recording import catch_up
+from drydock.catalog.engine.locking import changing
 from drydock.catalog.formats.instants import DAY, SECOND
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.records import commits
-from drydock.catalog.journal.run import Run, changing
+from drydock.catalog.journal.run import Run
 from support.faults import Crash, FaultyStore
 from support.maintained import data
 from support.tables import START, hourly

@@ -18,8 +18,8 @@ from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.delete import delete_range
 from drydock.catalog.jobs.repair import repair
 from drydock.catalog.jobs.reset_names import reset_names
-from drydock.catalog.jobs.undo import undo
 from drydock.catalog.jobs.vacuum import vacuum
+from drydock.catalog.undo import undo
 from support.faults import FAULTS, WRITES, Crash, FaultyStore, every_fault
 from support.maintained import data, spans
 from support.tables import START, hourly, put, quotes, stored

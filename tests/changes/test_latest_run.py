@@ -1,6 +1,6 @@
 """Which run an undo takes back when none is named."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from io import StringIO
 
 import pytest
@@ -9,8 +9,9 @@ from drydock.catalog import Catalog
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.jobs.consolidate.job import consolidate
-from drydock.catalog.jobs.undo import run_to_undo, undo
-from drydock.cli import maintenance
+from drydock.catalog.jobs.undo import run_to_undo
+from drydock.catalog.undo import undo
+from drydock.cli import jobs
 from drydock.cli.main import app
 from support.faults import Crash, FaultyStore
 from support.maintained import data
@@ -81,7 +82,8 @@ def test_the_command_shows_the_run_and_asks(
     before, run = data(root), consolidate(root).run_id
     monkeypatch.setattr("sys.stdin", keyboard := StringIO(answer))
     keyboard.isatty = lambda: terminal
-    monkeypatch.setattr(maintenance, "_flow", lambda _, root, __, choices: undo(root, **choices))
+    monkeypatch.setattr(jobs, "flow_server", nullcontext)
+    monkeypatch.setattr(jobs, "resolve_name", lambda _: lambda profile, **given: undo(**given))
     code = app(["undo", str(root), *flags], standalone_mode=False)
     out, err = capsys.readouterr()
     assert run in out and (code or 0) == (0 if undone else 2)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from drydock.catalog.engine.locking import changing
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.jobs.consolidate.job import consolidate
@@ -15,7 +16,6 @@ from drydock.catalog.jobs.reset_names import reset_names
 from drydock.catalog.jobs.vacuum import vacuum
 from drydock.catalog.journal import ownership
 from drydock.catalog.journal.change import Change, NewFile
-from drydock.catalog.journal.run import changing
 from drydock.catalog.storage.local import LocalStore
 from support.faults import WRITES, Crash, FaultyStore
 from support.maintained import QUOTES, data

@@ -9,16 +9,16 @@ from functools import partial
 
 import pytest
 
-from drydock.catalog.errors import DrydockError, JobFailedError, LockLostError, RefusedError
+from drydock.catalog.engine.locking import changing
+from drydock.catalog.errors import DrydockError, LockLostError, RefusedError
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.history import history
 from drydock.catalog.jobs.repair import repair
-from drydock.catalog.jobs.undo import undo
 from drydock.catalog.jobs.vacuum import vacuum
 from drydock.catalog.journal import watch
 from drydock.catalog.journal.change import Change
-from drydock.catalog.journal.run import changing
 from drydock.catalog.storage.store import Lock
+from drydock.catalog.undo import undo
 from support.faults import WRITES, Crash, FaultyStore
 from support.maintained import data, spans
 from support.tables import hourly, stored
@@ -131,7 +131,7 @@ def test_a_run_whose_record_has_gone_fails_and_doubles_nothing(root, moment):
 
     hourly(root)
     before, removed = stored(root), []
-    with pytest.raises(JobFailedError, match="record was removed"):
+    with pytest.raises(LockLostError, match="record was removed"):
         consolidate(FaultyStore(root, before=remove))
     assert stored(root) == before
 

@@ -6,12 +6,12 @@ from contextlib import suppress
 import pytest
 
 from drydock.catalog import Catalog
+from drydock.catalog.engine.locking import changing
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import DAY, HOUR
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.journal.change import Change, NewFile
-from drydock.catalog.journal.run import changing
 from support.corpus import snapshot
 from support.faults import Crash, FaultyStore
 from support.maintained import QUOTES, data

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from drydock.catalog.formats.instants import MINUTE
 from drydock.catalog.jobs.delete import delete_range
-from drydock.cli import maintenance
+from drydock.cli import jobs
 from drydock.cli.main import app
 from support.corpus import snapshot
 from support.maintained import QUOTES, data, spans
@@ -52,11 +52,11 @@ def test_without_consent_nothing_changes(root, command):
 
 def test_with_consent_the_job_runs_past_a_bad_file(root, monkeypatch):
     asked = []
-    monkeypatch.setattr(maintenance, "confirm", lambda question, yes: asked.append(question))
-    monkeypatch.setattr(maintenance, "flow_server", nullcontext)
+    monkeypatch.setattr(jobs, "confirm", lambda question, yes: asked.append(question))
+    monkeypatch.setattr(jobs, "flow_server", nullcontext)
     monkeypatch.setattr(
         "drydock.flows.maintenance.delete_flow",
-        lambda catalog, profile, **choices: delete_range(catalog, **choices),
+        lambda profile, **choices: delete_range(**choices),
     )
     hourly(root)
     put_bytes(root, f"{QUOTES}/torn.parquet", b"PAR1")
@@ -76,9 +76,9 @@ def test_each_command_runs_as_a_flow(root, drydock_home):
 import json, sys
 from drydock.cli.main import app
 from drydock.cli.running import flow_server
-import drydock.cli.maintenance, contextlib
+import drydock.cli.jobs, contextlib
 
-drydock.cli.maintenance.flow_server = contextlib.nullcontext  # One server will do for them all.
+drydock.cli.jobs.flow_server = contextlib.nullcontext  # One server will do for them all.
 with flow_server():
     for command in sys.argv[2:]:
         name, *more = command.split()

@@ -10,6 +10,8 @@ import pytest
 
 from drydock.catalog import Catalog
 from drydock.catalog.engine import edit as rewrite
+from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.run import run_shard
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats import spool
@@ -17,9 +19,9 @@ from drydock.catalog.formats.columns import TIMESTAMP
 from drydock.catalog.formats.families import family_at
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, SECOND
 from drydock.catalog.formats.intervals import Interval, file_name
-from drydock.catalog.jobs.consolidate.job import consolidate, consolidate_directories
-from drydock.catalog.jobs.consolidate.policy import Policy
-from drydock.catalog.journal.run import changing
+from drydock.catalog.jobs.consolidate.job import Consolidation, consolidate
+from drydock.catalog.journal.permits import Permit
+from drydock.catalog.journal.records import commits
 from support import nautilus
 from support.corpus import CORPUS, snapshot
 from support.custom_classes import read_custom
@@ -478,7 +480,7 @@ def test_a_wrong_merge_is_never_committed(root, monkeypatch, fault):
     hourly(root)
     finish = rewrite.finish
 
-    def spoil(draft):
+    def spoil(draft, encoding):
         table = pa.concat_tables(draft.rows)
         swapped = table.set_column(0, table.field(0), table["ask_price"])
         draft.rows = spool.Spool(draft.rows.workspace, [table[1:] if "row" in fault else swapped])
@@ -503,9 +505,13 @@ def test_only_directories_with_work_get_a_task(root):
     assert ran == [("plan", str(root)), ("consolidate", QUOTES)]
 
 
-def test_a_share_of_the_directories_under_the_callers_run(root):
+def test_a_shard_works_on_its_share_of_the_directories_under_its_parents_run(root):
     hourly(root), hourly(root, trades)
-    with changing(Catalog(root).store, "consolidate") as run:
-        report = consolidate_directories(run, [QUOTES], Policy.of("1d"))
-    assert (list(report.directories), report.run_id) == ([QUOTES], run.id)
+    store = Catalog(root).store
+    with changing(store, "consolidate") as run:
+        order = {"job": run.job, "run": run.id, "shard": "1"}
+        Permit(store, "only").issue(order | {"work": {"options": {}, "directories": [QUOTES]}})
+        report = run_shard([Consolidation], store, "only")
+    changed = [commit.details["directory"] for commit in commits(store, run=run.id)]
+    assert (changed, report.run_id) == ([QUOTES], run.id)
     assert len(data(root)) == 4

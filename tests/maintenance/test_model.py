@@ -16,7 +16,7 @@ from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.delete import delete_range
 from drydock.catalog.jobs.reset_names import reset_names
-from drydock.catalog.jobs.undo import undo
+from drydock.catalog.undo import undo
 from support import nautilus
 from support.faults import WRITES, Crash, FaultyStore, without_flushing
 from support.maintained import QUOTES, disjoint, in_order, spans

@@ -23,6 +23,7 @@ from support.legacy import (
     raws,
     write_legacy,
 )
+from support.migrating import migrate_in_steps
 from support.tables import START, put, put_bytes, quotes, stored
 
 CYTHON = TEST_DATA / "legacy" / "1.231.0-cython"
@@ -240,5 +241,5 @@ def test_small_files_share_task_runs_only_in_large_catalogs(old, new, days, file
             seen.append(step)
             return work()
 
-    migrate(old, new, steps=Recording(), files_per_task=files_per_task)
+    migrate_in_steps(old, new, steps=Recording(), files_per_task=files_per_task)
     assert seen == ["preflight", *["convert", "re-encode", "verify"] * runs]

@@ -21,6 +21,7 @@ from support.legacy import (
     legacy_trades,
     write_legacy,
 )
+from support.migrating import migrate_in_steps
 from support.tables import START, put_bytes, stored
 
 TRADES = "data/trade_tick/EURUSD.SIM"
@@ -193,7 +194,7 @@ def test_a_source_that_changes_after_preflight_is_not_migrated(old, new):
             os.utime(old / first, ns=(1, 1))
 
     with pytest.raises(JobFailedError, match=f"{first}: it changed"):
-        migrate(old, new, steps=Touching())
+        migrate_in_steps(old, new, steps=Touching())
 
 
 def test_a_file_that_appears_in_the_destination_is_not_overwritten(old, new):
@@ -205,7 +206,7 @@ def test_a_file_that_appears_in_the_destination_is_not_overwritten(old, new):
             put_bytes(new, theirs, b"theirs")
 
     with pytest.raises(JobFailedError) as raised:
-        migrate(old, new, steps=Racing(), files_per_task=10)
+        migrate_in_steps(old, new, steps=Racing(), files_per_task=10)
     assert [failure.path for failure in raised.value.report.failures] == [first]
     assert (new / theirs).read_bytes() == b"theirs"
 

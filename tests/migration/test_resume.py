@@ -18,8 +18,9 @@ from support.tables import START
 # Each run is forked from one interpreter and kills itself at its nth change to the file system.
 KILLER = """
 import os, signal, sys
-from drydock.catalog import migrate
 from drydock.catalog.engine.steps import Steps
+from drydock.catalog.jobs.migrate.options import MigrateOptions
+from drydock.flows.migrate import migrate_in_tasks
 
 def reached():
     global left
@@ -40,7 +41,8 @@ for line in sys.stdin:
     left = int(line)
     if not os.fork():
         sys.addaudithook(changing)
-        migrate(sys.argv[1], sys.argv[2] + line.strip(), steps=Killing(), files_per_task=2)
+        paths = sys.argv[1], sys.argv[2] + line.strip()
+        migrate_in_tasks(MigrateOptions(*paths, steps=Killing(), files_per_task=2))
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """

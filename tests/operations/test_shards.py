@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from drydock.catalog.engine.shards import ATTEMPTS, split, work_shard
+from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.run import run_shard
+from drydock.catalog.engine.shards import ATTEMPTS, split
 from drydock.catalog.errors import JobFailedError, LockLostError, RefusedError
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.migrate.job import migrate
 from drydock.catalog.journal.permits import SHARDS, Permit
 from drydock.catalog.journal.records import PENDING, UNFINISHED_MIGRATION
-from drydock.catalog.journal.run import changing
 from drydock.catalog.sample.unpack import unpack_sample
 from drydock.catalog.storage.local import LocalStore
 from support.pools import Threads
@@ -202,4 +203,4 @@ def test_a_permit_serves_once_and_its_name_is_not_a_path(tmp_path):
     with pytest.raises(LockLostError):
         permit.claim()
     with pytest.raises(RefusedError, match="is not a shard"):
-        work_shard(permit.store, "../../data", {})
+        run_shard([], permit.store, "../../data")

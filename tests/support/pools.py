@@ -1,12 +1,13 @@
 """A pool that runs shards on threads."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
-from drydock.catalog.engine.shards import Pool, work_shard
-from drydock.catalog.engine.steps import DIRECT
-from drydock.catalog.jobs.consolidate.job import consolidate_shard
-from drydock.catalog.jobs.migrate.shards import migrate_shard
+from drydock.catalog.engine.run import run_shard
+from drydock.catalog.engine.shards import Pool
+from drydock.catalog.jobs.consolidate.job import Consolidation
+from drydock.catalog.jobs.migrate.job import Migration
+
+JOBS = (Migration, Consolidation)
 
 
 class Threads(Pool):
@@ -17,13 +18,9 @@ class Threads(Pool):
         self.attempts, self.lost = {}, []
 
     def start(self, permit, title):
-        jobs = {
-            "migrate": partial(migrate_shard, source_options=None, steps=DIRECT),
-            "consolidate": partial(consolidate_shard, steps=DIRECT),
-        }
         thread = ThreadPoolExecutor(1)
         store = self.store_for(permit)
-        self.attempts[permit.name] = thread.submit(work_shard, store, permit.name, jobs)
+        self.attempts[permit.name] = thread.submit(run_shard, JOBS, store, permit.name)
         thread.shutdown(wait=False)
 
     def ended(self, permit):

@@ -3,15 +3,14 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
+from drydock.catalog.engine.options import CatalogOptions, Option, verb
 from drydock.catalog.engine.report import Failure, Report
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError, TransientError
 from drydock.catalog.parallel import ordered_map
+from drydock.cli.jobs import JobCommand, job_command
 from drydock.cli.main import app, main
-from drydock.cli.options import AsJson, Options, parse_options
-from drydock.cli.output import show
-from drydock.cli.running import flow_server
 
 
 @dataclass(kw_only=True)
@@ -24,8 +23,17 @@ class ToyReport(Report):
         return {"Total": self.total}
 
 
-def toy(steps, catalog, files, fault, options):
-    report = ToyReport(catalog=catalog)
+@dataclass(frozen=True)
+class ToyOptions(CatalogOptions):
+    files: Annotated[int, Option("How many steps to run.")] = 1
+    fault: Annotated[str, Option("What goes wrong in the first.")] = ""
+
+
+@verb("toy", ToyOptions)
+def toy(given) -> ToyReport:
+    """Run some steps."""
+    steps, catalog, files, fault = given.steps, given.catalog, given.files, given.fault
+    report, options = ToyReport(catalog=catalog), given.options
 
     def read(number):
         if number == 0:
@@ -57,20 +65,18 @@ def toy(steps, catalog, files, fault, options):
     return report.checked()
 
 
-@app.command("toy")
-def toy_command(
-    catalog: str, files: int = 1, fault: str = "", option: Options = None, as_json: AsJson = False
-):
-    with flow_server():
-        from drydock.flows.job import job_flow
-        from drydock.flows.profiles import profile_of, storage_options
+def __getattr__(name):
+    """Prefect may be imported only once the command has chosen its server."""
+    if name != "toy_flow":
+        raise AttributeError(name)
+    from drydock.flows.job import job_flow
 
-        @job_flow("toy")
-        def toy_flow(steps: Steps, catalog: str, files: int, fault: str, profile: str | None):
-            return toy(steps, catalog, files, fault, storage_options(profile))
+    return job_flow(toy, __name__)
 
-        report = toy_flow(catalog, files, fault, profile_of(parse_options(option)))
-    show(report, as_json)
+
+@job_command(app, "toy")
+def toy_command():
+    return JobCommand(toy, f"{__name__}:toy_flow")
 
 
 if __name__ == "__main__":

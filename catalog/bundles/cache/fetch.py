@@ -7,12 +7,14 @@ import secrets
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
+from typing import Annotated
 
 from drydock.catalog.bundles.cache.session import BLOCK_BYTES
 from drydock.catalog.bundles.cache.store import CachedStore, through_cache
 from drydock.catalog.bundles.recording import is_data
+from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
     Directory,
@@ -22,15 +24,26 @@ from drydock.catalog.dataset.selection import (
     select,
     selects_nothing,
 )
-from drydock.catalog.engine.replanning import persistently
+from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.options import (
+    Argument,
+    CatalogArgument,
+    CatalogCredentials,
+    DryRun,
+    End,
+    Identifiers,
+    JobOptions,
+    Start,
+    Types,
+    verb,
+)
 from drydock.catalog.engine.report import Report, Section, format_size
 from drydock.catalog.engine.sources import read_source
-from drydock.catalog.engine.steps import DIRECT, Steps
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError, explaining_storage
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.families import DATA, FAMILIES, Family, Kind, families_named
 from drydock.catalog.formats.identifiers import BAR_TYPE, directory_name
-from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.reader import naming, read_footer, require_unchanged
 from drydock.catalog.formats.spool import Workspace
@@ -38,11 +51,10 @@ from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.journal.change import Change, NewFile, finish
 from drydock.catalog.journal.records import PENDING, commits
 from drydock.catalog.journal.recovery import holds
-from drydock.catalog.journal.run import changing
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import bar_types_of
 from drydock.catalog.storage.local import LocalStore
-from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import Entry, Store
 
 DOWNLOADS = 4
@@ -86,29 +98,44 @@ class FetchReport(Report):
         return [Section("Selection", ["Directory", "Files"], list(self.files.items()))]
 
 
-def fetch(
-    source: Location,
-    destination: str | os.PathLike[str],
-    types: Names = None,
-    identifiers: Names = None,
-    start: Instant | None = None,
-    end: Instant | None = None,
-    *,
-    options: StorageOptions = None,
-    dry_run: bool = False,
-    steps: Steps = DIRECT,
-) -> FetchReport:
-    """Each selected directory of `destination` comes to hold exactly the selected rows.
+@dataclass(frozen=True)
+class FetchOptions(JobOptions):
+    source: CatalogArgument
+    destination: Annotated[
+        str | os.PathLike[str],
+        Argument(
+            "A local directory: a new one, or one that an earlier fetch filled.", "DIR", form=str
+        ),
+    ]
+    types: Types = None
+    identifiers: Identifiers = None
+    start: Start = None
+    end: End = None
+    _: KW_ONLY
+    options: CatalogCredentials = field(default=None, repr=False)
+    dry_run: DryRun = False
 
-    Only files that an earlier fetch put there are ever replaced.
+
+@verb("fetch", FetchOptions)
+def fetch(options: FetchOptions) -> FetchReport:
+    """Copy a selection to a local catalog, with its instruments, for a backtest.
+
+    Each selected directory comes to hold exactly the selected rows. Only files that an earlier
+    fetch put there are ever replaced.
     """
-    remote, local = open_store(source, options), open_store(destination)
+    remote, local = open_store(options.source, options.options), open_store(options.destination)
+    types, identifiers, steps, dry_run = (
+        options.types,
+        options.identifiers,
+        options.steps,
+        options.dry_run,
+    )
     if not isinstance(local, LocalStore) or local.overlaps(remote):
         raise RefusedError(
             f"Cannot fetch to {local.uri}. Give a local directory outside the source."
         )
     report = FetchReport(catalog=local.uri, source=remote.uri, dry_run=dry_run)
-    bounds = Interval.between(start, end)
+    bounds = Interval.between(options.start, options.end)
     if dry_run:
         _fetched_before(local, _choose(report, remote, types, identifiers, bounds))
         return report

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
+from typing import Annotated
 
 from drydock.catalog.bundles.database import history, names
 from drydock.catalog.bundles.importing.ingest import IngestReport
+from drydock.catalog.bundles.importing.options import BundleName
 from drydock.catalog.bundles.importing.staging import BAR
 from drydock.catalog.bundles.recording import never_failing, record_run
 from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.options import (
+    CatalogCredentials,
+    DryRun,
+    JobOptions,
+    Option,
+    Text,
+    verb,
+)
 from drydock.catalog.engine.report import Report, Section
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import Instant, format_instant, parse_instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import Commit, commits
 from drydock.catalog.journal.recovery import holds
-from drydock.catalog.journal.run import changing
-from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -57,22 +65,31 @@ class CleanReport(Report):
         return [Section("Imports", columns, [list(vars(one).values()) for one in self.imports])]
 
 
-def clean(
-    name: str,
-    options: StorageOptions = None,
-    *,
-    before: Instant | None = None,
-    after: Instant | None = None,
-    keep_last: int | None = None,
-    dry_run: bool = False,
-    steps: Steps = DIRECT,
-) -> CleanReport:
-    """Trash the bars of the imports made `before` or `after`, or of all but the last few."""
+@dataclass(frozen=True)
+class CleanOptions(JobOptions):
+    name: BundleName
+    options: CatalogCredentials = field(default=None, repr=False)
+    _: KW_ONLY
+    before: Annotated[
+        Instant | None, Option("The imports made before this.", "TIME", form=Text)
+    ] = None
+    after: Annotated[Instant | None, Option("The imports made after this.", "TIME", form=Text)] = (
+        None
+    )
+    keep_last: Annotated[int | None, Option("All but this many of the last imports.", "N")] = None
+    dry_run: DryRun = False
+
+
+@verb("clean", CleanOptions)
+def clean(options: CleanOptions) -> CleanReport:
+    """Move the bars of earlier imports to the trash, unless a kept import supplied them too."""
+    before, after, keep_last = options.before, options.after, options.keep_last
+    name, steps, dry_run = options.name, options.steps, options.dry_run
     if (keep_last is None) == (before is None and after is None) or (keep_last or 0) < 0:
         raise RefusedError("Give --before or --after or both, or else --keep-last with 0 or more.")
     first = 0 if before is None else parse_instant(before)
     last = ALL_TIME.end if after is None else parse_instant(after, end_of_day=True)
-    store = names.store_of(name, options)
+    store = names.store_of(name, options.options)
     require_catalog(store)
     report = CleanReport(catalog=store.uri, bundle=name, dry_run=dry_run)
 

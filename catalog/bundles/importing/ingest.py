@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Annotated
 
 from drydock.catalog.bundles.calendars import calendar_named, venue_calendar
 from drydock.catalog.bundles.database import history, names
 from drydock.catalog.bundles.database.history import FileRecord, Provenance
 from drydock.catalog.bundles.database.metadata import BundleMetadata, require_name
 from drydock.catalog.bundles.importing.csv_source import CsvSource
-from drydock.catalog.bundles.importing.options import ImportOptions
+from drydock.catalog.bundles.importing.options import BundleName, ImportOptions
 from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan, ImportedSeries
 from drydock.catalog.bundles.importing.source import Source
 from drydock.catalog.bundles.importing.staging import Staged, stage
@@ -25,15 +26,24 @@ from drydock.catalog.bundles.quality.validation import assess, quality_faults
 from drydock.catalog.bundles.recording import never_failing, record_run
 from drydock.catalog.bundles.tracker import fingerprints
 from drydock.catalog.dataset.selection import refuse_legacy
+from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.options import (
+    Argument,
+    CatalogCredentials,
+    DryRun,
+    JobOptions,
+    Option,
+    Text,
+    verb,
+)
 from drydock.catalog.engine.report import Failure, Report, Section
-from drydock.catalog.engine.steps import DIRECT, Steps
+from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.home import drydock_home
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import require_migrated
-from drydock.catalog.journal.run import changing
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.secrets import scrub
@@ -85,23 +95,34 @@ class IngestReport(Report):
         ]
 
 
-def ingest(
-    name: str,
-    source: str | os.PathLike[str] | None = None,
-    catalog: Location | None = None,
-    options: ImportOptions | None = None,
-    *,
-    storage_options: StorageOptions = None,
-    dry_run: bool = False,
-    steps: Steps = DIRECT,
-) -> IngestReport:
-    """Add a source's bars to a bundle's catalog. Anything wrong with it refuses all of it.
+@dataclass(frozen=True)
+class IngestOptions(JobOptions):
+    name: BundleName
+    source: Annotated[
+        str | os.PathLike[str] | None,
+        Argument("CSV or a zipline store. By default, the last one.", "[SOURCE]", form=Text),
+    ] = None
+    catalog: Annotated[
+        Location | None,
+        Option("Where a new bundle is kept. By default, in DRYDOCK_HOME.", "CATALOG", form=Text),
+    ] = None
+    options: Annotated[
+        ImportOptions | None, Option("What the source cannot say itself, such as its zone.")
+    ] = None
+    _: KW_ONLY
+    storage_options: CatalogCredentials = field(default=None, repr=False)
+    dry_run: DryRun = False
 
-    Without `source`, the last one is read again with its options. A new bundle without a
-    `catalog` is kept under `DRYDOCK_HOME`.
+
+@verb("ingest", IngestOptions)
+def ingest(given: IngestOptions) -> IngestReport:
+    """Import OHLCV bars from CSV, or from zipline's bcolz or HDF5 stores.
+
+    All of the source is imported, or none of it. Bars that are there already are not added again.
     """
-    store = _catalog(name, catalog, storage_options)
-    path, options = _source(name, source, options or ImportOptions())
+    name, steps, dry_run = given.name, given.steps, given.dry_run
+    store = _catalog(name, given.catalog, given.storage_options)
+    path, options = _source(name, given.source, given.options or ImportOptions())
     report = IngestReport(catalog=store.uri, bundle=name, source=str(path), dry_run=dry_run)
     # The source is read before the lock is taken, so that a refusal leaves not even a directory.
     with temporary_workspace() as workspace:

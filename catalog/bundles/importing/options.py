@@ -1,11 +1,12 @@
 """What a user can say about a source that the source cannot say itself."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from drydock.catalog.engine.options import Argument, Option, Text
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.columns import SCALE
 from drydock.catalog.formats.identifiers import BarType
@@ -13,26 +14,34 @@ from drydock.catalog.formats.instants import DAY, SECOND, parse_duration
 
 CHOICES = {"stamp": ("open", "close"), "date_order": ("dmy", "mdy", "ymd"), "decimal": (".", ",")}
 
+BundleName = Annotated[str, Argument("The bundle's name.", "NAME")]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions:
     """Each is the command's option of the same name. None leaves it to the source."""
 
-    symbol: str | None = None
-    venue: str | None = None
-    currency: str | None = None
-    calendar: str | None = None
-    interval: str | None = None
-    price_type: str | None = None
-    stamp: Literal["open", "close"] | None = None
-    timezone: str | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    decimal: Literal[".", ","] | None = None
-    columns: str | None = None
-    encoding: str | None = None
-    price_precision: int | None = None
-    size_precision: int | None = None
-    skip_bad_rows: bool = False
+    symbol: Annotated[Text, Option("The symbol. By default, the file's name.", "TEXT")] = None
+    venue: Annotated[Text, Option("The venue, such as XNYS or BINANCE.", "NAME")] = None
+    currency: Annotated[Text, Option("The currency of a new instrument.", "CODE")] = None
+    calendar: Annotated[
+        Text, Option("The trading calendar, such as XNYS, 24/5 or 24/7.", "NAME")
+    ] = None
+    interval: Annotated[Text, Option("A bar's length, from 1s to 1d.", "D")] = None
+    price_type: Annotated[Text, Option("LAST (the default), BID, ASK or MID.", "TYPE")] = None
+    stamp: Annotated[
+        Literal["open", "close"] | None, Option("Which end of a bar its time is.", "open|close")
+    ] = None
+    timezone: Annotated[Text, Option("The zone of times that state none.", "ZONE")] = None
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, Option("How to read 01/02/2024.", "dmy|mdy|ymd")
+    ] = None
+    decimal: Annotated[Literal[".", ","] | None, Option("The decimal mark.", ".|,")] = None
+    columns: Annotated[Text, Option("What each column holds; - skips one.", "A,B,...")] = None
+    encoding: Annotated[Text, Option("The text encoding, if not Unicode.", "NAME")] = None
+    price_precision: Annotated[int | None, Option("Round prices to N places.", "N")] = None
+    size_precision: Annotated[int | None, Option("Round volumes to N places.", "N")] = None
+    skip_bad_rows: Annotated[bool, Option("Import the good rows, and report the others.")] = False
 
     def __post_init__(self) -> None:
         for name, allowed in (CHOICES | {"price_type": ("LAST", "BID", "ASK", "MID")}).items():

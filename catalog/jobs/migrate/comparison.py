@@ -8,15 +8,15 @@ destination must also match checksums taken before conversion.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.engine.options import verb
 from drydock.catalog.engine.report import Failure
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DrydockError, RefusedError, VerificationError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import labels_of, ts_init
@@ -28,6 +28,7 @@ from drydock.catalog.formats.verification import verify as verify_stored
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate import stages
 from drydock.catalog.jobs.migrate.destination import recorded_choices
+from drydock.catalog.jobs.migrate.options import VerifyOptions
 from drydock.catalog.jobs.migrate.plan import (
     SHARED_TASK_FILES,
     Target,
@@ -43,30 +44,25 @@ from drydock.catalog.journal.view import visible_files
 from drydock.catalog.legacy.alterations import Tally
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.storage.locations import Location, StorageOptions, open_source, open_store
 from drydock.catalog.storage.store import Entry, Store
 
 Labels = tuple[tuple[str, str], ...]
 
 
-def verify(
-    source: Location,
-    destination: Location,
-    *,
-    exclude: Sequence[str] = (),
-    workers: int = 1,
-    source_options: StorageOptions = None,
-    target_options: StorageOptions = None,
-    steps: Steps = DIRECT,
-) -> VerificationReport:
-    """Compare values, identities, timestamps and coverage. Neither catalog is changed."""
-    old, new = open_source(source, source_options), open_store(destination, target_options)
+@verb("verify", VerifyOptions)
+def verify(options: VerifyOptions) -> VerificationReport:
+    """Compare a migrated catalog with its source.
+
+    Values, identities, timestamps and coverage are compared. Neither catalog is changed.
+    """
+    (old, new), steps = options.stores, options.steps
+    steps.begin(new)
     if old.overlaps(new):
         raise RefusedError(f"{new.uri} overlaps {old.uri}. Give a catalog and its migration.")
     if not (files := visible_files(new, DATA)):
         raise RefusedError(f"{new.uri} holds no catalog. Check the destination's path.")
     choices = recorded_choices(new)
-    choices = replace(choices, exclude=[*choices.exclude, *exclude])
+    choices = replace(choices, exclude=[*choices.exclude, *options.excluded])
     found = steps.run("preflight", old.uri, partial(survey, old, choices))
     work = units(plan_files(found, choices))
     report = VerificationReport(catalog=new.uri, source=old.uri, failures=found.problems)
@@ -88,7 +84,7 @@ def verify(
         # On a remote store, files taken one by one would spend their time waiting.
         at_once = max(old.concurrency, new.concurrency)
         files_per_task = SHARED_TASK_FILES if at_once > 1 else None
-        groups = ordered_map(compare, task_groups(work, files_per_task), workers)
+        groups = ordered_map(compare, task_groups(work, files_per_task), options.workers)
         comparison.conclude((outcome for group in groups for outcome in group), report)
     report.failures += comparison.coverage_failures()
     return report.checked()

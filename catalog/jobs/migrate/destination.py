@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from typing import Any, TypedDict
 
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.jobs.migrate.choices import Choices
+from drydock.catalog.jobs.migrate.plan import Planned
 from drydock.catalog.jobs.migrate.report import MigrationReport
 from drydock.catalog.journal.records import (
     JOURNAL,
@@ -21,6 +23,13 @@ from drydock.catalog.legacy.alterations import Tally
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 MIGRATED_FROM = f"{STATE}/source.json"
+
+
+class MigrationDetails(TypedDict):
+    """What the journal keeps with a migration's commit."""
+
+    sources: list[dict[str, Any]]
+    tally: dict[str, Any]
 
 
 @dataclass
@@ -60,7 +69,8 @@ class Progress:
         ]
 
 
-def source_details(entries: Iterable[Entry]) -> list[dict[str, str | int]]:
+def source_details(files: Iterable[Planned]) -> list[dict[str, Any]]:
+    entries = (file.source.entry for file in files)
     return [{"path": e.path, "size": e.size, "version": e.version} for e in entries]
 
 

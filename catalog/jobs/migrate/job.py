@@ -1,176 +1,222 @@
-"""Migrating a catalog: preflight, then every file through the pipeline."""
+"""Migrating a catalog: preflight, and then each file converted, re-encoded and verified."""
 
 from __future__ import annotations
 
 import shlex
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
+from typing import NamedTuple, Self
 
+from drydock.catalog.engine.job import Attempt, Context
+from drydock.catalog.engine.options import verb
 from drydock.catalog.engine.report import Failure
-from drydock.catalog.engine.shards import Pool
-from drydock.catalog.engine.steps import DIRECT, Steps
-from drydock.catalog.errors import RefusedError
-from drydock.catalog.jobs.migrate.choices import Choices
+from drydock.catalog.engine.run import run
+from drydock.catalog.engine.shards import Assignment, ShardableJob
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.errors import DrydockError
+from drydock.catalog.formats.families import DATA
+from drydock.catalog.formats.spool import MEMORY_BUDGET
+from drydock.catalog.jobs.migrate import batch, joining
+from drydock.catalog.jobs.migrate.batch import Batch, Tools, raise_error
 from drydock.catalog.jobs.migrate.destination import (
+    MigrationDetails,
     Progress,
     begin,
     recorded_choices,
     require_usable,
+    source_details,
 )
-from drydock.catalog.jobs.migrate.pipeline import Pipeline
-from drydock.catalog.jobs.migrate.plan import Planned, overlapping_directories, plan_files, units
-from drydock.catalog.jobs.migrate.report import MigrationReport, Move
-from drydock.catalog.jobs.migrate.shards import migrate_in_shards
-from drydock.catalog.jobs.migrate.stages import planned_tally
+from drydock.catalog.jobs.migrate.options import MigrateOptions
+from drydock.catalog.jobs.migrate.plan import Planned, Unit, plan_files, task_groups, units
+from drydock.catalog.jobs.migrate.prefetch import Prefetcher
+from drydock.catalog.jobs.migrate.preflight import (
+    Plan,
+    columns_to_drop,
+    earlier_progress,
+    forecast,
+    preflight,
+)
+from drydock.catalog.jobs.migrate.report import MigrationReport
+from drydock.catalog.jobs.migrate.shards import shares_of
+from drydock.catalog.jobs.migrate.stages import Verified, name_of, rows_in
 from drydock.catalog.jobs.migrate.survey import survey
-from drydock.catalog.journal.records import UNFINISHED_MIGRATION
-from drydock.catalog.journal.run import changing
-from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
-from drydock.catalog.legacy.context import Context
-from drydock.catalog.storage.locations import Location, StorageOptions, open_source, open_store
-from drydock.catalog.storage.store import Store
+from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.permits import Record
+from drydock.catalog.journal.records import UNFINISHED_MIGRATION, Added
+from drydock.catalog.legacy.alterations import Tally
+from drydock.catalog.storage.locations import StorageOptions
+from drydock.catalog.storage.store import Entry, Store
 
 
-@dataclass
-class Plan:
-    files: list[Planned]
-    context: Context
+@verb("migrate", MigrateOptions)
+def migrate(options: MigrateOptions) -> MigrationReport:
+    """Rewrite a NautilusTrader 1.x catalog in the current format.
 
-
-def migrate(
-    source: Location,
-    destination: Location,
-    *,
-    dry_run: bool = False,
-    resume: bool = False,
-    workers: int = 1,
-    files_per_task: int | None = None,
-    exclude: Sequence[str] = (),
-    widen_coverage: bool = False,
-    type_names: Mapping[str, str] | None = None,
-    identities: Mapping[str, str] | None = None,
-    precisions: Mapping[str, str] | None = None,
-    pnl_currencies: Mapping[str, str] | None = None,
-    source_options: StorageOptions = None,
-    target_options: StorageOptions = None,
-    pool: Pool | None = None,
-    steps: Steps = DIRECT,
-) -> MigrationReport:
-    """Rewrite a catalog in the current format, checking every value. The source is only read.
-
-    `type_names`, `identities`, `precisions` and `pnl_currencies` give, by a glob on the source's
-    paths, what files do not say of themselves.
+    Every value is checked. The source is only read, and the destination must be new or empty.
     """
-    if workers < 1 or (files_per_task is not None and files_per_task < 1):
-        raise RefusedError("--workers and --files-per-task must be at least 1.")
-    old, new = open_source(source, source_options), open_store(destination, target_options)
-    facts = (dict(given or {}) for given in (type_names, identities, precisions, pnl_currencies))
-    choices = Choices(
-        [exclude] if isinstance(exclude, str) else list(exclude), widen_coverage, *facts
-    )
-    if resume:
-        choices = choices.following(recorded_choices(new))
-    report = MigrationReport(catalog=new.uri, source=old.uri, dry_run=dry_run)
-    plan = steps.run("preflight", old.uri, partial(preflight, old, new, choices, resume, report))
-    if dry_run:
-        report.count(_forecast(plan.files))
-        report.notices += _columns_to_drop(plan.files)
-        return report
+    migration = Migration(options)
+    migration.preflight()
+    return run(migration, options.pool)
 
-    with changing(new, report.job, steps, migrating=True) as run:
-        require_usable(old, new, resume)  # Another run may have begun while this one waited.
-        done = _progress(old, new, choices, report)
-        begin(old, new, choices)
-        taken = {entry.path for entry in new.files("data")} if resume else set()
-        pipeline = Pipeline(old, run, plan.context, steps, taken, done.tally)
-        waiting = [file for file in plan.files if file.source.entry.path not in done.sources]
-        if pool:
-            migrate_in_shards(pipeline, pool, waiting, workers, files_per_task)
-        else:
-            pipeline.migrate(units(waiting), workers, files_per_task)
-        if not pipeline.failures:
-            run.lock.confirm()
-            new.delete(UNFINISHED_MIGRATION)
-    report.run_id, report.resumed_files = run.id, len(done.sources)
-    report.count(pipeline.tally)
-    report.notices += run.notices
-    report.failures = sorted(pipeline.failures, key=str)
-    if report.failures:
-        report.notices.append(
-            f"{new.uri} is incomplete. Deal with the failures, then run again with --resume."
+
+class Group(NamedTuple):
+    """The units that share a task run, and those of the next, whose reading may begin early."""
+
+    units: Sequence[Unit]
+    following: Sequence[Unit] = ()
+
+
+class Migration(ShardableJob[Group, MigrationReport]):
+    name = MigrationReport.job
+    pipelined = fills_new_catalog = True
+
+    def __init__(self, options: MigrateOptions) -> None:
+        self.source, new = options.stores
+        report = MigrationReport(catalog=new.uri, source=self.source.uri, dry_run=options.dry_run)
+        super().__init__(new, report, options.steps, options.workers)
+        self._options, self._choices = options, options.choices()
+        if options.resume:
+            self._choices = self._choices.following(recorded_choices(new))
+        self._tally, self._ahead = Tally(), Prefetcher()
+        self._waiting: dict[str, Planned] = {}
+        self._taken: set[str] = set()
+
+    def preflight(self) -> None:
+        """Call it before `run`, so that a refusal creates nothing."""
+        resume = self._options.resume
+        self._plan = preflight(self.source, self.store, self._choices, resume, self.report)
+
+    def stages(self, files: Batch[Unit]) -> Batch[Verified]:
+        return batch.verify(batch.reencode(batch.convert(files)))
+
+    def plan(self, context: Context) -> list[Group]:
+        old, new, files = self.source, self.store, self._plan.files
+        if context.dry_run:
+            self._tally = forecast(files)
+            self.report.notices += columns_to_drop(files)
+            return []
+        require_usable(old, new, self._options.resume)  # Another run may have begun meanwhile.
+        done = earlier_progress(old, new, self._choices, self.report)
+        begin(old, new, self._choices)
+        self._tally, self.report.resumed_files = done.tally, len(done.sources)
+        return self._groups(context, (f for f in files if f.source.entry.path not in done.sources))
+
+    def prepare(self, attempt: Attempt, unit: Group) -> list[Change]:
+        # From a remote source the requests cost the most, and they are better made side by side.
+        work = joining.join(unit.units) if self.source.concurrency == 1 else unit.units
+        return self._changes(attempt, work, unit.following)
+
+    def weight(self, unit: Group) -> int:
+        return rows_in(unit.units)
+
+    def unpublished(self, attempt: Attempt, change: Change, error: DrydockError) -> list[Change]:
+        apart = units([self._waiting[source["path"]] for source in change.details["sources"]])
+        if len(apart) > 1:
+            return self._changes(attempt, apart)
+        with suppress(DrydockError):
+            self.steps.run("publish", name_of(apart), partial(raise_error, error))
+        _fail(attempt, apart[0], error)
+        return []
+
+    def count(
+        self, added: Sequence[Added], retired: Sequence[Entry], details: MigrationDetails
+    ) -> None:
+        self._tally.include(Tally.from_dict(details["tally"]))
+        for source in details["sources"]:
+            self._waiting.pop(source["path"], None)
+
+    def conclude(self, context: Context) -> None:
+        report = self.report
+        report.count(self._tally)
+        if context.run is None:
+            return
+        report.run_id = context.run.id
+        left = (
+            Failure(it, "no shard migrated it. Run again with --resume.") for it in self._waiting
         )
-    again = shlex.join(["drydock", "migrate", old.uri, new.uri, "--resume"])
-    return report.checked(f"Then, with the same options as before: {again}")
-
-
-def preflight(
-    old: Store, new: Store, choices: Choices, resume: bool, report: MigrationReport
-) -> Plan:
-    """Plan from listings and footers, or refuse with every problem listed. Writes nothing."""
-    require_usable(old, new, resume)
-    found = survey(old, choices)
-    files = plan_files(found, choices)
-    report.skipped, report.unmigrated = found.skipped, found.unmigrated
-    report.failures = sorted(found.problems, key=str)
-    if not files and not report.failures:
-        reason = "it holds nothing that can be migrated. The report gives the reason for each file."
-        report.failures = [Failure(old.uri, reason)]
-    if report.failures:
-        raise report.refusal()
-    if resume:
-        _progress(old, new, choices, report)
-    moves = Counter(
-        (file.source.entry.directory, target.directory)
-        for file in files
-        for target in file.targets.values()
-    )
-    report.directories = [Move(*directories, count) for directories, count in moves.items()]
-    report.notices = [
-        f"Files overlap in {directory}, as in the source, so Nautilus cannot add to it. "
-        f"To merge them, run: drydock repair {new.uri}"
-        for directory in overlapping_directories(files)
-    ]
-    return Plan(files, found.context)
-
-
-def _progress(old: Store, new: Store, choices: Choices, report: MigrationReport) -> Progress:
-    done = Progress.read(new)
-    earlier = recorded_choices(new)
-    other = "it was migrated with other options. Leave out the new ones, or use a new directory."
-    report.failures = done.objections(old, new) + [
-        Failure(path, other)
-        for path in done.sources
-        if choices.supplied(path) != earlier.supplied(path)
-    ]
-    if report.failures:
-        raise report.refusal()
-    return done
-
-
-def _forecast(files: Sequence[Planned]) -> Tally:
-    tally = Tally()
-    for file in files:
-        planned_tally(file, tally)
-        source = file.source
-        if source.origin and len(source.spans) == 1 and source.spans.keys() != file.targets.keys():
-            detail = "{} to {}".format(*source.spans, *file.targets)
-            tally.note(
-                source.entry.directory, Alterations({(Altered.RENAMED, detail): source.rows})
+        report.failures = sorted(report.failures or left, key=str)
+        if report.failures:
+            report.notices.append(
+                f"{report.catalog} is incomplete. "
+                "Deal with the failures, then run again with --resume."
             )
-    return tally
+        else:
+            context.run.lock.confirm()
+            self.store.delete(UNFINISHED_MIGRATION)
+
+    def next_steps(self) -> list[str]:
+        again = shlex.join(["drydock", "migrate", self.source.uri, self.store.uri, "--resume"])
+        return [f"Then, with the same options as before: {again}"]
+
+    def shares(self, units: Iterable[Group], shards: int) -> list[Assignment]:
+        given = {"workers": self.workers, "files_per_task": self._options.files_per_task}
+        common = {"source": self.source.uri, "options": given}
+        return [
+            Assignment({**common, "sources": source_details(share)}, rows_in([share]))
+            for share in shares_of(list(self._waiting.values()), shards)
+        ]
+
+    @classmethod
+    def for_shard(
+        cls, store: Store, work: Record, source_options: StorageOptions, steps: Steps
+    ) -> Self:
+        given = {"source_options": source_options, "steps": steps, **work["options"]}
+        return cls(MigrateOptions(work["source"], store, **given))
+
+    def plan_share(self, context: Context, work: Record) -> list[Group]:
+        old, choices = self.source, recorded_choices(self.store)
+        # All of the source is surveyed, since a file's conversion can depend on other directories.
+        found = self.steps.run("preflight", old.uri, partial(survey, old, choices))
+        done = Progress.read(self.store).sources
+        ours = {Entry(**source) for source in work["sources"] if source["path"] not in done}
+        files = [file for file in plan_files(found, choices) if file.source.entry in ours]
+        self._plan = Plan(files, found.context)
+        unseen = (
+            "a worker does not see it as the plan did. Check that every machine has the same "
+            f"source at {old.uri} and that nothing is writing to it, then run again with --resume."
+        )
+        missing = ours - {file.source.entry for file in files}
+        self.report.failures += (Failure(entry.path, unseen) for entry in missing)
+        return self._groups(context, files)
+
+    def _groups(self, context: Context, files: Iterable[Planned]) -> list[Group]:
+        self._waiting = {file.source.entry.path: file for file in files}
+        self._taken = {entry.path for entry in self.store.files(DATA)}
+        context.workspace.budget = MEMORY_BUDGET * self.workers
+        work = units(list(self._waiting.values()))
+        self.steps.expect(rows_in(work), "rows")
+        groups = list(task_groups(work, self._options.files_per_task))
+        # With more workers the other cores are busy already.
+        following = groups[1:] if self.workers == 1 else []
+        return [Group(*pair) for pair in zip_longest(groups, following, fillvalue=())]
+
+    def _changes(
+        self, attempt: Attempt, work: Iterable[Unit], following: Sequence[Unit] = ()
+    ) -> list[Change]:
+        tools = Tools(
+            self.source,
+            self._plan.context,
+            attempt.workspace,
+            self.steps,
+            self._taken,
+            self._ahead,
+            partial(_fail, attempt),
+        )
+        done = self.stages(Batch(tools, [(unit, unit) for unit in work], following))
+        changes = [
+            Change(
+                verified.files,
+                details=MigrationDetails(
+                    sources=source_details(unit), tally=verified.tally.to_dict()
+                ),
+            )
+            for unit, verified in done.items
+        ]
+        return changes + self._changes(attempt, done.again) if done.again else changes
 
 
-def _columns_to_drop(files: Sequence[Planned]) -> list[str]:
-    """A notice for each type. Only a real run can count the values that they hold."""
-    unused: defaultdict[str, set[str]] = defaultdict(set)
-    for file in files:
-        if (origin := file.source.origin) and file.source.rows:
-            unused[origin.family.directory].update(origin.converter.unused)
-    return [
-        f"Columns that the current format of {directory} lacks will be dropped: "
-        f"{', '.join(sorted(columns))}."
-        for directory, columns in sorted(unused.items())
-        if columns
-    ]
+def _fail(attempt: Attempt, unit: Unit, error: DrydockError) -> None:
+    cause = Failure.of(name_of([unit]), error).message
+    attempt.failures += [Failure(file.source.entry.path, cause) for file in unit]

@@ -55,11 +55,11 @@ def convert(
     files: Joined, store: Store, context: Context, workspace: Workspace
 ) -> stages.Converted:
     if output := _together(files, store, context, workspace):
-        converted = stages.Converted(files, [output])
+        converted = stages.Converted([output])
         for file in files:
             stages.planned_tally(file, converted.tally)
         return converted
-    converted = stages.Converted(files)
+    converted = stages.Converted()
     for unit in files.apart():
         alone = stages.convert(unit, store, context, workspace)
         converted.outputs += alone.outputs

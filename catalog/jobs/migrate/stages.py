@@ -36,7 +36,6 @@ class Output:
 
 @dataclass
 class Converted:
-    unit: Unit
     outputs: list[Output] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
 
@@ -49,7 +48,6 @@ class Reencoded:
 
 @dataclass
 class Verified:
-    unit: Unit
     files: list[NewFile]
     tally: Tally
 
@@ -74,7 +72,7 @@ def planned_tally(file: Planned, tally: Tally) -> None:
 def convert(
     unit: Unit, store: Store, context: Context, workspace: Workspace, read: Read = read_tables
 ) -> Converted:
-    converted = Converted(unit)
+    converted = Converted()
     parts: dict[Target, list[conversion.Series]] = {}
     for file in unit:
         alterations = Alterations()
@@ -172,7 +170,7 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
         ours.add(path)
         files.append(NewFile.of(path, encoded, draft.rows.rows))
     tally.counts.update(written_files=len(files), written_rows=sum(f.added.rows for f in files))
-    return Verified(converted.unit, files, tally)
+    return Verified(files, tally)
 
 
 def name_of(work: Iterable[Unit]) -> str:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from drydock.catalog.engine.replanning import FILES_MOVED
+from drydock.catalog.dataset.relisting import FILES_MOVED
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import (
     ConflictError,

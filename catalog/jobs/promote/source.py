@@ -14,8 +14,6 @@ from drydock.catalog.formats.families import Kind
 from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.formats.spool import Workspace
-from drydock.catalog.jobs.delete import DeletionReport
-from drydock.catalog.jobs.history import newest_first, undone_by
 from drydock.catalog.jobs.promote.definitions import Definitions
 from drydock.catalog.jobs.promote.layout import StagedFile, StagedRun, Stream
 from drydock.catalog.jobs.promote.ledger import Ledger, Portion
@@ -24,6 +22,7 @@ from drydock.catalog.jobs.promote.pieces import Piece, Series
 from drydock.catalog.jobs.promote.placement import Lineup
 from drydock.catalog.jobs.promote.reading import Reading, read_staged
 from drydock.catalog.journal.records import run_time
+from drydock.catalog.journal.runs import newest_first, undone_by
 from drydock.catalog.legacy.context import Context
 from drydock.catalog.storage.store import Store
 
@@ -93,7 +92,7 @@ class Source:
                 break
             undone |= undone_by(finished)
             for commit in finished:
-                if commit.job == DeletionReport.job and commit.id not in undone:
+                if commit.job == "delete" and commit.id not in undone:
                     uncovered = commit.details["uncovered"]
                     spans[commit.details["directory"]] += [Interval(*span) for span in uncovered]
         return spans

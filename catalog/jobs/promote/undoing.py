@@ -14,14 +14,13 @@ from blake3 import blake3
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.writer import DIGEST_CHUNK_BYTES
-from drydock.catalog.jobs.history import newest_first, undone_by
 from drydock.catalog.jobs.promote.layout import local_root
-from drydock.catalog.jobs.promote.ledger import PROMOTIONS, Ledger
-from drydock.catalog.jobs.promote.markers import MARKERS
+from drydock.catalog.jobs.promote.ledger import Ledger
 from drydock.catalog.jobs.promote.reading import Reading
 from drydock.catalog.jobs.promote.report import Outcome, PromotionReport
 from drydock.catalog.journal.records import Commit, write_state
 from drydock.catalog.journal.run import Run
+from drydock.catalog.journal.runs import newest_first, undone_by
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import STATE, Entry, Store
@@ -62,12 +61,13 @@ def describe(
     }
 
 
-def is_bookkeeping(path: str) -> bool:
-    """Whether it is a page of the record or a marker. Undo takes those back even if damaged."""
-    return path.startswith((f"{PROMOTIONS}/", f"{MARKERS}/"))
+def guard_promotions(catalog: Store, wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
+    if wanted[0].job == PromotionReport.job:
+        _require_staged(catalog, wanted)
+    _require_unrelied_on(wanted, later)
 
 
-def require_unrelied_on(wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
+def _require_unrelied_on(wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
     """Refuse if one of the `later` commits found its staged rows where `wanted` added rows.
 
     It goes by directory and time, as the files may have been consolidated in between.
@@ -102,7 +102,7 @@ def barring_undo(run: Run, staged_run: str) -> Iterator[None]:
         run.store.prune(REMOVING)
 
 
-def guard(catalog: Store, wanted: Sequence[Commit]) -> None:
+def _require_staged(catalog: Store, wanted: Sequence[Commit]) -> None:
     run = wanted[0].run
     staged_runs = {commit.details["staged_run"] for commit in wanted}
     for note in (note for name in staged_runs for note in catalog.files(f"{REMOVING}/{name}")):

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from drydock.catalog.dataset.selection import require_catalog, select
+from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull
 from drydock.catalog.formats.reader import naming, read_footer
 from drydock.catalog.jobs.write.write import WriteReport, commit, require_disjoint
 from drydock.catalog.journal.change import Change, NewFile
-from drydock.catalog.journal.run import changing
 from drydock.catalog.query.scan import require_readable
 from drydock.catalog.storage.store import Store
 

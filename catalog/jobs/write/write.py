@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.selection import refuse_legacy
+from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, RefusedError
@@ -30,7 +31,7 @@ from drydock.catalog.jobs.write.intake import Tabular, to_table
 from drydock.catalog.jobs.write.layouts import Layout, Layouts
 from drydock.catalog.journal.change import Change, NewFile, finish
 from drydock.catalog.journal.recovery import holds
-from drydock.catalog.journal.run import Run, changing
+from drydock.catalog.journal.run import Run
 from drydock.catalog.query.coverage import span_of
 from drydock.catalog.storage.store import Entry, Store
 

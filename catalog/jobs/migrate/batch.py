@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError, TransientError
@@ -21,65 +21,52 @@ from drydock.catalog.storage.store import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
-Item = tuple[Unit, T]
+W = TypeVar("W")
 
 
-@dataclass
-class Preparation:
+@dataclass(frozen=True)
+class Tools:
     source: Store
     context: Context
     workspace: Workspace
     steps: Steps
+
     taken: Collection[str]
     """Paths that the destination holds already."""
+
+    ahead: Prefetcher
     fail: Callable[[Unit, DrydockError], None]
-    _ahead: Prefetcher = field(default_factory=Prefetcher, init=False)
 
-    def prepare(
-        self, group: Sequence[Unit], following: Sequence[Unit] = (), *, join: bool = True
-    ) -> list[stages.Verified]:
-        """The units that are ready to publish. The others have been given to `fail`."""
-        at_once = self.source.concurrency
-        # From a remote source the requests cost the most, and they are better made side by side.
-        units = [(unit, unit) for unit in (joining.join(group) if join and at_once == 1 else group)]
-        again: list[Unit] = []
-        converted = self._step("convert", self._convert, units, again, at_once)
-        if len(following) == 1:
-            self._ahead.expect(self.source, following[0][0].source.entry)
-        encoded = self._step("re-encode", stages.reencode, converted, again)
-        checked = self._step("verify", partial(stages.check, taken=self.taken), encoded, again)
-        verified = [result for _, result in checked]
-        return verified + self.prepare(again, join=False) if again else verified
 
-    def _convert(self, unit: Unit) -> stages.Converted:
-        if isinstance(unit, Joined):
-            return joining.convert(unit, self.source, self.context, self.workspace)
-        return stages.convert(unit, self.source, self.context, self.workspace, self._ahead.tables)
+@dataclass(frozen=True)
+class Batch(Generic[T]):
+    tools: Tools
 
-    def _step(
-        self,
-        step: str,
-        stage: Callable[[T], R],
-        items: list[Item[T]],
-        again: list[Unit],
-        at_once: int = 1,
-    ) -> list[Item[R]]:
-        """One task run for all the items, then one of its own for each file that failed.
+    items: Sequence[tuple[Unit, T]]
+    """The units that have not failed, each with what the last stage made of it."""
 
-        Joined files that fail are added to `again`, to find out which of them it was.
-        """
+    following: Sequence[Unit] = ()
 
-        def attempt(item: Item[T]) -> R | DrydockError:
+    again: Sequence[Unit] = ()
+    """Files that failed while joined to others. To tell which it was, take them one by one."""
+
+    def through(self, stage: Callable[[T], R], step: str | None, at_once: int = 1) -> Batch[R]:
+        """With a `step`: one task run for all, then one of its own for each file that failed."""
+
+        def run(subject: str, work: Callable[[], W]) -> W:
+            return self.tools.steps.run(step, subject, work) if step else work()
+
+        def attempt(item: tuple[Unit, T]) -> R | DrydockError:
             try:
                 return stage(item[1])
             except DrydockError as error:
                 return error
 
+        items, results, again = self.items, [], list(self.again)
         outcomes: Sequence[R | DrydockError | None] = [None] * len(items)
         if len(items) > 1 or any(isinstance(unit, Joined) for unit, _ in items):
             name = stages.name_of(unit for unit, _ in items)
-            outcomes = self.steps.run(step, name, lambda: [*ordered_map(attempt, items, at_once)])
-        results = []
+            outcomes = run(name, lambda: [*ordered_map(attempt, items, at_once)])
         for (unit, item), outcome in zip(items, outcomes, strict=True):
             if outcome is not None and not isinstance(outcome, DrydockError):
                 results.append((unit, outcome))
@@ -90,10 +77,33 @@ class Preparation:
                 work = partial(raise_error, outcome) if outcome and final else partial(stage, item)
                 try:
                     name = stages.name_of([unit])
-                    results.append((unit, self.steps.run(step, name, partial(_naming, name, work))))
+                    results.append((unit, run(name, partial(_naming, name, work))))
                 except DrydockError as error:
-                    self.fail(unit, error)
-        return results
+                    self.tools.fail(unit, error)
+        return Batch(self.tools, results, again=again)
+
+
+def convert(batch: Batch[Unit], step: str | None = None) -> Batch[stages.Converted]:
+    tools = batch.tools
+    given = tools.source, tools.context, tools.workspace
+
+    def one(unit: Unit) -> stages.Converted:
+        if isinstance(unit, Joined):
+            return joining.convert(unit, *given)
+        return stages.convert(unit, *given, tools.ahead.tables)
+
+    converted = batch.through(one, step, tools.source.concurrency)
+    if len(batch.following) == 1:
+        tools.ahead.expect(tools.source, batch.following[0][0].source.entry)
+    return converted
+
+
+def reencode(batch: Batch[stages.Converted], step: str | None = None) -> Batch[stages.Reencoded]:
+    return batch.through(stages.reencode, step)
+
+
+def verify(batch: Batch[stages.Reencoded], step: str | None = None) -> Batch[stages.Verified]:
+    return batch.through(partial(stages.check, taken=batch.tools.taken), step)
 
 
 def _naming(path: str, work: Callable[[], R]) -> R:

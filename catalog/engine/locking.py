@@ -1,0 +1,101 @@
+"""Taking a catalog's lock for a run, and first finishing what a dead run left."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from drydock.catalog.engine.steps import DIRECT, Steps
+from drydock.catalog.errors import LockedError, StorageError
+from drydock.catalog.journal.permits import permits
+from drydock.catalog.journal.records import (
+    JOURNAL,
+    PENDING,
+    RUN_ID,
+    new_run_id,
+    require_migrated,
+)
+from drydock.catalog.journal.run import Run
+from drydock.catalog.journal.salvage import salvage
+from drydock.catalog.journal.watch import keep_watch
+from drydock.catalog.storage.store import Lock, Store
+
+LOCK_POLL_SECONDS = 0.25
+LONGEST_LOCK_POLL_SECONDS = 5
+SALVAGING_JOB = "repair"
+
+
+@contextmanager
+def changing(
+    store: Store,
+    job: str,
+    steps: Steps = DIRECT,
+    *,
+    migrating: bool = False,
+    make_room: Callable[[Run], None] | None = None,
+) -> Iterator[Run]:
+    """Take the catalog's lock and finish what a dead run left. Plan inside, not before.
+
+    If the store fails during recovery, as a full disk does, `make_room` comes before a second try.
+    """
+    if not migrating:
+        require_migrated(store)
+    lock = _wait_for_lock(store, steps)
+    try:
+        if not migrating:
+            require_migrated(store)
+        for permit in permits(store):  # Shards can outlive their run.
+            steps.say(f"Stopping shard {permit.name}, which an interrupted run left")
+            permit.close()
+        shutil.rmtree(store.scratch(), ignore_errors=True)
+        run = Run(store, lock, job, new_run_id(store))
+        run.scheduled = steps.scheduled
+        steps.begin(store, run.id)
+        try:
+            run.notices += store.notices()
+            if job == SALVAGING_JOB:
+                run.notices += salvage(store, lock)
+            try:
+                _recover(run)
+            except StorageError:
+                if make_room is None:
+                    raise
+                make_room(run)
+                _recover(run)
+            try:
+                yield run
+            finally:
+                run.stop()
+            if lock.lapses and not store.files(PENDING):
+                for notice in keep_watch(store, lock, adopting=True):
+                    steps.say(notice)
+            store.prune(PENDING)
+        finally:
+            run.close()
+    finally:
+        lock.release()
+
+
+def _recover(run: Run) -> None:
+    run.recover()
+    run.notices += keep_watch(run.store, run.lock)
+    if run.lock.lapses:
+        run.follows = max(filter(RUN_ID.fullmatch, run.store.directories(JOURNAL)), default="")
+
+
+def _wait_for_lock(store: Store, steps: Steps) -> Lock:
+    deadline = time.monotonic() + steps.lock_wait
+    if (lock := store.try_lock()) is None and steps.lock_wait:
+        steps.say(f"Waiting for another run to finish with {store.uri}")
+    pause = LOCK_POLL_SECONDS
+    while lock is None:
+        if time.monotonic() >= deadline:
+            raise LockedError(
+                f"Another run is changing {store.uri}. Run again when it has finished."
+            )
+        time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
+        pause = min(pause * 1.5, LONGEST_LOCK_POLL_SECONDS)  # Object stores bill each request.
+        lock = store.try_lock()
+    return lock

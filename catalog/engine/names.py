@@ -1,0 +1,36 @@
+"""The names in one directory, while edits take new ones and give up old ones."""
+
+import threading
+
+from drydock.catalog.dataset.selection import Directory
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, missing
+from drydock.catalog.journal.change import Change, free_path
+
+
+class FileNames:
+    def __init__(self, directory: Directory) -> None:
+        self.directory = directory
+        self._present = {entry.path: coverage_of(entry.path) for entry in directory.files}
+        self._taken = set(self._present)
+        self._naming = threading.Lock()
+
+    def claim(self, coverage: Interval, digest: str) -> str:
+        """A path that no file of the directory has, or is about to get."""
+        with self._naming:
+            self._taken.add(path := free_path(self.directory.path, coverage, digest, self._taken))
+        return path
+
+    def apply(self, change: Change) -> tuple[list[Interval], list[Interval]]:
+        """The spans that the change newly covers, and those that it leaves missing."""
+        gone = [self._present.pop(entry.path, None) for entry in change.retired]
+        come = {file.added.path: coverage_of(file.added.path) for file in change.added}
+        old, new = list(filter(None, gone)), list(filter(None, come.values()))
+        touched = hull([*old, *new] or [ALL_TIME])
+        staying = [span for span in self._present.values() if span and span.intersects(touched)]
+        self._present |= come
+        return _beyond(new, old + staying), _beyond(old, new + staying)
+
+
+def _beyond(spans: list[Interval], others: list[Interval]) -> list[Interval]:
+    """What `spans` cover and `others` do not."""
+    return missing(ALL_TIME, missing(ALL_TIME, spans) + others)

@@ -1,0 +1,95 @@
+"""Planning a migration from listings and footers, or refusing it with every problem listed."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from drydock.catalog.engine.report import Failure
+from drydock.catalog.jobs.migrate.choices import Choices
+from drydock.catalog.jobs.migrate.destination import Progress, recorded_choices, require_usable
+from drydock.catalog.jobs.migrate.plan import Planned, overlapping_directories, plan_files
+from drydock.catalog.jobs.migrate.report import MigrationReport, Move
+from drydock.catalog.jobs.migrate.stages import planned_tally
+from drydock.catalog.jobs.migrate.survey import survey
+from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
+from drydock.catalog.legacy.context import Context
+from drydock.catalog.storage.store import Store
+
+
+@dataclass
+class Plan:
+    files: list[Planned]
+    context: Context
+
+
+def preflight(
+    old: Store, new: Store, choices: Choices, resume: bool, report: MigrationReport
+) -> Plan:
+    """Plan from listings and footers, or refuse with every problem listed. Writes nothing."""
+    require_usable(old, new, resume)
+    found = survey(old, choices)
+    files = plan_files(found, choices)
+    report.skipped, report.unmigrated = found.skipped, found.unmigrated
+    report.failures = sorted(found.problems, key=str)
+    if not files and not report.failures:
+        reason = "it holds nothing that can be migrated. The report gives the reason for each file."
+        report.failures = [Failure(old.uri, reason)]
+    if report.failures:
+        raise report.refusal()
+    if resume:
+        earlier_progress(old, new, choices, report)
+    moves = Counter(
+        (file.source.entry.directory, target.directory)
+        for file in files
+        for target in file.targets.values()
+    )
+    report.directories = [Move(*directories, count) for directories, count in moves.items()]
+    report.notices = [
+        f"Files overlap in {directory}, as in the source, so Nautilus cannot add to it. "
+        f"To merge them, run: drydock repair {new.uri}"
+        for directory in overlapping_directories(files)
+    ]
+    return Plan(files, found.context)
+
+
+def earlier_progress(old: Store, new: Store, choices: Choices, report: MigrationReport) -> Progress:
+    done = Progress.read(new)
+    earlier = recorded_choices(new)
+    other = "it was migrated with other options. Leave out the new ones, or use a new directory."
+    report.failures = done.objections(old, new) + [
+        Failure(path, other)
+        for path in done.sources
+        if choices.supplied(path) != earlier.supplied(path)
+    ]
+    if report.failures:
+        raise report.refusal()
+    return done
+
+
+def forecast(files: Sequence[Planned]) -> Tally:
+    tally = Tally()
+    for file in files:
+        planned_tally(file, tally)
+        source = file.source
+        if source.origin and len(source.spans) == 1 and source.spans.keys() != file.targets.keys():
+            detail = "{} to {}".format(*source.spans, *file.targets)
+            tally.note(
+                source.entry.directory, Alterations({(Altered.RENAMED, detail): source.rows})
+            )
+    return tally
+
+
+def columns_to_drop(files: Sequence[Planned]) -> list[str]:
+    """A notice for each type. Only a real run can count the values that they hold."""
+    unused: defaultdict[str, set[str]] = defaultdict(set)
+    for file in files:
+        if (origin := file.source.origin) and file.source.rows:
+            unused[origin.family.directory].update(origin.converter.unused)
+    return [
+        f"Columns that the current format of {directory} lacks will be dropped: "
+        f"{', '.join(sorted(columns))}."
+        for directory, columns in sorted(unused.items())
+        if columns
+    ]

@@ -1,0 +1,31 @@
+"""A migration's four tasks, in the order in which they run.
+
+Preflight runs once. The others run for each large file, or for each batch of small ones, and a
+file that fails gets a task run of its own.
+"""
+
+from drydock.catalog.jobs.migrate import batch
+from drydock.catalog.jobs.migrate.batch import Batch
+from drydock.catalog.jobs.migrate.job import Migration
+from drydock.catalog.jobs.migrate.plan import Unit
+from drydock.catalog.jobs.migrate.stages import Converted, Reencoded, Verified
+
+
+def preflight(migration: Migration) -> None:
+    """Plan from listings and footers, or refuse with every problem listed. Writes nothing."""
+    migration.steps.run("preflight", migration.source.uri, migration.preflight)
+
+
+def convert(files: Batch[Unit]) -> Batch[Converted]:
+    """Read the source's rows, take their checksums, and give them the current types."""
+    return batch.convert(files, step="convert")
+
+
+def reencode(files: Batch[Converted]) -> Batch[Reencoded]:
+    """Write them as Parquet with Nautilus's schema, outside the catalog's data."""
+    return batch.reencode(files, step="re-encode")
+
+
+def verify(files: Batch[Reencoded]) -> Batch[Verified]:
+    """Decode each file again, compare every value, and hold it against the source's checksums."""
+    return batch.verify(files, step="verify")
