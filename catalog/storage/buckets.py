@@ -131,18 +131,24 @@ class FsspecStore(RemoteStore):
         self._request(path, lambda key: self._put(key, content, stamp=None))
 
     def copy(self, source: str, target: str) -> None:
-        if source.startswith(f"{STATE}/") and source.endswith(".json"):
-            # For a record this takes no more requests, and a run that only adds needs no probe.
-            self.create(target, self.read(source))
-            return
+        own = target.startswith(f"{STATE}/")  # Only the lock's holder writes there.
+        if own and target.endswith(".json"):  # A record is small, and is worth no probe.
+            self._require_free(target)
+            try:
+                self._copy_on_server(source, target, None)
+                return
+            except (AlreadyExistsError, TransientError):
+                raise
+            except StorageError:
+                pass  # The way below gets round it, or explains it.
         head = self._request(source, self._head)
         if (entry := head.entry and self._relative(head.entry)) is None:
             raise MissingError(f"{self.uri}/{source} is a folder. Check the path.")
         condition = self._probe_copies() if entry.size <= LARGEST_COPY_BYTES else None
         if condition is _CopyCondition.ENFORCED:
             self._copy_on_server(source, target, head.storage_class)
-        elif condition is _CopyCondition.IGNORED and target.startswith(f"{STATE}/"):
-            self._require_free(target)  # Only the lock's holder writes there, as to the trash.
+        elif condition is _CopyCondition.IGNORED and own:
+            self._require_free(target)
             self._copy_on_server(source, target, head.storage_class)
         elif entry.size <= PART_BYTES:
             self.create(target, self.read(source))

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from drydock.catalog import Catalog
-from drydock.catalog.errors import AlreadyExistsError, RefusedError, TransientError
+from drydock.catalog.errors import AlreadyExistsError, MissingError, RefusedError, TransientError
 from drydock.catalog.storage import buckets, retries
 from drydock.catalog.storage.locations import open_store
 from support.emulators import BUCKET
@@ -79,6 +79,27 @@ def test_the_trash_is_filled_on_a_server_that_ignores_conditions_on_copies(serve
         store.move_all([("b", "_drydock/trash/a")])
     assert "GET" not in dict(proxy.requests)
     assert place.snapshot(state=True) == {"_drydock/trash/a": b"a", "b": b"b"}
+
+
+def test_a_record_moves_though_the_server_rejects_conditions_on_copies(servers, proxied):
+    proxy, place = proxied(servers.place("s3"))
+    proxy.rule = lambda r: NOT_IMPLEMENTED if "x-amz-copy-source" in r.headers else None
+    place.store().create("_drydock/a.json", b"{}")
+    place.store().move_all([("_drydock/a.json", "_drydock/b.json")])
+    assert place.snapshot(state=True) == {"_drydock/b.json": b"{}"}
+
+
+@pytest.mark.parametrize("kind", ["s3", "gcs", "azure"])
+def test_a_late_move_does_not_bring_back_a_deleted_record(servers, proxied, kind):
+    direct = servers.place(kind)
+    proxy, place = proxied(direct)
+    direct.store().create("_drydock/a.json", b"{}")
+    proxy.rule = lambda r: (
+        direct.store().delete("_drydock/a.json") if r.method in ("PUT", "POST") else None
+    )
+    with pytest.raises(MissingError, match=r"a\.json"):
+        place.store().move_all([("_drydock/a.json", "_drydock/b.json")])
+    assert direct.snapshot(state=True) == {}
 
 
 def test_a_versioned_bucket_is_not_said_to_be_freed_and_keeps_no_old_leases():
