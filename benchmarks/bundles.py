@@ -17,7 +17,7 @@ import pyarrow.csv
 from measure import DRYDOCK, measure, measure_python
 
 from drydock.catalog.bundles import BundleMetadata
-from drydock.catalog.bundles.database.connection import transaction
+from drydock.catalog.database.connection import transaction
 
 CALLS = 2000
 CHUNK_ROWS = 500_000

@@ -8,6 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar, Unpack
 
 import pyarrow as pa
 
+from drydock.catalog.cache.store import through_cache
 from drydock.catalog.dataset.selection import Names
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval, missing
@@ -117,7 +118,7 @@ class Catalog:
     ) -> pa.Table:
         """Rows in `ts_init` order, with their `identifier`. The bounds are inclusive."""
         query = Query.of(data_type, identifiers, start, end, where, files)
-        return reading.read_table(self.store, query, floats)
+        return reading.read_table(through_cache(self.store), query, floats)
 
     query_quote_ticks = partialmethod(query, "quotes")
     query_trade_ticks = partialmethod(query, "trades")
@@ -159,14 +160,14 @@ class Catalog:
     ) -> pa.RecordBatchReader:
         """`query`, in batches of at most `batch_size` rows."""
         query = Query.of(data_type, identifiers, start, end, where, files)
-        return reading.read_stream(self.store, [query], floats, self.batch_size)
+        return reading.read_stream(through_cache(self.store), [query], floats, self.batch_size)
 
     def replay(
         self, *selections: reading.DataSelection, floats: bool = False
     ) -> pa.RecordBatchReader:
         """The rows that a backtest would load, as one stream merged by `ts_init`."""
         queries = list(map(reading.query_for, selections))
-        return reading.read_stream(self.store, queries, floats, self.batch_size)
+        return reading.read_stream(through_cache(self.store), queries, floats, self.batch_size)
 
     def intervals(self, data_type: str, identifier: str | None = None) -> list[Interval]:
         """The coverage in each file's name."""

@@ -29,7 +29,7 @@ def fetch() -> JobCommand:
 @cache.command("list")
 def list_entries(bundle: Bundle = None, as_json: AsJson = False) -> None:
     """List what is cached, the least recently used first."""
-    from drydock.catalog.bundles.cache.reports import cache_contents
+    from drydock.catalog.cache.reports import cache_contents
 
     show(cache_contents(bundle), as_json)
 
@@ -40,7 +40,7 @@ def stats(
     as_json: AsJson = False,
 ) -> None:
     """Show each day's hits, misses, size and latency."""
-    from drydock.catalog.bundles.cache.reports import cache_statistics
+    from drydock.catalog.cache.reports import cache_statistics
 
     show(cache_statistics(days), as_json)
 
@@ -55,7 +55,7 @@ def clean(
     as_json: AsJson = False,
 ) -> None:
     """Empty the cache, except for what a running query is using."""
-    from drydock.catalog.bundles.cache.blocks import parse_size
-    from drydock.catalog.bundles.cache.reports import clean_cache
+    from drydock.catalog.cache.blocks import parse_size
+    from drydock.catalog.cache.reports import clean_cache
 
     show(clean_cache(bundle, parse_size(keep, "--keep"), dry_run=dry_run), as_json)

@@ -56,8 +56,8 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """List what a catalog holds, with its gaps and overlaps."""
-    from drydock.catalog.bundles.database.connection import DatabaseError
     from drydock.catalog.bundles.quality.validation import quality_of
+    from drydock.catalog.database.connection import DatabaseError
     from drydock.catalog.engine.report import despite_failures
     from drydock.catalog.jobs.inspect import inventory
     from drydock.catalog.jobs.inspect.page import render_page
@@ -119,6 +119,7 @@ def query(
     as_json: AsJson = False,
 ) -> None:
     """Print or export rows, in ts_init order."""
+    from drydock.catalog.cache.store import through_cache
     from drydock.catalog.formats.intervals import Interval
     from drydock.catalog.formats.reader import BATCH_ROWS
     from drydock.catalog.query import export
@@ -131,7 +132,7 @@ def query(
     bounds = Interval.between(start, end)
     wanted = Query(data_type, identifiers, bounds, where, missing_ok=False)
     batch_size = BATCH_ROWS if form is Format.parquet else DEFAULT_BATCH_SIZE
-    rows = read_stream(store, [wanted], floats, batch_size)
+    rows = read_stream(through_cache(store), [wanted], floats, batch_size)
     if form is Format.table:
         if not _print_table(rows, TABLE_ROWS if limit is None else limit):
             tell(f"No rows match from {bounds}." if start or end else "No rows match.")

@@ -1,6 +1,6 @@
 """Importing into a bundle, cleaning it and fetching a selection, as flows."""
 
-from drydock.catalog.bundles.cache.fetch import fetch
+from drydock.catalog.bundles.fetching import fetch
 from drydock.catalog.bundles.importing.clean import clean
 from drydock.catalog.bundles.importing.ingest import ingest
 from drydock.flows.job import job_flow

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from drydock.catalog import Catalog, promote
-from drydock.catalog.bundles.cache.fetch import fetch
+from drydock.catalog.bundles.fetching import fetch
 from drydock.catalog.dataset.selection import EMPTY_LIST
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import DAY, HOUR, SECOND, parse_duration, parse_instant

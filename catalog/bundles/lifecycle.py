@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from drydock.catalog.api import Catalog
-from drydock.catalog.bundles.cache.reports import clean_cache
 from drydock.catalog.bundles.calendars import calendar_named
-from drydock.catalog.bundles.database import history, names
-from drydock.catalog.bundles.database.connection import Row, database_path, transaction
-from drydock.catalog.bundles.database.fields import when
-from drydock.catalog.bundles.database.metadata import BundleMetadata
 from drydock.catalog.bundles.quality.series import (
     FAILED,
     NOT_CHECKED,
@@ -20,6 +15,11 @@ from drydock.catalog.bundles.quality.series import (
     quality_section,
 )
 from drydock.catalog.bundles.quality.validation import assess, quality_faults, stored_quality
+from drydock.catalog.cache.reports import clean_cache
+from drydock.catalog.database import history, names
+from drydock.catalog.database.connection import Row, database_path, transaction
+from drydock.catalog.database.fields import when
+from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.dataset.selection import select
 from drydock.catalog.engine.report import Report, Section, format_size
 from drydock.catalog.engine.steps import DIRECT, Steps

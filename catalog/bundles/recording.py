@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from drydock.catalog.bundles.database import history, names
-from drydock.catalog.bundles.database.connection import transaction
-from drydock.catalog.bundles.database.history import Provenance
-from drydock.catalog.bundles.database.metadata import BundleMetadata
+from drydock.catalog.database import history, names
+from drydock.catalog.database.connection import transaction
+from drydock.catalog.database.history import Provenance
+from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.dataset.selection import families_in, identifier_of
 from drydock.catalog.engine.report import Report
 from drydock.catalog.errors import DataError, MissingError

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.calendars import Calendar, calendar_named
-from drydock.catalog.bundles.database import history
-from drydock.catalog.bundles.database.connection import Row, transaction
-from drydock.catalog.bundles.database.history import FileRecord, Provenance
-from drydock.catalog.bundles.database.metadata import BundleMetadata
 from drydock.catalog.bundles.importing.csv_times import NONE, read_stamps
 from drydock.catalog.bundles.quality.gauge import VALUES, Gauge
 from drydock.catalog.bundles.quality.series import SeriesQuality, bundle_fields, overall
+from drydock.catalog.database import history
+from drydock.catalog.database.connection import Row, transaction
+from drydock.catalog.database.history import FileRecord, Provenance
+from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.errors import RefusedError, explaining_storage
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, whole
 from drydock.catalog.formats.instants import DAY

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from drydock.catalog.bundles.cache.store import through_cache
 from drydock.catalog.dataset.selection import Names, listed
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import FAMILIES, families_named
@@ -20,6 +19,9 @@ from drydock.catalog.query.shapes import with_floats
 from drydock.catalog.storage.store import Store
 
 DEFAULT_BATCH_SIZE = 10_000
+
+Opening = AbstractContextManager[Store]
+"""A store that is held open, as through the cache, until the last row has been read."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,13 @@ def query_for(selection: DataSelection) -> Query:
     return Query(data_type, identifiers, bounds, selection.filter_expr, missing_ok=False)
 
 
-def read_table(store: Store, query: Query, floats: bool = False) -> pa.Table:
+def read_table(store: Opening, query: Query, floats: bool = False) -> pa.Table:
     schema, tables = _results(store, [query], floats)
     return pa.concat_tables(list(tables) or [schema.empty_table()])
 
 
 def read_stream(
-    store: Store,
+    store: Opening,
     queries: Sequence[Query],
     floats: bool = False,
     batch_size: int = DEFAULT_BATCH_SIZE,
@@ -74,14 +76,14 @@ def read_stream(
 
 
 def _results(
-    store: Store, queries: Sequence[Query], floats: bool
+    store: Opening, queries: Sequence[Query], floats: bool
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
     with ExitStack() as planning:
-        merged = Merged(planning.enter_context(through_cache(store)), queries)
-        cache = planning.pop_all()
+        merged = Merged(planning.enter_context(store), queries)
+        opened = planning.pop_all()
 
     def tables() -> Iterator[pa.Table]:
-        with cache:
+        with opened:
             yield from map(with_floats, merged) if floats else merged
 
     return with_floats(merged.schema.empty_table()).schema if floats else merged.schema, tables()

@@ -8,9 +8,9 @@ import pytest
 
 from drydock.catalog import Catalog, bundles
 from drydock.catalog.bundles import BundleMetadata
-from drydock.catalog.bundles.cache import blocks
-from drydock.catalog.bundles.cache.reports import cache_statistics, clean_cache
-from drydock.catalog.bundles.cache.store import CachedStore
+from drydock.catalog.cache import blocks
+from drydock.catalog.cache.reports import cache_statistics, clean_cache
+from drydock.catalog.cache.store import CachedStore
 from drydock.catalog.errors import ConflictError, RefusedError
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.parallel import ordered_map
@@ -21,7 +21,7 @@ from support.tables import START, hourly, put, put_bytes, quotes, rows_of, store
 
 DYING_READER = """
 import os
-from drydock.catalog.bundles.cache.blocks import Reader
+from drydock.catalog.cache.blocks import Reader
 reader = Reader()
 reader.pin("a" * 32), reader.save("a" * 32, b"rows")
 os._exit(0)

@@ -18,7 +18,7 @@ from support.tables import START, hourly, put, quotes
 
 FLOWS = """
 import sys
-from drydock.catalog.bundles.database.connection import database_path
+from drydock.catalog.database.connection import database_path
 from drydock.cli.running import flow_server
 
 old, new, copy, daily = sys.argv[1:]

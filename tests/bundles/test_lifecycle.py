@@ -9,8 +9,8 @@ from blake3 import blake3
 
 from drydock.catalog import Catalog, DrydockError, bundles
 from drydock.catalog.bundles import BundleMetadata, ImportOptions
-from drydock.catalog.bundles.database import names
 from drydock.catalog.bundles.importing import plan
+from drydock.catalog.database import names
 from drydock.catalog.errors import RefusedError, StorageError, VerificationError
 from drydock.catalog.storage.local import LocalStore
 from support.bundles import FIVE_LINES, SOURCES, bars_in, csv_file, five_bars, imported, refusal

@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from drydock.catalog import promote
-from drydock.catalog.bundles.cache import blocks
+from drydock.catalog.cache import blocks
 from drydock.catalog.errors import AlreadyExistsError, LockLostError, StorageError
 from drydock.catalog.storage import local, locks, mounts
 from drydock.catalog.storage.local import LocalStore

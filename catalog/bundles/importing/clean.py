@@ -8,11 +8,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Annotated
 
-from drydock.catalog.bundles.database import history, names
 from drydock.catalog.bundles.importing.ingest import IngestReport
 from drydock.catalog.bundles.importing.options import BundleName
 from drydock.catalog.bundles.importing.staging import BAR
 from drydock.catalog.bundles.recording import never_failing, record_run
+from drydock.catalog.database import history, names
 from drydock.catalog.dataset.selection import require_catalog
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.options import (

@@ -12,9 +12,6 @@ from pathlib import Path
 from typing import Annotated
 
 from drydock.catalog.bundles.calendars import calendar_named, venue_calendar
-from drydock.catalog.bundles.database import history, names
-from drydock.catalog.bundles.database.history import FileRecord, Provenance
-from drydock.catalog.bundles.database.metadata import BundleMetadata, require_name
 from drydock.catalog.bundles.importing.csv_source import CsvSource
 from drydock.catalog.bundles.importing.options import BundleName, ImportOptions
 from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan, ImportedSeries
@@ -25,6 +22,9 @@ from drydock.catalog.bundles.quality.series import SeriesQuality, quality_sectio
 from drydock.catalog.bundles.quality.validation import assess, quality_faults
 from drydock.catalog.bundles.recording import never_failing, record_run
 from drydock.catalog.bundles.tracker import fingerprints
+from drydock.catalog.database import history, names
+from drydock.catalog.database.history import FileRecord, Provenance
+from drydock.catalog.database.metadata import BundleMetadata, require_name
 from drydock.catalog.dataset.selection import refuse_legacy
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.options import (

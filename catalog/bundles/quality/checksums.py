@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from drydock.catalog.bundles.database import history
-from drydock.catalog.bundles.database.connection import transaction
-from drydock.catalog.bundles.database.history import FileRecord
 from drydock.catalog.bundles.recording import catch_up, note_change, read_symbols
+from drydock.catalog.database import history
+from drydock.catalog.database.connection import transaction
+from drydock.catalog.database.history import FileRecord
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import MissingError, StorageError
 from drydock.catalog.formats.writer import digest

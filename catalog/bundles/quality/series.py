@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drydock.catalog.bundles.calendars import Calendar, date_of
-from drydock.catalog.bundles.database.connection import Row
 from drydock.catalog.bundles.quality.gauge import Findings
+from drydock.catalog.database.connection import Row
 from drydock.catalog.engine.report import Section
 from drydock.catalog.formats.instants import DAY, SECOND, format_instant, parse_instant
 

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.bundles.calendars import Calendar
-from drydock.catalog.bundles.database.connection import rows, transaction
-from drydock.catalog.bundles.database.fields import file_path
 from drydock.catalog.bundles.quality.gauge import VALUES, Findings, Gauge
+from drydock.catalog.database.connection import rows, transaction
+from drydock.catalog.database.fields import file_path
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family, Precision

@@ -10,9 +10,6 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 
 from drydock.catalog.bundles.calendars import ROUND_THE_CLOCK, calendar_named, venue_calendar
-from drydock.catalog.bundles.database import names
-from drydock.catalog.bundles.database.connection import rows, transaction
-from drydock.catalog.bundles.database.metadata import BundleMetadata
 from drydock.catalog.bundles.quality import stretches
 from drydock.catalog.bundles.quality.checksums import compare_checksums
 from drydock.catalog.bundles.quality.gauge import Findings
@@ -26,6 +23,9 @@ from drydock.catalog.bundles.quality.series import (
     quality_section,
 )
 from drydock.catalog.bundles.quality.stretches import Stretch
+from drydock.catalog.database import names
+from drydock.catalog.database.connection import rows, transaction
+from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.dataset.selection import select
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.engine.steps import DIRECT, Steps

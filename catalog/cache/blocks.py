@@ -18,8 +18,8 @@ from pathlib import Path
 from blake3 import blake3
 from filelock import FileLock, Timeout
 
-from drydock.catalog.bundles.database.connection import rows, transaction
-from drydock.catalog.bundles.database.metadata import BundleMetadata
+from drydock.catalog.database.connection import rows, transaction
+from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.errors import RefusedError, explaining_storage
 from drydock.catalog.home import drydock_home
 from drydock.catalog.storage import mounts

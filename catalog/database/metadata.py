@@ -4,8 +4,8 @@ import difflib
 import time
 from collections.abc import Iterable
 
-from drydock.catalog.bundles.database.connection import Row, rows, transaction
-from drydock.catalog.bundles.database.fields import (
+from drydock.catalog.database.connection import Row, rows, transaction
+from drydock.catalog.database.fields import (
     BUNDLE_FIELDS,
     CACHE_FIELDS,
     QUALITY_FIELDS,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime
 from typing import Any
 
-from drydock.catalog.bundles.database.connection import Row
+from drydock.catalog.database.connection import Row
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import LAST_INSTANT, SECOND, parse_instant
 from drydock.catalog.storage.secrets import scrub

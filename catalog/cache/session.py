@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from blake3 import blake3
 
-from drydock.catalog.bundles.cache.blocks import Reader, evict, size_limit
-from drydock.catalog.bundles.database.connection import Row, transaction
-from drydock.catalog.bundles.database.metadata import BundleMetadata
-from drydock.catalog.bundles.database.names import name_of
+from drydock.catalog.cache.blocks import Reader, evict, size_limit
+from drydock.catalog.database.connection import Row, transaction
+from drydock.catalog.database.metadata import BundleMetadata
+from drydock.catalog.database.names import name_of
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.identifiers import BAR_TYPE
 from drydock.catalog.formats.instants import SECOND

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from drydock.catalog.bundles.cache import blocks
-from drydock.catalog.bundles.database.connection import Row, database_path, transaction
-from drydock.catalog.bundles.database.fields import when
-from drydock.catalog.bundles.database.metadata import MEGABYTE, BundleMetadata
+from drydock.catalog.cache import blocks
+from drydock.catalog.database.connection import Row, database_path, transaction
+from drydock.catalog.database.fields import when
+from drydock.catalog.database.metadata import MEGABYTE, BundleMetadata
 from drydock.catalog.engine.report import Report, Section, format_size
 
 

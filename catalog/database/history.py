@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from drydock.catalog.bundles.database.connection import Row, rows, transaction
-from drydock.catalog.bundles.database.fields import file_path, loaded, settings, text
-from drydock.catalog.bundles.database.metadata import BundleMetadata
+from drydock.catalog.database.connection import Row, rows, transaction
+from drydock.catalog.database.fields import file_path, loaded, settings, text
+from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.journal.records import Commit
 

@@ -11,9 +11,9 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Annotated
 
-from drydock.catalog.bundles.cache.session import BLOCK_BYTES
-from drydock.catalog.bundles.cache.store import CachedStore, through_cache
 from drydock.catalog.bundles.recording import is_data
+from drydock.catalog.cache.session import BLOCK_BYTES
+from drydock.catalog.cache.store import CachedStore, through_cache
 from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,

@@ -4,9 +4,9 @@ import json
 import re
 from itertools import chain, count
 
-from drydock.catalog.bundles.database.connection import rows, transaction
-from drydock.catalog.bundles.database.fields import text
-from drydock.catalog.bundles.database.metadata import BundleMetadata, require_name
+from drydock.catalog.database.connection import rows, transaction
+from drydock.catalog.database.fields import text
+from drydock.catalog.database.metadata import BundleMetadata, require_name
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.storage.locations import StorageOptions, open_store
 from drydock.catalog.storage.store import Store

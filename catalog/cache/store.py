@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import pyarrow as pa
 
-from drydock.catalog.bundles.cache.session import BLOCK_BYTES, Session
+from drydock.catalog.cache.session import BLOCK_BYTES, Session
 from drydock.catalog.errors import StorageError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.parallel import ordered_map
