@@ -25,7 +25,9 @@ from drydock.catalog.formats.intervals import (
     missing,
     overlapping,
 )
+from drydock.catalog.formats.reader import decode, read_tables
 from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.formats.ties import Tables, require_tie_order
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoded, Encoding
 from drydock.catalog.journal.change import Change, NewFile, finish
 from drydock.catalog.journal.records import Added
@@ -42,6 +44,8 @@ class _Original:
 
 class DirectoryEdit:
     """Every row that it reads or is given must be in what it writes, unless it is dropped.
+
+    Rows of equal `ts_init` must keep their order: those of files first, then those added, in turn.
 
     Either work on the drafts that it holds, with `rows` and `add`, or `read` files and pass new
     drafts of their rows to `finish`. The second way is lazy, and so suits any amount of data.
@@ -63,6 +67,9 @@ class DirectoryEdit:
         self._taken: list[Entry] = []
         self._expected = Checksums()
         self._written = Checksums()
+        self._sources: dict[Entry, Interval] = {}
+        self._given: list[Tables] = []
+        self._outputs: list[Tables] = []
         self._unchanged: set[Entry] = set()
         self._priceless: list[Entry] = []
         # A draft that still has a file's very spool needs at most a new name.
@@ -83,6 +90,7 @@ class DirectoryEdit:
             entry, draft = source.entry, source.draft
             self._taken.append(entry)
             self._expected.include(source.checksums)
+            self._sources[entry] = draft.rows.span or draft.coverage
             if source.ordered and not draft.rows.rows:
                 self._empty[coverage_of(entry.path)] = entry
             elif source.ordered:
@@ -114,12 +122,16 @@ class DirectoryEdit:
         *,
         shortened: Sequence[tuple[Draft, Spool]] = (),
         arrange: Callable[[list[Draft]], list[Draft]] = merge,
+        given: Sequence[Tables] | None = None,
     ) -> None:
         """Merge rows into the files that cover them. The others become files of their own.
 
         `expected` is what the directory gains, by the source's own checksums. `shortened` gives
         drafts that lose rows to the new ones, with the rows that they keep. On an error, nothing
         has been added.
+
+        If `new` was sorted, pass as `given` its rows in the source's order, with the same columns.
+        Rows that were left out may be among them.
         """
         for draft in new:
             self.rows(span_of(draft), draft.rows)
@@ -138,12 +150,12 @@ class DirectoryEdit:
             drafts += arrange([*there, *parts])
         self._held = drafts
         self._expected.include(expected)
+        self._given += [draft.rows for draft in new] if given is None else given
 
     def drop(self, rows: Spool) -> None:
         """Allow for rows that are left out on purpose. The report counts them."""
         self.rows_removed += rows.rows
-        for table in rows:
-            self._expected.remove(table)
+        self._expected.include(Checksums.of(rows), sign=-1)
 
     def remove(self, entry: Entry, rows: int, action: str = "delete") -> None:
         """Retire a whole file unread."""
@@ -164,6 +176,7 @@ class DirectoryEdit:
             original = self._originals.get(draft.rows)
             if original and original.schema.metadata == draft.schema.metadata:
                 self._written.include(original.checksums)
+                self._outputs.append(read_tables(self._store, original.entry))
                 if coverage_of(original.entry.path) == draft.coverage:
                     self._unchanged.add(original.entry)
                 else:
@@ -174,6 +187,7 @@ class DirectoryEdit:
                 self._added.append(self._encoded(draft, encoding))
         if not self._dry_run:
             self._expected.require_in(self._written)
+            self._require_tie_order()
         self._added += ordered_map(self._renamed, self._renames, self._store.concurrency)
         if relabelled := set(self._priceless) - self._unchanged:
             self.notices.append(
@@ -201,6 +215,17 @@ class DirectoryEdit:
         }
         return {entry: span for entry, span in spans.items() if span}
 
+    def _require_tie_order(self) -> None:
+        if not self._written.order or self._expected.same_order(self._written):
+            return
+        # Files that merge among themselves go by their rows' times. Otherwise they go as listed.
+        files = (
+            self._sources if self._given else sorted(self._sources, key=self._sources.__getitem__)
+        )
+        sources = [*(read_tables(self._store, entry) for entry in files), *self._given]
+        rows, copies = self._written.rows + self.rows_removed, not self._given
+        require_tie_order(sources, self._outputs, rows, self._workspace, copies=copies)
+
     def _empty_file_for(self, draft: Draft) -> Entry | None:
         """The file that already is this draft. Zero bytes stay only for want of a schema."""
         entry = None if draft.rows.rows else self._empty.get(draft.coverage)
@@ -215,6 +240,7 @@ class DirectoryEdit:
             self._written.include(written)
             assert isinstance(file.content, Encoded)
             encoded = file.content
+            self._outputs.append(_decoded(encoded))
         path = self._names.claim(draft.coverage, encoded.digest)
         return NewFile.of(path, encoded, draft.rows.rows)
 
@@ -228,6 +254,11 @@ class DirectoryEdit:
     def _planned(self, coverage: Interval, size: int, rows: int) -> NewFile:
         path = self._names.claim(coverage, secrets.token_hex(32))
         return NewFile(Added(path, size, "", rows), Encoded(b""))
+
+
+def _decoded(encoded: Encoded) -> Iterator[pa.Table]:
+    with encoded.open() as file:
+        yield from decode(file)[1]
 
 
 def _holding(spans: Sequence[Interval], rows: Spool) -> Iterator[Interval]:

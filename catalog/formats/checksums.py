@@ -2,6 +2,7 @@
 
 They survive what a job is meant to do (sort, split, merge, change a column's Arrow type) and
 nothing else, so they can be taken from a source and held against the files written from it.
+A second set ties each value to its place among neighbouring rows of equal `ts_init`.
 They guard against faults, not against an adversary.
 
 Promotion records store keys made from the `row_hashes` of unnested types, so those must not change.
@@ -44,24 +45,77 @@ class Checksums:
     def __init__(self) -> None:
         self.rows = 0
         self.sums: dict[str, int] = defaultdict(int)
+        self.order: dict[str, int] = defaultdict(int)
+        """Like `sums`, of the rows that follow one of equal `ts_init`. Empty without such rows."""
 
-    def add(self, rows: pa.Table | Mapping[str, pa.Array | Slots], sign: int = 1) -> None:
-        """Count rows in. They need a `ts_init`, and may leave out columns that are derived."""
+        self._last = (0, 0)  # The latest timestamp, and how many rows running have had it.
+
+    @classmethod
+    def of(cls, tables: Iterable[pa.Table]) -> Checksums:
+        checksums = cls()
+        for table in tables:
+            checksums.add(table)
+        return checksums
+
+    def add(self, rows: pa.Table | Mapping[str, pa.Array | Slots]) -> None:
+        """Count the next rows in. They need a `ts_init`, and may leave out derived columns."""
         if isinstance(rows, pa.Table):
             rows = dict(zip(rows.column_names, map(whole, rows.columns), strict=True))
-        weights = _mix(words(rows["ts_init"])) | ONE
-        self.rows += sign * len(weights)
+        times = words(rows["ts_init"])
+        weights = mix(times) | ONE
+        turns = self._turns(times, weights)
+        self.rows += len(weights)
         for name, column in rows.items():
-            self.sums[name] = (self.sums[name] + sign * _weighted(column, weights)) % MODULUS
+            if turns is not None:
+                column = _hashed_once(column)
+                self.order[name] = (self.order[name] + _weighted(column, turns)) % MODULUS
+            self.sums[name] = (self.sums[name] + _weighted(column, weights)) % MODULUS
+
+    def _turns(self, times: Hashes, weights: Hashes) -> Hashes | None:
+        """A weight for each row's place in its tie: zero for the first. None if all are first."""
+        if not len(times):
+            return None
+        latest, count = self._last
+        carried = count if int(times[0]) == latest else 0
+        follows = times[1:] == times[:-1]
+        if not carried and not follows.any():
+            self._last = int(times[-1]), 1
+            return None
+        steps = np.ones(len(times), np.int64)
+        starts = np.flatnonzero(~follows) + 1
+        steps[0], steps[starts] = carried, 1 - np.diff(starts, prepend=-carried)
+        places = np.cumsum(steps, out=steps).view(np.uint64)
+        self._last = int(times[-1]), int(places[-1]) + 1
+        places *= weights
+        places ^= places >> HALF
+        return places
 
     def remove(self, rows: pa.Table) -> None:
         """Allow for rows that are dropped on purpose, and reported."""
-        self.add(rows, sign=-1)
+        self.include(Checksums.of([rows]), sign=-1)
 
-    def include(self, other: Checksums) -> None:
-        self.rows += other.rows
-        for name, total in other.sums.items():
-            self.sums[name] = (self.sums[name] + total) % MODULUS
+    def include(self, other: Checksums, sign: int = 1) -> None:
+        self.rows += sign * other.rows
+        for ours, theirs in ((self.sums, other.sums), (self.order, other.order)):
+            for name, total in theirs.items():
+                ours[name] = (ours[name] + sign * total) % MODULUS
+
+    def allow(self, before: Checksums, after: Checksums) -> None:
+        """Allow for values that are changed on purpose, and reported."""
+        for name in self.sums:
+            self.sums[name] = (self.sums[name] + after.sums[name] - before.sums[name]) % MODULUS
+        for name in self.order:
+            self.order[name] = (self.order[name] + after.order[name] - before.order[name]) % MODULUS
+
+    def same_order(self, written: Checksums) -> bool:
+        """Whether ties are as they were. Sorting and merging make new ones: see `ties`."""
+        return all(self.order.get(name, 0) == written.order.get(name, 0) for name in self.sums)
+
+    def require_exactly(self, written: Checksums) -> None:
+        """`require_in`, for rows that must also be in the same order."""
+        self.require_in(written)
+        if not self.same_order(written):
+            raise mismatch("rows of equal ts_init are in another order than in the source")
 
     def require_in(self, written: Checksums) -> None:
         """Raise unless `written` holds these rows, with the same values in these columns."""
@@ -81,6 +135,15 @@ def mismatch(cause: str) -> VerificationError:
     )
     error.cause = cause
     return error
+
+
+def _hashed_once(column: pa.Array | Slots) -> pa.Array | Slots:
+    """A column with the same checksum, which is quick to take twice."""
+    if isinstance(column, Slots) or pa.types.is_nested(column.type):
+        return column
+    return (
+        column if _is_wide(column.type) and not column.null_count else pa.array(row_hashes(column))
+    )
 
 
 def _weighted(column: pa.Array | Slots, weights: Hashes) -> int:
@@ -205,13 +268,13 @@ def _texts(array: pa.Array) -> Hashes:
         word = word_at[starts[rows] + done]
         if done + 8 > shortest:
             word &= FIRST_BYTES[np.minimum(lengths[rows] - done, 8)]
-        hashes[rows] = _mix(hashes[rows] * ODD + word)
+        hashes[rows] = mix(hashes[rows] * ODD + word)
     for row in np.flatnonzero(lengths > LONG_TEXT_BYTES):  # Documents, never market data.
         hashes[row] ^= np.uint64(zlib.crc32(padded[starts[row] : starts[row] + lengths[row]].data))
     return hashes
 
 
-def _mix(values: Hashes) -> Hashes:
+def mix(values: Hashes) -> Hashes:
     mixed = values * ODD
     mixed ^= mixed >> HALF
     return mixed

@@ -1,19 +1,26 @@
 """Proving that a file holds what it was meant to."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch, row_hashes
 from drydock.catalog.formats.columns import ts_init, whole
 from drydock.catalog.formats.families import Kind, family_at
 from drydock.catalog.formats.nautilus_decoder import decode_as_nautilus
-from drydock.catalog.formats.reader import decode
+from drydock.catalog.formats.reader import STREAM_BUFFER_BYTES, decode
+from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.formats.writer import Draft, Encoded
 from drydock.catalog.parallel import read_ahead
+from drydock.catalog.storage.store import Entry, Store
+
+_trusted: WeakKeyDictionary[Workspace, set[tuple[object, ...]]] = WeakKeyDictionary()
 
 
 def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
@@ -22,7 +29,7 @@ def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
     Returns the checksums of what was decoded. Hold them against the source's with
     `Checksums.require_in`, since a wrong draft passes here.
     """
-    return _summed(_checked(draft, file))
+    return Checksums.of(_checked(draft, file))
 
 
 def verify_encoded(draft: Draft, encoded: Encoded) -> Checksums:
@@ -32,20 +39,43 @@ def verify_encoded(draft: Draft, encoded: Encoded) -> Checksums:
     if family and family.kind is Kind.MARKET_DATA and isinstance(content, Path):
         path = content if str(content.resolve()).isprintable() else None  # It takes only UTF-8.
     with encoded.open() as file:
-        return _summed(_checked(draft, file, path))
+        return Checksums.of(_checked(draft, file, path))
 
 
 def verify_small(files: Iterable[tuple[Draft, Encoded]]) -> Checksums:
     """`verify` for files of one schema that fit in memory together. Their checksums add up."""
     tables = (table for draft, encoded in files for table in _checked(draft, encoded.open()))
-    return _summed([pa.concat_tables(tables)])
+    return Checksums.of([pa.concat_tables(tables)])
 
 
-def _summed(tables: Iterable[pa.Table]) -> Checksums:
-    written = Checksums()
-    for table in tables:
-        written.add(table)
-    return written
+def cross_read(
+    store: Store, entry: Entry, tables: Iterable[pa.Table], workspace: Workspace
+) -> Iterator[pa.Table]:
+    """`tables`, which our reader makes of a file, held against plain pyarrow's reading of it.
+
+    Checksums trust the reader. A fault of its own would recur, and reading everything twice is
+    slow, so a run compares the start of the first file of each schema.
+    """
+    tables = iter(tables)
+    if (first := next(tables, None)) is None:
+        return
+    trusted = _trusted.setdefault(workspace, set())
+    if (columns := (*first.schema.names, *first.schema.types)) not in trusted:
+        # Damage further on in the file is for our reader to report.
+        with store.open(entry) as file, suppress(pa.ArrowException, OSError):
+            plain = pq.ParquetFile(
+                file,
+                buffer_size=STREAM_BUFFER_BYTES,
+                pre_buffer=False,
+                arrow_extensions_enabled=True,
+            )
+            batches = plain.iter_batches(len(first), use_threads=False)
+            for ours, theirs in _aligned([first], (pa.table(batch) for batch in batches)):
+                Checksums.of([theirs]).require_exactly(Checksums.of([ours]))
+            trusted.add(columns)
+    yield first
+    del first
+    yield from tables
 
 
 def _checked(draft: Draft, file: pa.NativeFile, path: Path | None = None) -> Iterator[pa.Table]:

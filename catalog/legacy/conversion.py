@@ -63,6 +63,8 @@ def convert(
                     builders[identifier] = _Builder(origin, identifier, workspace)
                 if rows is None:
                     builders[identifier].add(batch, converted)
+                elif (rows[1:] <= rows[:-1]).any():
+                    raise mismatch(f"the rows of {identifier} were taken out of their order")
                 else:
                     part = batch._replace(table=batch.table.take(rows))
                     builders[identifier].add(part, converted.take(rows))

@@ -64,6 +64,7 @@ def snapped(
     kinds: Mapping[str, str] | None = None,
 ) -> Iterator[pa.Table]:
     """The tables with every value on its step. The source's checksums are allowed for that."""
+    was, now = Checksums(), Checksums()
     for before in tables:
         table = before
         for column in measures(before, kinds):
@@ -73,10 +74,10 @@ def snapped(
                 _require_close(column, on_step, unit)
                 table = _with_values(table, column, on_step)
                 notes.note(Altered.SNAPPED, f"{column.field}, at precision {digits}", count)
-        if table is not before:
-            expected.remove(before)
-            expected.add(table)
+        was.add(before)
+        now.add(table)
         yield table
+    expected.allow(was, now)
 
 
 def _require_close(column: Measures, on_step: pa.Array, unit: int) -> None:

@@ -1,14 +1,14 @@
 """`verify`: a source catalog held against its migration, at any time afterwards.
 
 The source is converted again. A file that is still as migrated is compared value by value, in
-order. Rows that have since been cut into other files are compared by checksum. Either way the
-destination must also match checksums taken before conversion.
+order. Rows that have since been cut into other files are compared by checksum, ties in order.
+Either way the destination must also match checksums taken before conversion.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -24,6 +24,8 @@ from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import Interval, coverage_of, missing, union
 from drydock.catalog.formats.reader import read_footer, read_tables
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
+from drydock.catalog.formats.ties import require_tie_order
+from drydock.catalog.formats.verification import cross_read
 from drydock.catalog.formats.verification import verify as verify_stored
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate import stages
@@ -91,12 +93,24 @@ def verify(options: VerifyOptions) -> VerificationReport:
 
 
 @dataclass
+class _Moved:
+    """Rows that no one file holds as they were migrated."""
+
+    unit: Unit
+    output: int
+    directory: str
+    labels: Labels
+    expected: Checksums
+    place: tuple[Interval, Interval]
+    """The span of the rows, then their coverage: the order in which files are merged."""
+
+
+@dataclass
 class _Outcome:
     tally: Tally = field(default_factory=Tally)
     failures: list[Failure] = field(default_factory=list)
     matched: list[Entry] = field(default_factory=list)
-    elsewhere: list[tuple[str, Labels, Checksums]] = field(default_factory=list)
-    """Rows, by directory, that no one file holds as they were migrated."""
+    elsewhere: list[_Moved] = field(default_factory=list)
 
 
 class _Comparison:
@@ -132,17 +146,19 @@ class _Comparison:
         except DrydockError as error:
             return _Outcome(failures=[Failure.of(stages.name_of([unit]), error)])
         outcome = _Outcome(converted.tally)
-        for output in converted.outputs:
+        for index, output in enumerate(converted.outputs):
             (draft,) = output.drafts
             candidates = self.named.get(Target(draft.directory, draft.coverage), [])
             entry = next((e for e in candidates if self._resembles(e, draft)), None)
             if entry is None:
-                outcome.elsewhere.append((draft.directory, _labels(draft.schema), output.expected))
+                key = draft.directory, _labels(draft.schema)
+                place = draft.rows.span or draft.coverage, draft.coverage
+                outcome.elsewhere.append(_Moved(unit, index, *key, output.expected, place))
                 continue
             outcome.matched.append(entry)
             try:
                 with self.new.open(entry) as file:
-                    output.expected.require_in(verify_stored(draft, file))
+                    output.expected.require_exactly(verify_stored(draft, file))
             except DrydockError as error:
                 outcome.failures.append(self._difference(entry.path, error))
         return outcome
@@ -160,47 +176,59 @@ class _Comparison:
     def conclude(self, outcomes: Iterable[_Outcome], report: VerificationReport) -> None:
         tally, matched = Tally(), set()
         expected: dict[tuple[str, Labels], Checksums] = defaultdict(Checksums)
+        moved: dict[tuple[str, Labels], list[_Moved]] = defaultdict(list)
         for outcome in outcomes:
             tally.include(outcome.tally)
             report.failures += outcome.failures
             matched.update(outcome.matched)
-            for directory, labels, checksums in outcome.elsewhere:
-                expected[directory, labels].include(checksums)
+            for rows in outcome.elsewhere:
+                expected[rows.directory, rows.labels].include(rows.expected)
+                moved[rows.directory, rows.labels].append(rows)
         report.source_files = tally.counts["migrated_files"]
         report.source_rows = tally.counts["migrated_rows"]
         report.alterations = tally.listed()
 
         held: dict[tuple[str, Labels], Checksums] = defaultdict(Checksums)
-        names: dict[tuple[str, Labels], list[str]] = defaultdict(list)
+        holders: dict[tuple[str, Labels], list[Entry]] = defaultdict(list)
         for entry in self.files:
             if entry.size and entry not in matched:
                 try:
-                    key = entry.directory, _labels(read_footer(self.new, entry).schema)
-                    names[key].append(entry.path)
-                    for table in read_tables(self.new, entry):
-                        migrated = self._migrated(entry.directory, table)
-                        held[key].add(migrated)
-                        report.later_rows += table.num_rows - migrated.num_rows
+                    footer = read_footer(self.new, entry)
+                    key = entry.directory, _labels(footer.schema)
+                    holders[key].append(entry)
+                    found = Checksums.of(self._migrated(entry))
+                    held[key].include(found)
+                    report.later_rows += footer.rows - found.rows
                 except (DrydockError, KeyError) as error:
                     report.failures.append(self._difference(entry.path, error))
         for key in sorted({*expected, *held}):
             report.checksummed_rows += expected[key].rows
             try:
                 expected[key].require_in(held[key])
+                if not expected[key].same_order(held[key]):
+                    self._require_tie_order(moved[key], holders[key], held[key].rows)
             except VerificationError as error:
-                path = names[key][0] if len(names[key]) == 1 else key[0]
+                path = holders[key][0].path if len(holders[key]) == 1 else key[0]
                 labelled = ", ".join(f"{name} {value}" for name, value in key[1])
                 report.failures.append(
                     Failure(path, f"{error.cause} ({labelled}). {self.next_step}")
                 )
 
-    def _migrated(self, directory: str, table: pa.Table) -> pa.Table:
-        """Without the rows that later runs added outside the source's coverage."""
-        if not self.later_jobs:
-            return table
-        starts, ends = np.array([(-1, -1), *self.covered.get(directory, [])]).T
-        times = ts_init(table)
-        return table.filter(times <= ends[starts.searchsorted(times, "right") - 1])
+    def _require_tie_order(self, moved: list[_Moved], holders: list[Entry], rows: int) -> None:
+        def again(source: _Moved) -> Iterator[pa.Table]:
+            converted = stages.convert(source.unit, self.old, self.context, self.workspace)
+            yield from converted.outputs[source.output].drafts[0].rows
+
+        sources = [again(source) for source in sorted(moved, key=lambda source: source.place)]
+        require_tie_order(sources, [*map(self._migrated, holders)], rows, self.workspace)
+
+    def _migrated(self, entry: Entry) -> Iterator[pa.Table]:
+        """A file's rows, without those that later runs added outside the source's coverage."""
+        starts, ends = np.array([(-1, -1), *self.covered.get(entry.directory, [])]).T
+        for table in cross_read(self.new, entry, read_tables(self.new, entry), self.workspace):
+            times = ts_init(table)
+            covered = times <= ends[starts.searchsorted(times, "right") - 1]
+            yield table.filter(covered) if self.later_jobs else table
 
     def coverage_failures(self) -> list[Failure]:
         """Later runs close gaps and add rows, so after one the destination may cover more."""

@@ -14,6 +14,7 @@ import pyarrow as pa
 from drydock.catalog.formats.families import Kind, Precision
 from drydock.catalog.formats.reader import BATCH_ROWS, read_tables, require_unchanged
 from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.formats.verification import cross_read
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate import stages
 from drydock.catalog.jobs.migrate.plan import Planned, Unit
@@ -74,8 +75,9 @@ def _together(
     assert origin is not None
     tables: list[pa.Table] = []
     for file in files:
-        require_unchanged(store, file.source.entry)
-        tables += read_tables(store, file.source.entry)
+        entry = file.source.entry
+        require_unchanged(store, entry)
+        tables += cross_read(store, entry, read_tables(store, entry), workspace)
     alterations = Alterations()
     joined = pa.concat_tables(tables).combine_chunks()
     (series,) = conversion.convert(origin, [joined], context, workspace, alterations)

@@ -101,7 +101,7 @@ class VerificationReport(SourceReport):
     source_files: int = 0
     source_rows: int = 0
     checksummed_rows: int = 0
-    """Rows no longer in the file they were migrated to. The order of their ties is not compared."""
+    """Rows no longer in the file they were migrated to."""
 
     later_rows: int = 0
     """Rows that later runs added outside the source's coverage. They are not compared."""

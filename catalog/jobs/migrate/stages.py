@@ -13,7 +13,8 @@ from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.intervals import coverage_of, file_name
 from drydock.catalog.formats.reader import BATCH_ROWS, read_tables, require_unchanged
 from drydock.catalog.formats.spool import Spool, Workspace
-from drydock.catalog.formats.verification import verify_encoded, verify_small
+from drydock.catalog.formats.ties import require_tie_order
+from drydock.catalog.formats.verification import cross_read, verify_encoded, verify_small
 from drydock.catalog.formats.writer import Draft, Encoded, encode
 from drydock.catalog.jobs.migrate.plan import Planned, Target, Unit
 from drydock.catalog.journal.change import NewFile, free_path
@@ -107,7 +108,7 @@ def _read(
     require_unchanged(store, entry)
     if origin is None or not rows:
         return []
-    tables = read(store, entry)
+    tables = cross_read(store, entry, read(store, entry), workspace)
     ahead = read_ahead(tables) if rows * len(origin.schema) > 6 * BATCH_ROWS else tables
     series = conversion.convert(origin, ahead, context, workspace, alterations)
     if ahead is not tables:  # A long read could have met a change halfway.
@@ -136,13 +137,26 @@ def _outputs(target: Target, sharing: list[conversion.Series], tally: Tally) -> 
         rows = first.rows
         if others:
             rows = Spool(rows.workspace, chain(rows, *(other.rows for other in others)))
-            for other in others:
-                first.expected.include(other.expected)
             detail = f"into {file_name(target.coverage)}, which each would have been named"
             tally.note(target.directory, Alterations({(Altered.MERGED, detail): len(others) + 1}))
         draft = Draft(target.directory, first.schema, rows.sorted(), target.coverage)
-        outputs.append(Output([draft], first.expected))
+        outputs.append(Output([draft], _expected([first, *others], draft.rows)))
     return outputs
+
+
+def _expected(sources: list[conversion.Series], merged: Spool) -> Checksums:
+    """The sources' checksums. Sorting and merging make new ties, whose order is proved here."""
+    if len(sources) == 1 and sources[0].rows.in_order:
+        return sources[0].expected
+    expected = Checksums()
+    for source in sources:
+        expected.include(source.expected)
+    if not expected.same_order(found := Checksums.of(merged)):
+        for source in sources:
+            source.expected.require_exactly(Checksums.of(source.rows))
+        require_tie_order([it.rows for it in sources], [merged], merged.rows, merged.workspace)
+        expected.order = found.order
+    return expected
 
 
 def reencode(converted: Converted) -> Reencoded:
@@ -159,7 +173,7 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
     for output, encodings in zip(converted.outputs, reencoded.files, strict=True):
         pairs = list(zip(output.drafts, encodings, strict=True))
         found = verify_small(pairs) if len(pairs) > 1 else verify_encoded(*pairs[0])
-        output.expected.require_in(found)
+        output.expected.require_exactly(found)
         written += pairs
     for draft, encoded in written:
         path = f"{draft.directory}/{file_name(draft.coverage)}"
