@@ -13,6 +13,7 @@ from functools import partial
 from urllib.parse import unquote
 
 from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.facts import FileFacts
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.families import (
     CUSTOM,
@@ -164,12 +165,12 @@ def needs_migration(store: Store, what: str) -> str:
 
 
 def identifier_of(
-    store: Store, family: Family, entry: Entry, footer: Footer | None = None
+    store: Store, family: Family, entry: Entry, known: FileFacts | Footer | None = None
 ) -> str | None:
     """The identifier that a file states, if it does. Raises `DataError` if it is unreadable."""
     if not entry.size:
         return None
-    footer = footer or read_footer(store, entry)
+    footer = known or read_footer(store, entry)
     if family.kind is not Kind.CUSTOM:
         return family.identifier_in(footer.schema)
     if "data_type" in footer.schema.names and footer.rows:

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.dataset.facts import NO_SCHEMA, FileFacts, describe
 from drydock.catalog.dataset.selection import (
     identifier_of,
 )
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.columns import ts_init
-from drydock.catalog.formats.families import Family, Precision
-from drydock.catalog.formats.intervals import Interval, coverage_of
+from drydock.catalog.formats.families import Family
+from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import WAY_OUT, read_footer, read_tables
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
-from drydock.catalog.query.coverage import span_of
 from drydock.catalog.query.shapes import columns_of, is_legacy, unreadable_because, widened
 from drydock.catalog.storage.store import Entry, Store
 
@@ -36,42 +36,32 @@ class Finding(Failure):
         return super().__str__() + (f" Mend it with: {self.command}" if self.command else "")
 
 
-@dataclass(slots=True)
-class Facts:
-    entry: Entry
-    coverage: Interval | None
-    schema: pa.Schema | None = None
+@dataclass
+class Examined(FileFacts):
     identifier: str | None = None
-    precision: Precision | None = None
-    rows: int = 0
-    span: Interval | None = None
-    declares_order: bool = True
 
     fault: Finding | None = None
     """Why it cannot be read, if it cannot."""
 
 
-def survey(store: Store, family: Family, entry: Entry) -> Facts | None:
+def survey(store: Store, family: Family, entry: Entry) -> Examined | None:
     """None for a file that another run has retired since it was listed."""
-    facts = Facts(entry, coverage_of(entry.path))
     if not entry.size:
-        return facts
+        return Examined(entry, NO_SCHEMA)
+    fault: Finding | None
     try:
         footer = read_footer(store, entry)
         if is_legacy(footer.schema):
-            facts.fault = legacy(store, entry.path, "file")
+            fault = legacy(store, entry.path, "file")
         elif cause := unreadable_because(family, footer.schema):
-            facts.fault = Finding(entry.path, f"{cause}. {WAY_OUT}", "schema")
+            fault = Finding(entry.path, f"{cause}. {WAY_OUT}", "schema")
         else:
-            facts.schema, facts.precision = footer.schema, Precision.of(footer.schema)
-            facts.identifier = identifier_of(store, family, entry, footer)
-            facts.span = span_of(store, entry, footer)
-            facts.rows, facts.declares_order = footer.rows, footer.declares_order
+            facts = describe(store, entry, footer)
+            _ = facts.precision  # So that a bad label is this file's fault.
+            return Examined(**vars(facts), identifier=identifier_of(store, family, entry, facts))
     except (DataError, MissingError) as error:
-        facts.fault = unreadable(store, entry, error)
-        if facts.fault is None:
-            return None
-    return facts
+        fault = unreadable(store, entry, error)
+    return Examined(entry, NO_SCHEMA, fault=fault) if fault else None
 
 
 def unreadable(store: Store, entry: Entry, error: DataError | MissingError) -> Finding | None:
@@ -90,7 +80,7 @@ def command(name: str, store: Store, *arguments: str) -> str:
     return shlex.join(["drydock", name, store.uri, *arguments])
 
 
-def examined(store: Store, family: Family, entry: Entry) -> Facts | None:
+def examined(store: Store, family: Family, entry: Entry) -> Examined | None:
     """`survey`, with every row read too."""
     facts = survey(store, family, entry)
     if facts and facts.rows and not facts.fault:
@@ -98,7 +88,7 @@ def examined(store: Store, family: Family, entry: Entry) -> Facts | None:
     return facts
 
 
-def _fault_in_rows(store: Store, family: Family, facts: Facts) -> Finding | None:
+def _fault_in_rows(store: Store, family: Family, facts: Examined) -> Finding | None:
     """The first that it has."""
     path, done, latest, disorder = facts.entry.path, 0, 0, None
     try:
@@ -107,7 +97,7 @@ def _fault_in_rows(store: Store, family: Family, facts: Facts) -> Finding | None
             decodable = False
             check_rows(family, table)
             decodable = True
-            if family.labelled and facts.precision:
+            if family.labelled:
                 check_precision(table, facts.precision)
             times = ts_init(table)
             if facts.span and not facts.span.covers(Interval(int(times.min()), int(times.max()))):

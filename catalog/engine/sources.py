@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import pyarrow as pa
 
+from drydock.catalog.dataset.facts import NO_SCHEMA, FileFacts, checked_times, describe
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of, ts_init
+from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
 from drydock.catalog.formats.families import Kind, family_at
-from drydock.catalog.formats.intervals import Interval, coverage_of, hull
+from drydock.catalog.formats.intervals import Interval, coverage_of
 from drydock.catalog.formats.reader import (
     WAY_OUT,
-    Footer,
     decode,
     naming,
-    read_footer,
     read_tables,
     require_unchanged,
 )
@@ -25,9 +23,6 @@ from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.query.shapes import unreadable_because
 from drydock.catalog.storage.store import Entry, Store
-
-NO_SCHEMA = pa.schema([])
-"""That of a zero-byte coverage file."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +37,6 @@ class Source:
 
     ordered: bool
     """Whether the file is sorted and says so."""
-
-
-class Contents(NamedTuple):
-    rows: int
-    span: Interval | None
-    ordered: bool
 
 
 def read_source(
@@ -69,13 +58,13 @@ def read_source(
         if entry.size:
             with store.open(entry) as file:
                 footer, tables = decode(file)
-                schema, declared = _current_schema(entry, footer), footer.declares_order
+                schema, declared = _current_schema(entry, footer.schema), footer.declares_order
                 wanted = schema.remove_metadata()
                 if skim and labels_of(schema).get("price_precision") != "0":
                     wanted = pa.schema([f for f in wanted if f.name in ("ts_init", "data_type")])
                     tables = read_tables(store, entry, wanted.names)
                 for table in tables:
-                    _require_times(table)
+                    checked_times(table, rows.rows)
                     checksums.add(table)
                     rows.append(_conformed(table, wanted))
         coverage = coverage or coverage_of(entry.path) or rows.span
@@ -90,30 +79,19 @@ def read_source(
     return Source(entry, draft, checksums, declared and rows.in_order)
 
 
-def read_contents(store: Store, entry: Entry, *, scan: bool = False) -> Contents:
-    """From the footer where it says enough. With `scan`, its claim of order is tested too."""
+def read_contents(store: Store, entry: Entry, *, scan: bool = False) -> FileFacts:
+    """`describe`, refusing a file as `read_source` would for its schema or for having changed."""
     if not entry.size:
-        return Contents(0, None, True)
+        return describe(store, entry)
     require_unchanged(store, entry)
     with naming(entry):
-        footer = read_footer(store, entry)
-        _current_schema(entry, footer)
-        span, ordered = footer.span, footer.declares_order
-        if scan or (footer.rows and span is None):
-            span = None
-            for table in read_tables(store, entry, ["ts_init"]):
-                _require_times(table)
-                times = ts_init(table)
-                found = Interval(int(times.min()), int(times.max()))
-                ordered &= bool((times[1:] >= times[:-1]).all())
-                ordered &= span is None or span.end <= found.start
-                span = hull([span or found, found])
-    return Contents(footer.rows, span, ordered)
+        facts = describe(store, entry, scan=scan)
+        _current_schema(entry, facts.schema)
+    return facts
 
 
-def _current_schema(entry: Entry, footer: Footer) -> pa.Schema:
+def _current_schema(entry: Entry, schema: pa.Schema) -> pa.Schema:
     """The schema to write a file's rows with: Nautilus's own, if only the layout differs."""
-    schema = footer.schema
     if "ts_init" not in schema.names or schema.field("ts_init").type != TIMESTAMP:
         raise DataError(
             "it has no ts_init column of UTC nanoseconds, so Nautilus 2.x cannot read it. "
@@ -130,11 +108,6 @@ def _current_schema(entry: Entry, footer: Footer) -> pa.Schema:
         labels = {b"type_name": family.name.encode()} | (schema.metadata or {})
         return family.columns.with_metadata(dict(sorted(labels.items())))
     return schema
-
-
-def _require_times(table: pa.Table) -> None:
-    if table["ts_init"].null_count or ts_init(table).min() < 0:
-        raise DataError("a ts_init is missing or before 1970. Correct that row in a copy.")
 
 
 def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:

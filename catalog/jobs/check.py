@@ -11,6 +11,7 @@ from typing import Annotated
 import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.facts import NO_SCHEMA
 from drydock.catalog.dataset.leftovers import TEMPORARY
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
@@ -23,7 +24,7 @@ from drydock.catalog.dataset.selection import (
     unknown_directories,
 )
 from drydock.catalog.engine.findings import (
-    Facts,
+    Examined,
     Finding,
     command,
     examined,
@@ -150,19 +151,19 @@ class _Checker:
         self._rename = command("reset-names", store)
         self._rewrite = command("migrate", store, "NEW_CATALOG")
 
-    def examine(self, group: Sequence[Directory]) -> dict[str, list[Facts]]:
-        def one(file: tuple[Family, Entry]) -> Facts | None:
+    def examine(self, group: Sequence[Directory]) -> dict[str, list[Examined]]:
+        def one(file: tuple[Family, Entry]) -> Examined | None:
             facts = (survey if self._report.quick else examined)(self._store, *file)
             self._steps.advance(1)
             return facts
 
         files = [(d.family, entry) for d in group for entry in d.selected]
-        found: dict[str, list[Facts]] = {directory.path: [] for directory in group}
+        found: dict[str, list[Examined]] = {directory.path: [] for directory in group}
         for facts in filter(None, ordered_map(one, files, self._store.concurrency)):
             found[facts.entry.directory].append(facts)
         return found
 
-    def judge(self, directory: Directory, files: Sequence[Facts]) -> None:
+    def judge(self, directory: Directory, files: Sequence[Examined]) -> None:
         report = self._report
         report.directories += 1
         report.files += len(files)
@@ -173,9 +174,9 @@ class _Checker:
         report.failures += self._overlaps(directory, files)
         report.notices += self._notices(directory, files)
 
-    def _faults_of(self, directory: Directory, facts: Facts) -> Iterator[Finding]:
+    def _faults_of(self, directory: Directory, facts: Examined) -> Iterator[Finding]:
         path = facts.entry.path
-        if facts.schema is None and facts.fault:
+        if facts.schema is NO_SCHEMA and facts.fault:
             return
         if facts.coverage is None and not facts.rows:
             yield Finding(path, "it has no rows, and no interval in its name. Remove it.", "name")
@@ -184,20 +185,20 @@ class _Checker:
         elif facts.span and not facts.coverage.covers(facts.span):
             message = f"its rows run from {facts.span}, beyond its name, so queries miss some."
             yield Finding(path, message, "name", self._repair)
-        if facts.schema is None:
+        if facts.schema is NO_SCHEMA:
             message = "it is zero bytes, which fails Nautilus's backtests and consolidation."
             yield Finding(path, message, "empty file", self._repair)
             return
-        if not facts.rows and not facts.declares_order:
+        if not facts.rows and not facts.ordered:
             message = "it has no rows or bounds, so Nautilus reorders its neighbours' tied rows."
             yield Finding(path, message, "empty file", self._repair)
-        elif not facts.declares_order and not (facts.fault and facts.fault.kind == "row order"):
+        elif not facts.ordered and not (facts.fault and facts.fault.kind == "row order"):
             message = "it does not declare its ts_init order, so Nautilus reorders tied rows."
             yield Finding(path, message, "undeclared order", self._repair)
         yield from self._identity_and_schema(directory, facts, facts.schema)
 
     def _identity_and_schema(
-        self, directory: Directory, facts: Facts, schema: pa.Schema
+        self, directory: Directory, facts: Examined, schema: pa.Schema
     ) -> Iterator[Finding]:
         family, path = directory.family, facts.entry.path
         if facts.identifier is not None:
@@ -214,14 +215,14 @@ class _Checker:
         ):
             yield Finding(path, f"{cause}.", "schema", self._rewrite)
 
-    def _overlaps(self, directory: Directory, files: Sequence[Facts]) -> Iterator[Finding]:
+    def _overlaps(self, directory: Directory, files: Sequence[Examined]) -> Iterator[Finding]:
         present, selected = {facts.entry for facts in files}, set(directory.selected)
         for overlap in overlaps([e for e in directory.files if e in present or e not in selected]):
             if overlap.earlier in present or overlap.later in present:
                 message = f"its name overlaps {overlap.earlier.name} from {overlap.shared}."
                 yield Finding(overlap.later.path, message, "overlap", self._repair)
 
-    def _notices(self, directory: Directory, files: Sequence[Facts]) -> Iterator[str]:
+    def _notices(self, directory: Directory, files: Sequence[Examined]) -> Iterator[str]:
         if len(owners := sorted({facts.identifier for facts in files if facts.identifier})) > 1:
             yield (
                 f"{' and '.join(map(repr, owners))} share {directory.path}. "
@@ -231,11 +232,11 @@ class _Checker:
             labels = {
                 (labels_of(facts.schema).get("instrument_id", ""), facts.precision): None
                 for facts in files
-                if facts.rows and facts.schema
+                if facts.rows
             }
             for instrument, precision in labels:
                 defined = self._defined.get(instrument, Precision())
-                if precision and (fault := skipped_by_backtests(precision, defined)):
+                if fault := skipped_by_backtests(precision, defined):
                     yield f"{directory.path}: {fault}"
 
 

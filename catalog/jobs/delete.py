@@ -103,7 +103,8 @@ class Deletion(DirectoryJob[DeletionReport]):
         bounds, named = self.bounds, coverage_of(entry.path)
         if named and not named.intersects(bounds):
             return None
-        rows, span, _ = read_contents(self.store, entry)
+        facts = read_contents(self.store, entry)
+        rows, span = facts.rows, facts.span
         coverage = named or span
         if coverage is None or not coverage.intersects(bounds):
             return None

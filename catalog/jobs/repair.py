@@ -10,6 +10,7 @@ from typing import Annotated
 from urllib.parse import unquote
 
 from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.facts import FileFacts
 from drydock.catalog.dataset.leftovers import TEMPORARY
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.directories import DirectoryJob
@@ -26,7 +27,7 @@ from drydock.catalog.engine.options import (
     verb,
 )
 from drydock.catalog.engine.run import run
-from drydock.catalog.engine.sources import Contents, read_contents
+from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.formats.coverage_files import placeholder_schema
 from drydock.catalog.formats.families import DATA, Kind, families_named, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull, overlapping
@@ -82,7 +83,7 @@ class Repair(DirectoryJob[RepairReport]):
         return [found[path] for path in sorted(found)]
 
     def edit(self, attempt: Attempt, directory: Directory) -> Iterator[Change | None]:
-        def scan(entry: Entry) -> Contents | None:
+        def scan(entry: Entry) -> FileFacts | None:
             return attempt.alone(partial(read_contents, self.store, entry, scan=True))
 
         unreadable = self._unreadable(directory) if self._set_aside else []
@@ -121,7 +122,7 @@ def _set_aside(edit: DirectoryEdit, entry: Entry) -> Change:
     return edit.finish()
 
 
-def _right_coverage(entry: Entry, contents: Contents) -> Interval | None:
+def _right_coverage(entry: Entry, contents: FileFacts) -> Interval | None:
     """A name is widened to hold its rows, unless it has nothing to do with them."""
     named, span = coverage_of(entry.path), contents.span
     if named and span:
@@ -129,7 +130,7 @@ def _right_coverage(entry: Entry, contents: Contents) -> Interval | None:
     return named or span
 
 
-def _faults(entry: Entry, contents: Contents, overlaps: bool) -> Iterator[str]:
+def _faults(entry: Entry, contents: FileFacts, overlaps: bool) -> Iterator[str]:
     named = coverage_of(entry.path)
     if overlaps:
         yield "overlaps another file"

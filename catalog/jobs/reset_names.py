@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from drydock.catalog.dataset.facts import FileFacts
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.directories import DirectoryJob
 from drydock.catalog.engine.edit_report import EditReport, FileChange
@@ -16,7 +17,7 @@ from drydock.catalog.engine.options import (
     verb,
 )
 from drydock.catalog.engine.run import run
-from drydock.catalog.engine.sources import Contents, read_contents
+from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.intervals import coverage_of, file_name, overlapping
 from drydock.catalog.journal.change import Change
@@ -52,7 +53,7 @@ class Reset(DirectoryJob[ResetReport]):
     def edit(self, attempt: Attempt, directory: Directory) -> Iterator[Change]:
         """Renames all of the files or none. A file without rows keeps its name."""
 
-        def read(entry: Entry) -> Contents | None:
+        def read(entry: Entry) -> FileFacts | None:
             return attempt.alone(partial(read_contents, self.store, entry))
 
         selected, at_once = directory.selected, self.store.concurrency

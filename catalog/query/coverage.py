@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from drydock.catalog.dataset.facts import describe
 from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.dataset.selection import select
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull
-from drydock.catalog.formats.reader import Footer, naming, read_footer
+from drydock.catalog.formats.reader import naming
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.scan import group_span, require_readable
+from drydock.catalog.query.scan import require_readable
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -36,9 +37,9 @@ def end_row(store: Store, data_type: str, identifier: str | None, *, last: bool)
     def span(file: tuple[Family, Entry]) -> Interval | None:
         family, entry = file
         with naming(entry):
-            footer = read_footer(store, entry)
-            require_readable(store, family, footer.schema)
-            return span_of(store, entry, footer)
+            facts = describe(store, entry)
+            require_readable(store, family, facts.schema)
+            return facts.span
 
     def find() -> int | None:
         files = [file for file in _files(store, data_type, identifier, ALL_TIME) if file[1].size]
@@ -46,12 +47,6 @@ def end_row(store: Store, data_type: str, identifier: str | None, *, last: bool)
         return hull(spans)[last] if spans else None
 
     return persistently(find)
-
-
-def span_of(store: Store, entry: Entry, footer: Footer) -> Interval | None:
-    """The least and greatest `ts_init` of a file's rows, if it has any."""
-    filled = [index for index, group in enumerate(footer.groups) if group.num_rows]
-    return hull(group_span(store, entry, footer, index) for index in filled) if filled else None
 
 
 def overlaps(files: Sequence[Entry]) -> Iterator[Overlap]:

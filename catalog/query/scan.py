@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.dataset.facts import FileFacts, describe
 from drydock.catalog.dataset.selection import (
     Names,
     chosen,
@@ -33,7 +34,6 @@ from drydock.catalog.formats.reader import (
     decode,
     naming,
     read_footer,
-    read_tables,
     require_unchanged,
 )
 from drydock.catalog.parallel import ordered_map
@@ -139,15 +139,16 @@ class Scan:
             if (key := (family.name, id(footer.schema))) not in self._readable:
                 require_readable(self.store, family, footer.schema)
                 self._readable[key] = footer.schema
-            identifier = identifier_of(self.store, family, entry, footer)
-            pieces = list(self._pieces(entry, footer))
+            facts = describe(self.store, entry, footer)
+            identifier = identifier_of(self.store, family, entry, facts)
+            pieces = list(self._pieces(facts, footer))
         return Source(family, entry, identifier or named_by(family, entry), footer.schema, pieces)
 
-    def _pieces(self, entry: Entry, footer: Footer) -> Iterator[Piece]:
+    def _pieces(self, facts: FileFacts, footer: Footer) -> Iterator[Piece]:
+        entry = facts.entry
         runs: list[list[tuple[int, Interval]]] = []
         rows = 0
-        for index, group in enumerate(footer.groups):
-            span = group.num_rows and group_span(self.store, entry, footer, index)
+        for index, (group, span) in enumerate(zip(footer.groups, facts.group_spans, strict=True)):
             if span and span.intersects(self.bounds):
                 rows += group.num_rows
                 if not runs or runs[-1][-1][0] != index - 1 or rows > footer.batch_rows:
@@ -217,16 +218,6 @@ def require_readable(store: Store, family: Family, schema: pa.Schema) -> None:
         raise DataError(needs_migration(store, "file"))
     if cause := unreadable_because(family, schema):
         raise DataError(f"{cause}. {WAY_OUT}")
-
-
-def group_span(store: Store, entry: Entry, footer: Footer, index: int) -> Interval:
-    """The least and greatest `ts_init` of a row group, from its rows if it has no statistics."""
-    if (span := footer.group_span(index)) is None or span.end > ALL_TIME.end:
-        times = ts_init(pa.concat_tables(read_tables(store, entry, ["ts_init"], [index])))
-        if times.min() < 0:
-            raise DataError("it has a ts_init before 1970. Correct it in a copy of the file.")
-        span = Interval(int(times.min()), int(times.max()))
-    return span
 
 
 def named_by(family: Family, entry: Entry) -> str | None:

@@ -14,13 +14,14 @@ from drydock.catalog.bundles.calendars import Calendar
 from drydock.catalog.bundles.quality.gauge import VALUES, Findings, Gauge
 from drydock.catalog.database.connection import rows, transaction
 from drydock.catalog.database.fields import file_path
+from drydock.catalog.dataset.facts import describe
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
-from drydock.catalog.formats.families import Family, Precision
+from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.instants import DAY, UNITS
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, overlapping
-from drydock.catalog.formats.reader import STREAM_BUFFER_BYTES, read_footer, read_tables
+from drydock.catalog.formats.intervals import Interval, hull, overlapping
+from drydock.catalog.formats.reader import STREAM_BUFFER_BYTES, read_tables
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.parallel import read_ahead
 from drydock.catalog.storage.store import Entry, Store
@@ -59,17 +60,16 @@ def step_of(family: Family, identifier: str) -> int | None:
 
 def survey(store: Store, family: Family, entry: Entry) -> Stretch | None:
     """A file as a stretch that is yet to be measured, or None if it has no rows."""
-    if not entry.size or not (footer := read_footer(store, entry)).rows:
+    if not (facts := describe(store, entry)).rows:
         return None
-    schema, identifier = footer.schema, family.identifier_in(footer.schema)
+    schema, identifier = facts.schema, family.identifier_in(facts.schema)
     types = dict(zip(schema.names, schema.types, strict=True))
     current = all(types.get(name) == family.columns.field(name).type for name in _columns(family))
-    if not current or identifier is None:
+    if not current or identifier is None or facts.span is None:
         raise DataError("it is not in the current format. drydock check says what to do.")
     step_of(family, identifier)  # A bar type that cannot be read fails this file alone.
-    digits = Precision.of(schema).price
-    span = footer.span or coverage_of(entry.path) or ALL_TIME
-    return Stretch(identifier, [entry], span, 0.0 if digits is None else 10.0**-digits)
+    digits = facts.precision.price
+    return Stretch(identifier, [entry], facts.span, 0.0 if digits is None else 10.0**-digits)
 
 
 def joined(stretches: Iterable[Stretch]) -> Iterator[Stretch]:

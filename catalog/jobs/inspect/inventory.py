@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from drydock.catalog.dataset.selection import Directory, Names, select
-from drydock.catalog.engine.findings import Facts, survey
+from drydock.catalog.engine.findings import Examined, survey
 from drydock.catalog.engine.report import Report, Section, format_size
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.formats.instants import Instant, format_instant
@@ -93,7 +93,7 @@ def inspect(
     return report.checked()
 
 
-def _series_in(directory: Directory, files: Sequence[Facts]) -> Iterator[Series]:
+def _series_in(directory: Directory, files: Sequence[Examined]) -> Iterator[Series]:
     # An empty coverage file does not say whose it is.
     stated = next((facts.identifier for facts in files if facts.identifier), None)
     by_identifier = defaultdict(list)

@@ -7,19 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.dataset.facts import FileFacts, checked_times, describe
 from drydock.catalog.engine.report import Failure, Omitted
 from drydock.catalog.errors import DataError, DrydockError, RefusedError
-from drydock.catalog.formats.columns import is_text, ts_init, whole
+from drydock.catalog.formats.columns import is_text
 from drydock.catalog.formats.families import DATA, Kind
-from drydock.catalog.formats.fixed_point import where
-from drydock.catalog.formats.instants import LAST_INSTANT
 from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.formats.legacy_layouts import Place, locate, why_unknown
-from drydock.catalog.formats.reader import Footer, read_footer, read_tables
-from drydock.catalog.formats.rules import RowError, reject
+from drydock.catalog.formats.reader import read_tables
+from drydock.catalog.formats.rules import RowError
 from drydock.catalog.jobs.migrate.choices import FACTS, FROM_PATH, Choices, matches
 from drydock.catalog.jobs.migrate.clues import Clues
 from drydock.catalog.journal.records import PENDING, require_migrated
@@ -185,39 +183,38 @@ class _Reader:
         if not entry.size:
             return Source(entry, place, None, 0, {})
         try:
-            footer = read_footer(self.store, entry)
-            if (origin := self._origin(entry, place, footer)) is None:
-                return None if footer.rows else Source(entry, place, None, 0, {})
-            span = footer.span
+            facts = describe(self.store, entry)
+            if (origin := self._origin(facts, place)) is None:
+                return None if facts.rows else Source(entry, place, None, 0, {})
             spans: dict[str | None, Interval] = {}
-            if span and span.end <= LAST_INSTANT and origin.identifier_column is None:
-                spans = {origin.identifier: span}
-            elif footer.rows:
+            if facts.span and origin.identifier_column is None:
+                spans = {origin.identifier: facts.span}
+            elif facts.rows:
                 spans = self._scan(entry, origin)
-            return Source(entry, place, origin, footer.rows, spans)
+            return Source(entry, place, origin, facts.rows, spans)
         except DrydockError as error:
             return error
 
-    def _origin(self, entry: Entry, place: Place, footer: Footer) -> Origin | None:
+    def _origin(self, facts: FileFacts, place: Place) -> Origin | None:
+        entry = facts.entry
         supplied = self.choices.supplied(entry.path)
         is_custom = place.family is not None and place.family.kind is Kind.CUSTOM
-        first = self._first_row(entry, footer) if is_custom else {}
+        first = self._first_row(facts) if is_custom else {}
         # Equal schemas are one object, and the origin keeps it alive.
-        key = (entry.directory, id(footer.schema), supplied, *first.items())
+        key = (entry.directory, id(facts.schema), supplied, *first.items())
         if (origin := self._origins.get(key)) is None:
-            clues = self.clues if footer.rows else None
-            origin = _recognised(entry.directory, place, footer.schema, supplied, first, clues)
+            clues = self.clues if facts.rows else None
+            origin = _recognised(entry.directory, place, facts.schema, supplied, first, clues)
             if origin:
                 self._origins[key] = origin
         return origin
 
-    def _first_row(self, entry: Entry, footer: Footer) -> dict[str, object]:
-        columns = [f.name for f in footer.schema if f.name in TELLING_COLUMNS and is_text(f.type)]
-        if not columns or not footer.rows:
+    def _first_row(self, facts: FileFacts) -> dict[str, object]:
+        columns = [f.name for f in facts.schema if f.name in TELLING_COLUMNS and is_text(f.type)]
+        if not columns or not facts.rows:
             return {}
-        group = next(index for index, group in enumerate(footer.groups) if group.num_rows)
         first: dict[str, object]
-        (first,) = next(read_tables(self.store, entry, columns, [group])).slice(0, 1).to_pylist()
+        (first,) = next(read_tables(self.store, facts.entry, columns)).slice(0, 1).to_pylist()
         return first
 
     def _scan(self, entry: Entry, origin: Origin) -> dict[str | None, Interval]:
@@ -227,11 +224,8 @@ class _Reader:
         spans: dict[str | None, Interval] = {}
         done = 0
         for table in read_tables(self.store, entry, columns):
+            times = checked_times(table, done)
             try:
-                column, times = whole(table["ts_init"]), ts_init(table)
-                reject("ts_init", column, where(column.is_null()), "a value is required")
-                late = np.flatnonzero(times < 0)
-                reject("ts_init", column.view(pa.uint64()), late, "it is not from 1970 to 2262")
                 for identifier, rows in by_identifier(origin, table):
                     own = times if rows is None else times[rows]
                     span = Interval(int(own.min()), int(own.max()))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from drydock.catalog.dataset.facts import NO_SCHEMA
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.merge import merge
 from drydock.catalog.engine.names import FileNames
-from drydock.catalog.engine.sources import NO_SCHEMA
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.families import Family, Kind, Precision
 from drydock.catalog.formats.intervals import (

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.facts import describe
 from drydock.catalog.dataset.selection import refuse_legacy
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.report import Report, Section
@@ -21,7 +22,7 @@ from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family, Kind, Precision, families_named
 from drydock.catalog.formats.instants import Instant, format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name
-from drydock.catalog.formats.reader import BATCH_ROWS, naming, read_footer
+from drydock.catalog.formats.reader import BATCH_ROWS, naming
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoding
@@ -32,7 +33,6 @@ from drydock.catalog.jobs.write.layouts import Layout, Layouts
 from drydock.catalog.journal.change import Change, NewFile, finish
 from drydock.catalog.journal.recovery import holds
 from drydock.catalog.journal.run import Run
-from drydock.catalog.query.coverage import span_of
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -127,7 +127,7 @@ def require_disjoint(
         spans[entry.path] = coverage_of(entry.path)
         if not spans[entry.path] and entry.size and entry.path.endswith(".parquet"):
             with naming(entry):
-                spans[entry.path] = span_of(store, entry, read_footer(store, entry))
+                spans[entry.path] = describe(store, entry).span
     for path, span in spans.items():
         if span and span.intersects(coverage) and path.rpartition("/")[0] == directory:
             raise OverlapError(
