@@ -86,9 +86,7 @@ class Checksums:
         steps[0], steps[starts] = carried, 1 - np.diff(starts, prepend=-carried)
         places = np.cumsum(steps, out=steps).view(np.uint64)
         self._last = int(times[-1]), int(places[-1]) + 1
-        places *= weights
-        places ^= places >> HALF
-        return places
+        return mix(places * weights)
 
     def remove(self, rows: pa.Table) -> None:
         """Allow for rows that are dropped on purpose, and reported."""
