@@ -15,11 +15,11 @@ from drydock.catalog.dataset.selection import (
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.conforming import conformed, is_legacy, unreadable_because
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import WAY_OUT, read_footer, read_tables
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
-from drydock.catalog.query.shapes import columns_of, is_legacy, unreadable_because, widened
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -93,7 +93,7 @@ def _fault_in_rows(store: Store, family: Family, facts: Examined) -> Finding | N
     path, done, latest, disorder = facts.entry.path, 0, 0, None
     try:
         for stored in read_tables(store, facts.entry):
-            table = widened(columns_of(stored), len(stored), _lenient(family) or stored.schema)
+            table = conformed(stored, _lenient(family) or stored.schema)
             decodable = False
             check_rows(family, table)
             decodable = True

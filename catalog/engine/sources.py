@@ -10,6 +10,7 @@ from drydock.catalog.dataset.facts import NO_SCHEMA, FileFacts, checked_times, d
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
+from drydock.catalog.formats.conforming import conformed, unreadable_because
 from drydock.catalog.formats.families import Kind, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of
 from drydock.catalog.formats.reader import (
@@ -21,7 +22,6 @@ from drydock.catalog.formats.reader import (
 )
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
-from drydock.catalog.query.shapes import unreadable_because
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -66,7 +66,8 @@ def read_source(
                 for table in tables:
                     checked_times(table, rows.rows)
                     checksums.add(table)
-                    rows.append(_conformed(table, wanted))
+                    _require_values(table, wanted)
+                    rows.append(conformed(table, wanted))
         coverage = coverage or coverage_of(entry.path) or rows.span
         if coverage is None:
             raise DataError("it has no rows, and no interval in its name. Remove it.")
@@ -110,12 +111,7 @@ def _current_schema(entry: Entry, schema: pa.Schema) -> pa.Schema:
     return schema
 
 
-def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    if table.schema.equals(schema):
-        return pa.Table.from_arrays(table.columns, schema=schema)
-    try:
-        return table.cast(schema)
-    except (pa.ArrowException, ValueError) as error:
-        raise DataError(
-            f"its columns do not fit Nautilus's schema ({error}). Correct them in a copy."
-        ) from error
+def _require_values(table: pa.Table, schema: pa.Schema) -> None:
+    for field in schema:
+        if not field.nullable and table[field.name].null_count:
+            raise DataError(f"a row has no {field.name}. Correct it in a copy of the file.")

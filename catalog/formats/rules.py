@@ -1,6 +1,6 @@
 """What Nautilus's decoders accept. One row that breaks these makes a whole query fail."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -138,19 +138,6 @@ def check_decimal_text(field: str, text: pa.Array) -> None:
 def reject(field: str, values: pa.Array, rows: Rows, cause: str) -> None:
     """Raise a `RowError` for the first of `rows`, if there are any."""
     _reject(Measures(field, "", values), rows, cause)
-
-
-def first_misfit(values: pa.Array, cast: Callable[[pa.Array], object]) -> int:
-    """The row on which `cast` has failed. Arrow does not say, so halving finds it."""
-    fits, fails = 0, len(values)
-    while fails - fits > 1:
-        middle = (fits + fails) // 2
-        try:
-            cast(values[:middle])
-            fits = middle
-        except (pa.ArrowException, ValueError):
-            fails = middle
-    return fits
 
 
 def _reject(column: Measures, rows: Rows, cause: str) -> None:

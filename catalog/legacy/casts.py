@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.columns import DECIMAL, ENUM, JSON, TIMESTAMP, is_text
+from drydock.catalog.formats.conforming import cast_exactly
 from drydock.catalog.formats.families import measure
 from drydock.catalog.formats.fixed_point import where
-from drydock.catalog.formats.rules import RowError, first_misfit, reject
+from drydock.catalog.formats.rules import reject
 from drydock.catalog.legacy.raws import is_raw, to_decimals
 
 Cast = Callable[[pa.Array], pa.Array]
@@ -71,12 +72,7 @@ def as_text(name: str, column: pa.Array) -> pa.Array:
 
 
 def exactly(name: str, kind: pa.DataType, column: pa.Array) -> pa.Array:
-    """Arrow's checked cast, with the first value that does not fit named by its row."""
-    try:
-        return column.cast(kind)
-    except (pa.ArrowInvalid, ValueError) as error:
-        row = first_misfit(column, lambda part: part.cast(kind))
-        raise RowError(name, row, f"its value does not fit {kind} ({error})") from error
+    return cast_exactly(name, column, lambda part: part.cast(kind), f"it does not fit {kind}")
 
 
 def _from_text(target: pa.Field, column: pa.Array) -> pa.Array:

@@ -18,11 +18,12 @@ import pyarrow as pa
 from drydock.catalog.dataset.relisting import FILES_MOVED, READ_ATTEMPTS, persistently
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.conforming import columns_of, widened
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import BATCH_ROWS, WAY_OUT
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import Piece, Query, Scan, Source
-from drydock.catalog.query.shapes import LABEL, columns_of, common_schema, widened
+from drydock.catalog.query.shapes import LABEL, common_schema
 from drydock.catalog.storage.store import Store
 
 MAX_DECODERS = 8

@@ -23,6 +23,7 @@ from drydock.catalog.dataset.selection import (
 )
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.columns import TIMESTAMP, ts_init
+from drydock.catalog.formats.conforming import is_legacy, unreadable_because
 from drydock.catalog.formats.families import FAMILIES, Family, Kind, families_named
 from drydock.catalog.formats.identifiers import BAR_TYPE
 from drydock.catalog.formats.instants import Instant
@@ -38,13 +39,7 @@ from drydock.catalog.formats.reader import (
 )
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.predicate import Predicate
-from drydock.catalog.query.shapes import (
-    LABEL,
-    common_labels,
-    common_schema,
-    is_legacy,
-    unreadable_because,
-)
+from drydock.catalog.query.shapes import LABEL, common_labels, common_schema
 from drydock.catalog.storage.store import Entry, Store
 
 

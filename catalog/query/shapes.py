@@ -1,4 +1,4 @@
-"""Whether a file's schema is current, and one schema for the rows of many files."""
+"""One schema for the rows of many files, and its columns in the forms that users want."""
 
 from __future__ import annotations
 
@@ -8,44 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.columns import DECIMAL, SCALE, TIMESTAMP, is_text, labels_of, whole
-from drydock.catalog.formats.families import Family, Kind
+from drydock.catalog.formats.columns import DECIMAL, SCALE, is_text, labels_of, whole
 from drydock.catalog.formats.fixed_point import off_step, out_of_range
 
 LABEL = pa.dictionary(pa.int32(), pa.string())
 EXACT_STEPS = 2**48
-
-
-def is_legacy(schema: pa.Schema) -> bool:
-    """Every 1.x file stores its instants as integers."""
-    return "ts_init" in schema.names and pa.types.is_integer(schema.field("ts_init").type)
-
-
-def unreadable_because(family: Family, schema: pa.Schema) -> str | None:
-    """Why a file of this schema cannot be read as the family's rows, if it cannot."""
-    if len(set(schema.names)) < len(schema.names):
-        return "two of its columns have one name"
-    for field in family.columns or [pa.field("ts_init", TIMESTAMP, nullable=False)]:
-        if field.name not in schema.names:
-            if not field.nullable:
-                return f"it has no {field.name} column"
-        elif not _alike(found := schema.field(field.name).type, field.type):
-            return f"its {field.name} column is {found}, not {field.type}"
-    if family.kind is Kind.MARKET_DATA:
-        wanted = [str(family.identity_key), *(f"{kind}_precision" for kind in family.labelled)]
-        if absent := [key for key in wanted if key not in labels_of(schema)]:
-            return f"its metadata lacks {' and '.join(absent)}"
-    return None
-
-
-def _alike(found: pa.DataType, wanted: pa.DataType) -> bool:
-    if is_text(wanted):
-        return is_text(found)
-    if pa.types.is_list(found) and pa.types.is_list(wanted):
-        return _alike(found.value_type, wanted.value_type)
-    if pa.types.is_struct(found) and pa.types.is_struct(wanted):
-        return [(f.name, f.type) for f in found] == [(f.name, f.type) for f in wanted]
-    return bool(found == wanted)
 
 
 def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
@@ -78,17 +45,6 @@ def common_labels(schemas: Iterable[pa.Schema]) -> dict[str, str]:
     return common
 
 
-def widened(columns: dict[str, pa.ChunkedArray], rows: int, schema: pa.Schema) -> pa.Table:
-    """The columns in the order and types of `schema`, with nulls for those that are missing."""
-    arrays = []
-    for name, kind in zip(schema.names, schema.types, strict=True):
-        column = columns[name] if name in columns else pa.nulls(rows, kind)
-        if column.type != kind:
-            column = (column.cast(pa.string()) if is_text(kind) else column).cast(kind)
-        arrays.append(column)
-    return pa.Table.from_arrays(arrays, schema=schema)
-
-
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column in one piece, free of dictionaries and of the other layouts of text."""
     array = whole(column)
@@ -97,10 +53,6 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(array, pa.DictionaryArray):
         return plain(array.dictionary).take(array.indices)
     return array.cast(pa.string()) if is_text(array.type) else array
-
-
-def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 def with_floats(table: pa.Table) -> pa.Table:

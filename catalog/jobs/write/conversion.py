@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +19,7 @@ from drydock.catalog.formats.columns import (
     TIMESTAMP,
     is_text,
 )
+from drydock.catalog.formats.conforming import cast_exactly
 from drydock.catalog.formats.families import Precision, measure
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.instants import WRONG_UNITS, wrong_unit
@@ -27,7 +27,6 @@ from drydock.catalog.formats.rules import (
     INSTRUMENT_NUMBERS,
     RowError,
     check_decimal_text,
-    first_misfit,
     reject,
 )
 from drydock.catalog.query.shapes import plain
@@ -84,7 +83,7 @@ class Converter:
             reject(name, values, large, "a float may have lost its last digits: give integers")
         elif kind in NEVER_CAST_TO or pa.types.is_temporal(values.type):
             raise _wrong_type(name, values, f"be {kind}")
-        return _cast(name, values, lambda part: part.cast(kind), f"it does not fit {kind}")
+        return cast_exactly(name, values, lambda part: part.cast(kind), f"it does not fit {kind}")
 
     def _decimals(self, name: str, values: pa.Array) -> pa.Array:
         if pa.types.is_floating(values.type):
@@ -94,7 +93,7 @@ class Converter:
             return _from_text(name, pc.utf8_trim_whitespace(values))
         if not (pa.types.is_integer(values.type) or pa.types.is_decimal(values.type)):
             raise _wrong_type(name, values, "hold decimals, text or numbers")
-        return _cast(name, values, _to_decimal, f"a catalog holds {SCALE} decimal places")
+        return cast_exactly(name, values, _to_decimal, f"a catalog holds {SCALE} decimal places")
 
     def _from_floats(self, name: str, values: pa.Array, places: int) -> pa.Array:
         _require_double(name, values)
@@ -170,14 +169,14 @@ def _text(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
                 json.loads("null" if document is None else document, parse_constant=int)
             except (ValueError, RecursionError):
                 reject(name, values, np.array([row]), "it is not JSON")
-    return _cast(name, values, lambda part: part.cast(kind), "the column has too many names")
+    return cast_exactly(name, values, lambda part: part.cast(kind), "the column has too many names")
 
 
 def _from_text(name: str, values: pa.Array) -> pa.Array:
     check_decimal_text(name, values)
     cause = f"a catalog holds 22 digits and {SCALE} decimal places"
     reject(name, values, where(pc.invert(pc.match_substring_regex(values, FITS_DECIMAL))), cause)
-    return _cast(name, values, _to_decimal, cause)
+    return cast_exactly(name, values, _to_decimal, cause)
 
 
 def _to_decimal(values: pa.Array) -> pa.Array:
@@ -204,7 +203,7 @@ def _require_double(name: str, values: pa.Array) -> None:
 
 def _instants(name: str, values: pa.Array) -> pa.Array:
     if pa.types.is_integer(values.type):
-        signed = _cast(name, values, lambda part: part.cast(pa.int64()), "it is after 2262")
+        signed = cast_exactly(name, values, lambda part: part.cast(pa.int64()), "it is after 2262")
         _require_nanoseconds(name, signed)
         return signed.view(TIMESTAMP)
     if pa.types.is_timestamp(values.type) and values.type.tz is None:
@@ -215,7 +214,7 @@ def _instants(name: str, values: pa.Array) -> pa.Array:
     if not (pa.types.is_timestamp(values.type) or values.type == pa.string()):
         raise _wrong_type(name, values, "hold timestamps or integer nanoseconds")
     cause = "it is not a time from 1970 to 2262 with its zone, such as 2024-01-31T09:30:00Z"
-    return _cast(name, values, lambda part: part.cast(TIMESTAMP), cause)
+    return cast_exactly(name, values, lambda part: part.cast(TIMESTAMP), cause)
 
 
 def _require_nanoseconds(name: str, numbers: pa.Array) -> None:
@@ -223,17 +222,6 @@ def _require_nanoseconds(name: str, numbers: pa.Array) -> None:
     wrong = [(counts >= span.start) & (counts < span.stop) for span in WRONG_UNITS.values()]
     if len(rows := np.flatnonzero(np.logical_or.reduce(wrong))):
         reject(name, numbers, rows, f"its unit is wrong: {wrong_unit(int(counts[rows[0]]))}")
-
-
-def _cast(
-    name: str, values: pa.Array, cast: Callable[[pa.Array], pa.Array], cause: str
-) -> pa.Array:
-    try:
-        return cast(values)
-    except pa.ArrowException:
-        row = first_misfit(values, cast)
-    shown = values[row].value if pa.types.is_timestamp(values.type) else values[row].as_py()
-    raise RowError(name, row, f"it holds {shown!r:.80}, and {cause}")
 
 
 def _wrong_type(name: str, values: pa.Array, must: str) -> DataError:
