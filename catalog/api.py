@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partialmethod, wraps
-from typing import Concatenate, ParamSpec, TypeVar, Unpack
+from inspect import Parameter, signature
+from typing import Concatenate, ParamSpec, TypeVar, Unpack, cast
 
 import pyarrow as pa
 
 from drydock.catalog.cache.store import through_cache
 from drydock.catalog.dataset.selection import Names
+from drydock.catalog.engine.options import Verb, declared, documented
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval, missing
 from drydock.catalog.jobs.check import check
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.delete import delete_range
 from drydock.catalog.jobs.history import history
-from drydock.catalog.jobs.inspect.inventory import Inventory, inspect
+from drydock.catalog.jobs.inspect.inventory import inspect
 from drydock.catalog.jobs.repair import repair
 from drydock.catalog.jobs.reset_names import reset_names
 from drydock.catalog.jobs.vacuum import vacuum
@@ -32,6 +34,9 @@ from drydock.catalog.undo import undo
 P = ParamSpec("P")
 R = TypeVar("R")
 
+NOT_SHOWN = ("catalog", "options", "steps", "pool")
+"""What a `Catalog` supplies itself, and what only commands and flows pass."""
+
 
 def _method(job: Callable[Concatenate[Location, P], R]) -> Callable[Concatenate[Catalog, P], R]:
     """A job on this catalog, with the job's own parameters and help."""
@@ -40,6 +45,15 @@ def _method(job: Callable[Concatenate[Location, P], R]) -> Callable[Concatenate[
     def method(self: Catalog, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return job(self.store, *args, **kwargs)
 
+    verb = cast("Verb[..., R]", job)
+    helps = {
+        one.name: one.option.help for one in declared(verb.options) if one.name not in NOT_SHOWN
+    }
+    whole = signature(job)
+    shown = [it for it in whole.parameters.values() if it.name not in NOT_SHOWN]
+    own = Parameter("self", Parameter.POSITIONAL_ONLY)
+    vars(method)["__signature__"] = whole.replace(parameters=[own, *shown])
+    method.__doc__ = documented(verb.summary, helps)
     return method
 
 
@@ -186,16 +200,7 @@ class Catalog:
     def last_timestamp(self, data_type: str, identifier: str | None = None) -> int | None:
         return coverage.end_row(self.store, data_type, identifier, last=True)
 
-    def inspect(
-        self,
-        types: Names = None,
-        identifiers: Names = None,
-        start: Instant | None = None,
-        end: Instant | None = None,
-    ) -> Inventory:
-        """Files, rows, coverage, gaps and overlaps for each type and identifier."""
-        return inspect(self.store, types, identifiers, start, end)
-
+    inspect = _method(inspect)
     check = _method(check)
 
     # Maintenance

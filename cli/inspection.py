@@ -1,12 +1,9 @@
 """`drydock inspect`, `check` and `query`. They only read, so none of them needs Prefect."""
 
-import secrets
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,16 +15,12 @@ from drydock.cli.options import (
     Identifiers,
     Options,
     Start,
-    Types,
     parse_options,
 )
-from drydock.cli.output import show, table, tell
-from drydock.cli.running import progress
+from drydock.cli.output import table, tell
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from drydock.catalog.storage.store import Store
 
 TABLE_ROWS = 20
 
@@ -41,43 +34,12 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
-@commands.command()
-def inspect(
-    catalog: CatalogArgument,
-    html: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Write a page with a timeline for each identifier."),
-    ] = None,
-    types: Types = None,
-    identifiers: Identifiers = None,
-    start: Start = None,
-    end: End = None,
-    option: Options = None,
-    as_json: AsJson = False,
-) -> None:
+@job_command(commands)
+def inspect() -> JobCommand:
     """List what a catalog holds, with its gaps and overlaps."""
-    from drydock.catalog.bundles.quality.validation import quality_of
-    from drydock.catalog.database.connection import DatabaseError
-    from drydock.catalog.engine.report import despite_failures
-    from drydock.catalog.jobs.inspect import inventory
-    from drydock.catalog.jobs.inspect.page import render_page
-    from drydock.catalog.storage.locations import open_store
+    from drydock.cli.inventory import inspect
 
-    store = open_store(catalog, parse_options(option))
-    with progress() as steps:  # If a file is unreadable, the page names it and shows the rest.
-        report = despite_failures(
-            lambda: inventory.inspect(store, types, identifiers, start, end, steps=steps)
-        )
-    if html:
-        try:
-            quality = quality_of(store)
-        except DatabaseError as error:
-            tell(f"The page leaves out quality. {error}")
-            quality = []
-        with _output(html, store) as file:
-            file.write(render_page(report, quality).encode(errors="backslashreplace"))
-        tell(f"Wrote {html}")
-    show(report.checked(), as_json)
+    return JobCommand(inspect)
 
 
 @job_command(commands)
@@ -126,6 +88,7 @@ def query(
     from drydock.catalog.query.reading import DEFAULT_BATCH_SIZE, read_stream
     from drydock.catalog.query.scan import Query
     from drydock.catalog.storage.locations import open_store
+    from drydock.cli.files import output_file
 
     form = _format(form, output, as_json)
     store = open_store(catalog, parse_options(option))
@@ -138,7 +101,7 @@ def query(
             tell(f"No rows match from {bounds}." if start or end else "No rows match.")
         return
     write = {"csv": export.write_csv, "json": export.write_json, "parquet": export.write_parquet}
-    with _output(output, store) as file:
+    with output_file(output, store) as file:
         write[form](rows.schema, export.first_rows(rows, limit), file)
 
 
@@ -168,30 +131,3 @@ def _print_table(rows: "pa.RecordBatchReader", limit: int) -> bool:
     if len(lines) > limit:
         tell(f"More rows follow the first {limit:,}. Raise --limit, or use --format csv for all.")
     return bool(lines)
-
-
-@contextmanager
-def _output(path: Path | None, store: "Store") -> Iterator[BinaryIO]:
-    """Standard output, or a file that appears only once it is whole."""
-    from drydock.catalog.errors import RefusedError, explaining_storage
-    from drydock.catalog.storage.local import LocalStore
-
-    if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-        return
-    target = path.expanduser().resolve()
-    if isinstance(store, LocalStore) and LocalStore(store.root / "data").overlaps(
-        LocalStore(target)
-    ):
-        raise RefusedError(f"{path} would be among the catalog's data. Write it somewhere else.")
-    if target.exists() and not target.is_file():
-        raise RefusedError(f"{path} is not a regular file. Give a file's name.")
-    partial = target.with_name(f"{secrets.token_hex(8)}.partial")
-    with explaining_storage(path):
-        try:
-            with partial.open("xb") as file:
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)

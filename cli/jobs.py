@@ -39,9 +39,12 @@ class JobCommand:
         for one in declared(self.job.options):
             if isinstance(one.option, Sharding):
                 form["shards"] = shards = options.pop(one.name)
-        if self.flow is None or options.get("dry_run"):
+        dry_run = options.get("dry_run")
+        if self.consent and not (yes or dry_run or self.consent(self, options, as_json)):
+            return
+        if self.flow is None or dry_run:
             show(self.directly(options), as_json)
-        elif yes or self.consent is None or self.consent(self, options, as_json):
+        else:
             with flow_server(shards):
                 from drydock.flows.profiles import profile_of
 

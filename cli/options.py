@@ -16,10 +16,6 @@ def _remember_json(context: typer.Context, wanted: bool) -> bool:
 CatalogArgument = Annotated[
     str, typer.Argument(metavar="CATALOG", help="The catalog: a path or a URI.")
 ]
-Types = Annotated[
-    list[str] | None,
-    typer.Option("--type", metavar="TYPE", help="Only this data type, such as quotes. Repeatable."),
-]
 Identifiers = Annotated[
     list[str] | None,
     typer.Option("--id", metavar="ID", help="Only this identifier, matched exactly. Repeatable."),
@@ -42,7 +38,6 @@ Port = Annotated[
     int | None,
     typer.Option(min=0, max=65535, metavar="N", help="The dashboard's port. [default: 4200]"),
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan and write nothing.")]
 AsJson = Annotated[
     bool, typer.Option("--json", callback=_remember_json, help="Print the result as JSON.")
 ]

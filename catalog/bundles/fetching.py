@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
-from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Annotated
 
 from drydock.catalog.bundles.recording import is_data
-from drydock.catalog.cache.session import BLOCK_BYTES
 from drydock.catalog.cache.store import CachedStore, through_cache
 from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
     Directory,
-    Names,
     chosen,
     identifier_of,
     select,
     selects_nothing,
 )
-from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.edit import DirectoryEdit
+from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.options import (
     Argument,
     CatalogArgument,
@@ -38,19 +35,17 @@ from drydock.catalog.engine.options import (
     verb,
 )
 from drydock.catalog.engine.report import Report, Section, format_size
+from drydock.catalog.engine.run import run
+from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
 from drydock.catalog.engine.sources import read_source
-from drydock.catalog.engine.steps import Steps
-from drydock.catalog.errors import RefusedError, explaining_storage
+from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.families import DATA, FAMILIES, Family, Kind, families_named
 from drydock.catalog.formats.identifiers import BAR_TYPE, directory_name
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
-from drydock.catalog.formats.reader import naming, read_footer, require_unchanged
-from drydock.catalog.formats.spool import Workspace
-from drydock.catalog.formats.writer import Encoded
-from drydock.catalog.journal.change import Change, NewFile, finish
-from drydock.catalog.journal.records import PENDING, commits
-from drydock.catalog.journal.recovery import holds
+from drydock.catalog.formats.reader import naming
+from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.records import PENDING, Added, commits
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import bar_types_of
 from drydock.catalog.storage.local import LocalStore
@@ -124,53 +119,76 @@ def fetch(options: FetchOptions) -> FetchReport:
     fetch put there are ever replaced.
     """
     remote, local = open_store(options.source, options.options), open_store(options.destination)
-    types, identifiers, steps, dry_run = (
-        options.types,
-        options.identifiers,
-        options.steps,
-        options.dry_run,
-    )
     if not isinstance(local, LocalStore) or local.overlaps(remote):
         raise RefusedError(
             f"Cannot fetch to {local.uri}. Give a local directory outside the source."
         )
-    report = FetchReport(catalog=local.uri, source=remote.uri, dry_run=dry_run)
-    bounds = Interval.between(options.start, options.end)
-    if dry_run:
-        _fetched_before(local, _choose(report, remote, types, identifiers, bounds))
-        return report
-
-    def attempt(store: Store) -> None:
-        directories = _choose(report, store, types, identifiers, bounds)
-        _fetched_before(local, directories)  # A refusal should not leave even a lock file.
-        with changing(local, report.job, steps) as run:
-            report.run_id, there = run.id, _fetched_before(local, directories)
-            copy = partial(_copies, store, directories, bounds, run.workspace, steps)
-            wanted = steps.run("download", store.uri, copy)
-            change = _change(local, wanted, there)
-            if change.added or change.retired:
-                steps.run("commit", local.uri, partial(run.commit, change))
-            report.files_added, report.files_removed = len(change.added), len(change.retired)
-            report.notices += run.notices
-
-    with through_cache(remote) as store:
-        persistently(partial(attempt, store))
-        if isinstance(store, CachedStore):
-            report.downloaded_bytes, report.cached_bytes = (
-                store.session.downloaded,
-                store.session.reused,
-            )
+    report = FetchReport(catalog=local.uri, source=remote.uri, dry_run=options.dry_run)
+    with nullcontext(remote) if options.dry_run else through_cache(remote) as source:
+        run(Fetch(options, source, local, report))
+        if isinstance(source, CachedStore):
+            report.downloaded_bytes = source.session.downloaded
+            report.cached_bytes = source.session.reused
     return report
 
 
+class Fetch(SingleCommitJob[FetchReport]):
+    def __init__(
+        self, options: FetchOptions, source: Store, local: Store, report: FetchReport
+    ) -> None:
+        super().__init__(local, report, options.steps)
+        self._source, self._bounds = source, Interval.between(options.start, options.end)
+        names = chosen(options.types), chosen(options.identifiers)
+        self._choose = partial(_choose, report, source, *names, self._bounds)
+        self._selected = persistently(self._choose)
+        _fetched_before(local, self._selected)  # A refusal should not leave even a lock file.
+
+    def edits(self, attempt: Attempt) -> list[Change]:
+        if attempt.dry_run:
+            return []
+        selected = self._choose() if attempt.again else self._selected
+        edits = {it.path: attempt.edit(it) for it in _fetched_before(self.store, selected)}
+        for edit in edits.values():
+            for entry in edit.directory.files:  # One that is fetched again stays.
+                edit.remove(entry, 0)
+        files = [(edits[it.path], entry) for it in selected for entry in it.selected]
+        self.steps.expect(len(files), "files")
+        at_once = min(self._source.concurrency, DOWNLOADS)
+        for _ in ordered_map(lambda file: self._download(attempt, *file), files, at_once):
+            self.steps.advance(1)
+        return [edit.finish() for edit in edits.values()]
+
+    def _download(self, attempt: Attempt, edit: DirectoryEdit, entry: Entry) -> None:
+        bounds = ALL_TIME if edit.directory.family.kind is Kind.INSTRUMENT else self._bounds
+        if bounds.covers(coverage_of(entry.path) or ALL_TIME):
+            edit.copy(self._source, entry)
+            return
+        draft = read_source(self._source, entry, attempt.workspace).draft
+        if draft.coverage.intersects(bounds):
+            rows = draft.rows.between(bounds)
+            edit.put(
+                replace(draft, rows=rows, coverage=draft.coverage.within(bounds)),
+                Checksums.of(rows),
+            )
+
+    def count(self, added: Sequence[Added], retired: Sequence[Entry], details: NoDetails) -> None:
+        self.report.files_added, self.report.files_removed = len(added), len(retired)
+
+    def conclude(self, context: Context) -> None:
+        self.report.run_id = context.run.id if context.run else None
+
+
 def _choose(
-    report: FetchReport, store: Store, types: Names, identifiers: Names, bounds: Interval
+    report: FetchReport,
+    store: Store,
+    types: list[str] | None,
+    names: list[str] | None,
+    bounds: Interval,
 ) -> list[Directory]:
     def stated_by(file: tuple[Family, Entry]) -> str | None:
         with naming(file[1]):
             return identifier_of(store, *file)
 
-    types, names = chosen(types), chosen(identifiers)
     if selects_nothing(types, names):
         raise RefusedError(f"There is nothing to fetch. {EMPTY_LIST}")
     families = {family for name in types or () for family in families_named(name)}
@@ -198,7 +216,7 @@ def _choose(
     return directories
 
 
-def _fetched_before(local: Store, directories: Sequence[Directory]) -> list[Entry]:
+def _fetched_before(local: Store, directories: Sequence[Directory]) -> list[Directory]:
     """What the selected directories hold already. Refuses to mix with anything but a fetch."""
     ours = {
         (file.path, file.size)
@@ -206,75 +224,12 @@ def _fetched_before(local: Store, directories: Sequence[Directory]) -> list[Entr
         if commit.job == FetchReport.job
         for file in commit.added
     }
-    paths = {directory.path for directory in directories}
-    there = [it for it in local.files(DATA) if it.directory in paths and is_data(it.path)]
-    for entry in there:
+    there: dict[str, list[Entry]] = {directory.path: [] for directory in directories}
+    for entry in (it for it in local.files(DATA) if it.directory in there and is_data(it.path)):
         if (entry.path, entry.size) not in ours:
             raise RefusedError(
                 f"{local.uri}/{entry.path} did not come from drydock fetch, and its rows could be "
                 "doubled. Fetch to another directory."
             )
-    return there
-
-
-def _copies(
-    store: Store,
-    directories: Sequence[Directory],
-    bounds: Interval,
-    workspace: Workspace,
-    steps: Steps,
-) -> list[NewFile]:
-    def copy(file: tuple[Directory, Entry]) -> NewFile | None:
-        directory, entry = file
-        within = ALL_TIME if directory.family.kind is Kind.INSTRUMENT else bounds
-        whole = within.covers(coverage_of(entry.path) or ALL_TIME)
-        made = _whole(store, entry, workspace) if whole else _part(store, entry, within, workspace)
-        steps.advance(1)
-        return made
-
-    files = [(directory, entry) for directory in directories for entry in directory.selected]
-    steps.expect(len(files), "files")
-    return list(filter(None, ordered_map(copy, files, min(store.concurrency, DOWNLOADS))))
-
-
-def _whole(store: Store, entry: Entry, workspace: Workspace) -> NewFile:
-    with naming(entry):
-        rows = read_footer(store, entry).rows if entry.size else 0
-    path = workspace.new_path()
-    with store.open(entry) as remote, explaining_storage(path), path.open("wb") as file:
-        shutil.copyfileobj(remote, file, BLOCK_BYTES)
-    require_unchanged(store, entry)
-    return NewFile.of(entry.path, Encoded(path), rows)
-
-
-def _part(store: Store, entry: Entry, bounds: Interval, workspace: Workspace) -> NewFile | None:
-    draft = read_source(store, entry, workspace).draft
-    if not draft.coverage.intersects(bounds):
-        return None
-    coverage = draft.coverage.within(bounds)
-    rows, wanted = draft.rows.between(bounds), Checksums()
-    for table in rows:
-        wanted.add(table)
-    file, written = finish(replace(draft, rows=rows, coverage=coverage))
-    wanted.require_in(written)
-    return file
-
-
-def _change(local: Store, wanted: Sequence[NewFile], there: Sequence[Entry]) -> Change:
-    """A file that is there already, perhaps under a name with a suffix, is left alone."""
-    stale = defaultdict(list)
-    for entry in there:
-        stale[entry.directory, coverage_of(entry.path)].append(entry)
-    added, taken = [], {entry.path for entry in there}
-    for file in wanted:
-        directory, coverage = file.added.path.rpartition("/")[0], coverage_of(file.added.path)
-        alike = stale[directory, coverage]
-        if same := [it for it in alike if holds(local, file.added._replace(path=it.path))]:
-            alike.remove(same[0])
-            continue
-        path = file.added.path
-        if path in taken:
-            path = f"{path.removesuffix('.parquet')}_{secrets.token_hex(8)}.parquet"
-        taken.add(path)
-        added.append(replace(file, added=file.added._replace(path=path)))
-    return Change(added, [entry for entries in stale.values() for entry in entries], there)
+        there[entry.directory].append(entry)
+    return [Directory(it.family, it.path, tuple(there[it.path]), ()) for it in directories]

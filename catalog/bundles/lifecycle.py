@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated
 
 from drydock.catalog.api import Catalog
 from drydock.catalog.bundles.calendars import calendar_named
+from drydock.catalog.bundles.options import BundleOptions
 from drydock.catalog.bundles.quality.series import (
     FAILED,
     NOT_CHECKED,
@@ -21,11 +23,21 @@ from drydock.catalog.database.connection import Row, database_path, transaction
 from drydock.catalog.database.fields import when
 from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.dataset.selection import select
+from drydock.catalog.engine.options import (
+    CatalogArgument,
+    CatalogCredentials,
+    DryRun,
+    End,
+    JobOptions,
+    Option,
+    Start,
+    Text,
+    verb,
+)
 from drydock.catalog.engine.report import Report, Section, format_size
-from drydock.catalog.engine.steps import DIRECT, Steps
-from drydock.catalog.formats.instants import SECOND, Instant
+from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.storage.locations import Location, StorageOptions, open_store
+from drydock.catalog.storage.locations import StorageOptions, open_store
 
 RUNS_SHOWN = 20
 
@@ -117,45 +129,58 @@ class BundleChange(Report):
         return {"Catalog": self.catalog}
 
 
-def add(
-    name: str,
-    catalog: Location,
-    options: StorageOptions = None,
-    *,
-    calendar: str | None = None,
-    source_type: str | None = None,
-    source_url: str | None = None,
-    dry_run: bool = False,
-    steps: Steps = DIRECT,
-) -> Report:
-    """Build a catalog's record from its files as they are now, accepting any that have changed."""
-    store = open_store(catalog, options)
+@dataclass(frozen=True)
+class AddOptions(BundleOptions):
+    catalog: CatalogArgument
+    options: CatalogCredentials = field(default=None, repr=False)
+    _: KW_ONLY
+    calendar: Annotated[
+        Text, Option("The trading calendar, such as XNYS, 24/5 or 24/7.", "NAME")
+    ] = None
+    source_type: Annotated[Text, Option("What kind of source it came from.", "TEXT")] = None
+    source_url: Annotated[Text, Option("Where it came from.", "TEXT")] = None
+    dry_run: DryRun = False
+
+
+@verb("add", AddOptions)
+def add(given: AddOptions) -> Report:
+    """Name a catalog, and build its record from its files as they are now, even if changed."""
+    name, store = given.name, open_store(given.catalog, given.options)
     select(store)
     names.require_free(name, store, rename=True)
-    calendar = calendar and calendar_named(calendar).name
+    calendar = given.calendar and calendar_named(given.calendar).name
     former = names.name_of(store)
     notices = [f"The bundle {former!r} takes the new name."] if former not in (None, name) else []
-    if dry_run:
+    if given.dry_run:
         return BundleChange(
             catalog=store.uri, action="add", bundle=name, dry_run=True, notices=notices
         )
-    given = {"calendar": calendar, "source_type": source_type, "source_url": source_url}
+    stated = {
+        "calendar": calendar,
+        "source_type": given.source_type,
+        "source_url": given.source_url,
+    }
     with transaction():
         names.give_name(name, store, rename=True)
-        BundleMetadata.update(name, **{key: value for key, value in given.items() if value})
-    found = assess(name, store, only_new=False, accept=True, steps=steps)
+        BundleMetadata.update(name, **{key: value for key, value in stated.items() if value})
+    found = assess(name, store, only_new=False, accept=True, steps=given.steps)
     report = info(name)
     report.notices, report.failures = notices + found.notices, found.failures
     return report.checked()
 
 
-def list_bundles(
-    source_type: str | None = None,
-    symbol: str | None = None,
-    start: Instant | None = None,
-    end: Instant | None = None,
-) -> BundleList:
-    """With bounds, those whose rows lie wholly within them."""
+@dataclass(frozen=True)
+class ListOptions(JobOptions):
+    source_type: Annotated[Text, Option("Only those from this kind of source.", "TEXT")] = None
+    symbol: Annotated[Text, Option("Only those that hold this instrument.", "ID")] = None
+    start: Start = None
+    end: End = None
+
+
+@verb("list", ListOptions)
+def list_bundles(given: ListOptions) -> BundleList:
+    """List the bundles. With bounds, those whose rows lie wholly within them."""
+    source_type, symbol, start, end = given.source_type, given.symbol, given.start, given.end
     first, last = (instant // SECOND for instant in Interval.between(start, end))
     found = BundleMetadata.list_bundles(
         source_type, None if start is None else first, None if end is None else last, symbol
@@ -163,8 +188,15 @@ def list_bundles(
     return BundleList(catalog=str(database_path()), bundles=found)
 
 
-def info(name: str, *, files: bool = False) -> BundleInfo:
-    """From the database alone."""
+@dataclass(frozen=True, kw_only=True)
+class InfoOptions(BundleOptions):
+    files: Annotated[bool, Option("List every file's checksum.")] = False
+
+
+@verb("info", InfoOptions)
+def info(given: InfoOptions) -> BundleInfo:
+    """Show a bundle's source, symbols, quality and history, from the database alone."""
+    name = given.name
     bundle = BundleMetadata.require(name)
     return BundleInfo(
         catalog=bundle["catalog"] or "",
@@ -172,7 +204,7 @@ def info(name: str, *, files: bool = False) -> BundleInfo:
         symbols=BundleMetadata.get_symbols(name),
         quality=stored_quality(name),
         runs=history.runs(name),
-        files=history.files(name) if files else [],
+        files=history.files(name) if given.files else [],
     )
 
 
@@ -180,8 +212,15 @@ def load(name: str, options: StorageOptions = None) -> Catalog:
     return Catalog(names.store_of(name, options))
 
 
-def remove(name: str, *, dry_run: bool = False) -> BundleChange:
-    """Forget a bundle and evict its cached files. Its catalog is not touched."""
+@dataclass(frozen=True, kw_only=True)
+class RemoveOptions(BundleOptions):
+    dry_run: DryRun = False
+
+
+@verb("remove", RemoveOptions)
+def remove(given: RemoveOptions) -> BundleChange:
+    """Forget a bundle and its history, and evict its cached files. Its catalog is not touched."""
+    name, dry_run = given.name, given.dry_run
     catalog = BundleMetadata.require(name)["catalog"] or ""
     if not dry_run:
         with transaction():

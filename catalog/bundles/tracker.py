@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from drydock.catalog.bundles.calendars import Calendar, calendar_named
 from drydock.catalog.bundles.importing.csv_times import NONE, read_stamps
-from drydock.catalog.bundles.quality.gauge import VALUES, Gauge
+from drydock.catalog.bundles.quality.counting import VALUES, FaultCounter
 from drydock.catalog.bundles.quality.series import SeriesQuality, bundle_fields, overall
 from drydock.catalog.database import history
 from drydock.catalog.database.connection import Row, transaction
@@ -152,9 +152,9 @@ def _quality(bars: pa.Table, calendar: Calendar | None) -> Iterator[SeriesQualit
     for symbol, rows in zip(groups["symbol"].to_pylist(), groups["row_list"], strict=True):
         table = bars.take(rows.values)
         times = _nanoseconds(table["ts_init"])
-        gauge = Gauge("Bar", step, None if step else calendar)
-        gauge.add(table.append_column("ts_event", table["ts_init"]).sort_by("ts_init"))
-        gauge.found.counts["out_of_order"] = int(np.count_nonzero(np.diff(times) < 0))
+        counter = FaultCounter("Bar", step, None if step else calendar)
+        counter.add(table.append_column("ts_event", table["ts_init"]).sort_by("ts_init"))
+        counter.found.counts["out_of_order"] = int(np.count_nonzero(np.diff(times) < 0))
         if step:  # A date names its own day.
-            gauge.found.days = set((times // DAY).tolist())
-        yield SeriesQuality.of("bars", symbol, [gauge.found], step, calendar)
+            counter.found.days = set((times // DAY).tolist())
+        yield SeriesQuality.of("bars", symbol, [counter.found], step, calendar)

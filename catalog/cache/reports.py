@@ -1,11 +1,19 @@
 """What is cached, how well that works, and emptying it."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated
 
 from drydock.catalog.cache import blocks
 from drydock.catalog.database.connection import Row, database_path, transaction
 from drydock.catalog.database.fields import when
 from drydock.catalog.database.metadata import MEGABYTE, BundleMetadata
+from drydock.catalog.engine.options import (
+    DryRun,
+    JobOptions,
+    Option,
+    Text,
+    verb,
+)
 from drydock.catalog.engine.report import Report, Section, format_size
 
 
@@ -80,26 +88,50 @@ class CacheCleaning(Report):
         }
 
 
-def cache_contents(bundle: str | None = None) -> CacheContents:
-    if bundle is not None:
+@dataclass(frozen=True)
+class ContentsOptions(JobOptions):
+    bundle: Annotated[Text, Option("Only this bundle's entries.", "NAME")] = None
+
+
+@verb("list", ContentsOptions)
+def cache_contents(given: ContentsOptions) -> CacheContents:
+    """List what is cached, the least recently used first."""
+    if (bundle := given.bundle) is not None:
         BundleMetadata.require(bundle)
     entries = BundleMetadata.get_cache_entries(bundle)
     return CacheContents(catalog=str(blocks.cache_directory()), entries=entries)
 
 
-def cache_statistics(days: int = 30) -> CacheStatistics:
+@dataclass(frozen=True)
+class StatisticsOptions(JobOptions):
+    days: Annotated[int, Option("How far back to look.", "N", least=1)] = 30
+
+
+@verb("stats", StatisticsOptions)
+def cache_statistics(given: StatisticsOptions) -> CacheStatistics:
+    """Show each day's hits, misses, size and latency."""
     return CacheStatistics(
         catalog=str(blocks.cache_directory()),
         size_bytes=BundleMetadata.get_cache_size(),
         limit_bytes=blocks.size_limit(),
-        days=BundleMetadata.get_cache_statistics(days),
+        days=BundleMetadata.get_cache_statistics(given.days),
     )
 
 
-def clean_cache(
-    bundle: str | None = None, keep: int = 0, *, dry_run: bool = False
-) -> CacheCleaning:
-    """Evict the least recently used entries until `keep` bytes are left. Those in use stay."""
+@dataclass(frozen=True)
+class CleaningOptions(ContentsOptions):
+    keep: Annotated[
+        int | str, Option("Keep this much of the latest, such as 2GB.", "SIZE", form=str)
+    ] = "0"
+    _: KW_ONLY
+    dry_run: DryRun = False
+
+
+@verb("clean", CleaningOptions)
+def clean_cache(given: CleaningOptions) -> CacheCleaning:
+    """Empty the cache, the least recently used first, except for what a running query is using."""
+    bundle, dry_run = given.bundle, given.dry_run
+    keep = blocks.parse_size(str(given.keep), "--keep")
     size = sum(entry["size_bytes"] for entry in cache_contents(bundle).entries)
     if dry_run or not database_path().exists():
         chosen = blocks.least_used(size - keep, bundle)

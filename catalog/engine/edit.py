@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import secrets
+import shutil
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -15,24 +17,35 @@ from drydock.catalog.engine.edit_report import EditDetails, FileChange
 from drydock.catalog.engine.merge import merge, priceless, span_of
 from drydock.catalog.engine.names import FileNames
 from drydock.catalog.engine.sources import Source, read_contents, read_source
+from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.intervals import (
     ALL_TIME,
     Interval,
     coverage_of,
+    file_name,
     hull,
     missing,
     overlapping,
 )
-from drydock.catalog.formats.reader import decode, read_tables
+from drydock.catalog.formats.reader import (
+    decode,
+    naming,
+    read_footer,
+    read_tables,
+    require_unchanged,
+)
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.ties import Tables, require_tie_order
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoded, Encoding
 from drydock.catalog.journal.change import Change, NewFile, finish
 from drydock.catalog.journal.records import Added
+from drydock.catalog.journal.recovery import holds
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
+
+COPY_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,8 @@ class DirectoryEdit:
         self._store, self._workspace, self._names, self._dry_run = store, workspace, names, dry_run
         self._held: list[Draft] = []
         self._added: list[NewFile] = []
-        self._renames: dict[Entry, Interval] = {}
+        self._renames: dict[Entry, tuple[str, int]] = {}
+        self._admitting = threading.Lock()
         self._taken: list[Entry] = []
         self._expected = Checksums()
         self._written = Checksums()
@@ -152,6 +166,29 @@ class DirectoryEdit:
         self._expected.include(expected)
         self._given += [draft.rows for draft in new] if given is None else given
 
+    def put(
+        self, draft: Draft, expected: Checksums, encoding: Encoding = DEFAULT_ENCODING
+    ) -> Entry | None:
+        """Add rows as a file of their own, with the draft's coverage, whatever that overlaps.
+
+        If a file of that coverage has these very bytes, it stays instead, and is returned.
+        Several threads may `put` and `copy` at once. Neither is for a dry run.
+        """
+        file, written = finish(draft, encoding=encoding)
+        expected.require_exactly(written)
+        assert isinstance(file.content, Encoded)
+        return self._admit(file_name(draft.coverage), file.content, draft.rows.rows)
+
+    def copy(self, source: Store, entry: Entry) -> Entry | None:
+        """`put`, for a whole file of another catalog, which keeps its bytes and its name."""
+        with naming(entry):
+            rows = read_footer(source, entry).rows if entry.size else 0
+        path = self._workspace.new_path()
+        with source.open(entry) as theirs, explaining_storage(path), path.open("wb") as ours:
+            shutil.copyfileobj(theirs, ours, COPY_BYTES)
+        require_unchanged(source, entry)
+        return self._admit(entry.name, Encoded(path), rows)
+
     def drop(self, rows: Spool) -> None:
         """Allow for rows that are left out on purpose. The report counts them."""
         self.rows_removed += rows.rows
@@ -163,10 +200,10 @@ class DirectoryEdit:
         self.rows_removed += rows
         self.files.append(FileChange(entry.path, action, rows))
 
-    def rename(self, entry: Entry, coverage: Interval) -> None:
-        """Give a file's bytes the name for `coverage`."""
+    def rename(self, entry: Entry, coverage: Interval, suffix: str = "", rows: int = 0) -> None:
+        """Give a file's bytes the name for `coverage`. The journal counts `rows` as written."""
         self._taken.append(entry)
-        self._renames[entry] = coverage
+        self._renames[entry] = file_name(coverage, suffix), rows
 
     def finish(
         self, drafts: Iterable[Draft] | None = None, encoding: Encoding = DEFAULT_ENCODING
@@ -180,7 +217,7 @@ class DirectoryEdit:
                 if coverage_of(original.entry.path) == draft.coverage:
                     self._unchanged.add(original.entry)
                 else:
-                    self._renames[original.entry] = draft.coverage
+                    self._renames[original.entry] = file_name(draft.coverage), 0
             elif empty := self._empty_file_for(draft):
                 self._unchanged.add(empty)
             else:
@@ -226,6 +263,19 @@ class DirectoryEdit:
         rows, copies = self._written.rows + self.rows_removed, not self._given
         require_tie_order(sources, self._outputs, rows, self._workspace, copies=copies)
 
+    def _admit(self, name: str, encoded: Encoded, rows: int) -> Entry | None:
+        added = NewFile.of(name, encoded, rows).added
+        with self._admitting:
+            for entry in self._names.listed_as(coverage_of(name)):
+                if entry not in self._unchanged and holds(
+                    self._store, added._replace(path=entry.path)
+                ):
+                    self._unchanged.add(entry)
+                    return entry
+            added = added._replace(path=self._names.claim(name, added.digest))
+            self._added.append(NewFile(added, encoded))
+        return None
+
     def _empty_file_for(self, draft: Draft) -> Entry | None:
         """The file that already is this draft. Zero bytes stay only for want of a schema."""
         entry = None if draft.rows.rows else self._empty.get(draft.coverage)
@@ -233,7 +283,7 @@ class DirectoryEdit:
 
     def _encoded(self, draft: Draft, encoding: Encoding) -> NewFile:
         if self._dry_run:
-            return self._planned(draft.coverage, 0, draft.rows.rows)
+            return self._planned(file_name(draft.coverage), 0, draft.rows.rows)
         encoded = Encoded(b"")
         if draft.schema.names:
             file, written = finish(draft, encoding=encoding)
@@ -241,18 +291,18 @@ class DirectoryEdit:
             assert isinstance(file.content, Encoded)
             encoded = file.content
             self._outputs.append(_decoded(encoded))
-        path = self._names.claim(draft.coverage, encoded.digest)
+        path = self._names.claim(file_name(draft.coverage), encoded.digest)
         return NewFile.of(path, encoded, draft.rows.rows)
 
     def _renamed(self, entry: Entry) -> NewFile:
-        coverage = self._renames[entry]
+        name, rows = self._renames[entry]
         if self._dry_run:
-            return self._planned(coverage, entry.size, 0)
-        added = NewFile.copy_of(self._store, entry, "").added
-        return NewFile(added._replace(path=self._names.claim(coverage, added.digest)), entry)
+            return self._planned(name, entry.size, rows)
+        added = NewFile.copy_of(self._store, entry, "", rows).added
+        return NewFile(added._replace(path=self._names.claim(name, added.digest)), entry)
 
-    def _planned(self, coverage: Interval, size: int, rows: int) -> NewFile:
-        path = self._names.claim(coverage, secrets.token_hex(32))
+    def _planned(self, name: str, size: int, rows: int) -> NewFile:
+        path = self._names.claim(name, secrets.token_hex(32))
         return NewFile(Added(path, size, "", rows), Encoded(b""))
 
 

@@ -5,20 +5,28 @@ import threading
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, missing
 from drydock.catalog.journal.change import Change, free_path
+from drydock.catalog.storage.store import Entry
 
 
 class FileNames:
     def __init__(self, directory: Directory) -> None:
         self.directory = directory
         self._present = {entry.path: coverage_of(entry.path) for entry in directory.files}
+        self._listed: dict[Interval | None, list[Entry]] = {}
+        for entry in directory.files:
+            self._listed.setdefault(self._present[entry.path], []).append(entry)
         self._taken = set(self._present)
         self._naming = threading.Lock()
 
-    def claim(self, coverage: Interval, digest: str) -> str:
-        """A path that no file of the directory has, or is about to get."""
+    def claim(self, name: str, digest: str) -> str:
+        """A path that no file has or is about to get: `name`, with a suffix if that is taken."""
         with self._naming:
-            self._taken.add(path := free_path(self.directory.path, coverage, digest, self._taken))
+            self._taken.add(path := free_path(self.directory.path, name, digest, self._taken))
         return path
+
+    def listed_as(self, coverage: Interval | None) -> list[Entry]:
+        """The files that had this coverage in their names when the directory was listed."""
+        return self._listed.get(coverage, [])
 
     def apply(self, change: Change) -> tuple[list[Interval], list[Interval]]:
         """The spans that the change newly covers, and those that it leaves missing."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.intervals import Interval, file_name
+from drydock.catalog.formats.intervals import file_name
 from drydock.catalog.formats.verification import verify_encoded
 from drydock.catalog.formats.writer import (
     DEFAULT_ENCODING,
@@ -54,12 +54,10 @@ class Change:
     """Kept in the journal, as JSON."""
 
 
-def free_path(
-    directory: str, coverage: Interval, content_digest: str, taken: Collection[str]
-) -> str:
+def free_path(directory: str, name: str, content_digest: str, taken: Collection[str]) -> str:
     """The path for a file, with a suffix if its plain name is among the `taken` paths."""
-    suffixes = ("", *(content_digest[start : start + 16] for start in range(48)))
-    paths = (f"{directory}/{file_name(coverage, suffix)}" for suffix in suffixes)
+    suffixes = ("", *(f"_{content_digest[start : start + 16]}" for start in range(48)))
+    paths = (f"{directory}/{name.removesuffix('.parquet')}{suffix}.parquet" for suffix in suffixes)
     return next(path for path in paths if path not in taken)
 
 
@@ -70,5 +68,5 @@ def finish(
     encoded = encode(draft, encoding)
     written = verify_encoded(draft, encoded)
     encoded = encoded.within(draft.rows.workspace)
-    path = free_path(draft.directory, draft.coverage, encoded.digest, taken)
+    path = free_path(draft.directory, file_name(draft.coverage), encoded.digest, taken)
     return NewFile.of(path, encoded, draft.rows.rows), written

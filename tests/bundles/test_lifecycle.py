@@ -9,9 +9,9 @@ from blake3 import blake3
 
 from drydock.catalog import Catalog, DrydockError, bundles
 from drydock.catalog.bundles import BundleMetadata, ImportOptions
-from drydock.catalog.bundles.importing import plan
 from drydock.catalog.database import names
 from drydock.catalog.errors import RefusedError, StorageError, VerificationError
+from drydock.catalog.formats.spool import Spool
 from drydock.catalog.storage.local import LocalStore
 from support.bundles import FIVE_LINES, SOURCES, bars_in, csv_file, five_bars, imported, refusal
 from support.corpus import snapshot
@@ -109,9 +109,12 @@ def test_a_failed_commit_leaves_no_file_and_no_bundle(drydock_home, monkeypatch)
 
 
 def test_a_row_lost_on_the_way_is_caught(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        plan, "missing", lambda span, _: [span._replace(end=span.end - (span.end > 0))]
-    )
+    between = Spool.between
+
+    def short(rows, span):
+        return between(rows, span._replace(end=min(span.end, rows.span.end - (rows.rows > 1))))
+
+    monkeypatch.setattr(Spool, "between", short)
 
     with pytest.raises(VerificationError, match="4 rows were written for 5"):
         lines(tmp_path, 0, 1, 2, 3, 4)

@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
-from typing import Annotated
+from typing import Annotated, cast
 
-from drydock.catalog.bundles.importing.ingest import IngestReport
-from drydock.catalog.bundles.importing.options import BundleName
+from drydock.catalog.bundles.importing.ingest import IngestDetails, IngestReport
 from drydock.catalog.bundles.importing.staging import BAR
+from drydock.catalog.bundles.options import BundleOptions
 from drydock.catalog.bundles.recording import never_failing, record_run
 from drydock.catalog.database import history, names
-from drydock.catalog.dataset.selection import require_catalog
-from drydock.catalog.engine.locking import changing
+from drydock.catalog.dataset.selection import Directory, require_catalog
+from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.options import (
     CatalogCredentials,
     DryRun,
-    JobOptions,
     Option,
     Text,
     verb,
 )
 from drydock.catalog.engine.report import Report, Section
+from drydock.catalog.engine.run import run
+from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import Instant, format_instant, parse_instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.journal.change import Change
-from drydock.catalog.journal.records import Commit, commits
+from drydock.catalog.journal.records import Added, Commit, commits
 from drydock.catalog.journal.recovery import holds
-from drydock.catalog.storage.store import Entry, Store
+from drydock.catalog.storage.store import Entry
 
 
 @dataclass
@@ -66,8 +66,7 @@ class CleanReport(Report):
 
 
 @dataclass(frozen=True)
-class CleanOptions(JobOptions):
-    name: BundleName
+class CleanOptions(BundleOptions):
     options: CatalogCredentials = field(default=None, repr=False)
     _: KW_ONLY
     before: Annotated[
@@ -83,60 +82,75 @@ class CleanOptions(JobOptions):
 @verb("clean", CleanOptions)
 def clean(options: CleanOptions) -> CleanReport:
     """Move the bars of earlier imports to the trash, unless a kept import supplied them too."""
-    before, after, keep_last = options.before, options.after, options.keep_last
-    name, steps, dry_run = options.name, options.steps, options.dry_run
-    if (keep_last is None) == (before is None and after is None) or (keep_last or 0) < 0:
-        raise RefusedError("Give --before or --after or both, or else --keep-last with 0 or more.")
-    first = 0 if before is None else parse_instant(before)
-    last = ALL_TIME.end if after is None else parse_instant(after, end_of_day=True)
-    store = names.store_of(name, options.options)
-    require_catalog(store)
-    report = CleanReport(catalog=store.uri, bundle=name, dry_run=dry_run)
-
-    def plan() -> list[Entry]:
-
-        imports = [it for it in commits(store) if it.job == IngestReport.job]
-        kept = [it for it in imports if first <= it.time <= last]
-        kept = kept if keep_last is None else kept[max(len(kept) - keep_last, 0) :]
-        return _removable(report, store, [it for it in imports if it not in kept], kept)
-
-    if dry_run:
-        plan()
-        return report
-    with changing(store, report.job, steps) as run:
-        report.run_id = run.id
-        if retired := plan():
-            steps.run("commit", name, partial(run.commit, Change(retired=retired)))
-        report.notices += run.notices
-    with never_failing(report.notices):
-        record_run(store, run.id, report.job, history.DONE)
+    job = Clean(options)
+    report = run(job)
+    if report.run_id:
+        with never_failing(report.notices):
+            record_run(job.store, report.run_id, report.job, history.DONE)
     return report
 
 
+class Clean(SingleCommitJob[CleanReport]):
+    def __init__(self, options: CleanOptions) -> None:
+        before, after, keep_last = options.before, options.after, options.keep_last
+        if (keep_last is None) == (before is None and after is None) or (keep_last or 0) < 0:
+            raise RefusedError(
+                "Give --before or --after or both, or else --keep-last with 0 or more."
+            )
+        self._first = 0 if before is None else parse_instant(before)
+        self._last = ALL_TIME.end if after is None else parse_instant(after, end_of_day=True)
+        self._keep_last = keep_last
+        store = names.store_of(options.name, options.options)
+        require_catalog(store)
+        report = CleanReport(catalog=store.uri, bundle=options.name, dry_run=options.dry_run)
+        super().__init__(store, report, options.steps)
+
+    def edits(self, attempt: Attempt) -> Iterator[Change]:
+        imports = [it for it in commits(self.store) if it.job == IngestReport.job]
+        kept = [it for it in imports if self._first <= it.time <= self._last]
+        if self._keep_last is not None:
+            kept = kept[max(len(kept) - self._keep_last, 0) :]
+        self.report.imports, going = _removable(
+            attempt, [it for it in imports if it not in kept], kept
+        )
+        for path, files in going.items():
+            edit = attempt.edit(Directory(BAR, path, tuple(files), ()))
+            for entry, rows in files.items():
+                edit.remove(entry, rows)
+            yield edit.finish()
+
+    def count(self, added: Sequence[Added], retired: Sequence[Entry], details: NoDetails) -> None:
+        """The report is by import, which `edits` knows and the commit does not."""
+
+    def conclude(self, context: Context) -> None:
+        self.report.run_id = context.run.id if context.run else None
+
+
 def _removable(
-    report: CleanReport, store: Store, dropped: Sequence[Commit], kept: Sequence[Commit]
-) -> list[Entry]:
-    needed = defaultdict(list)
+    attempt: Attempt, dropped: Sequence[Commit], kept: Sequence[Commit]
+) -> tuple[list[CleanedImport], dict[str, dict[Entry, int]]]:
+    """What becomes of each dropped import, and by directory the files to go, with their rows."""
+    store, imports, needed = attempt.store, [], defaultdict(list)
     for commit in kept:
-        for bar_type, bounds in commit.details["supplied"].items():
+        for bar_type, bounds in cast(IngestDetails, commit.details)["supplied"].items():
             needed[BAR.path(bar_type)].append(Interval.between(*bounds))
-    retired: dict[Entry, None] = {}
+    going: dict[str, dict[Entry, int]] = defaultdict(dict)
     for commit in dropped:
-        report.imports.append(one := CleanedImport(commit.run, format_instant(commit.time)))
-        unmixed, elsewhere = set(commit.details["unmixed"]), 0
+        imports.append(one := CleanedImport(commit.run, format_instant(commit.time)))
+        unmixed, elsewhere = set(cast(IngestDetails, commit.details)["unmixed"]), 0
         for file in (it for it in commit.added if it.path.startswith(f"{BAR.path()}/")):
             entry, span = store.stat(file.path), coverage_of(file.path) or ALL_TIME
             if any(map(span.intersects, needed[file.path.rpartition("/")[0]])):
                 one.files_needed += 1
             elif entry is None or file.path not in unmixed or not holds(store, file):
                 elsewhere += 1
-            elif entry not in retired:
-                retired[entry] = None
+            elif entry not in going[entry.directory]:
+                going[entry.directory][entry] = file.rows
                 one.files_removed += 1
                 one.rows_removed += file.rows
         if elsewhere:
-            report.notices.append(
+            attempt.notices.append(
                 f"Files of run {commit.run} that are gone, or merged with other bars: "
                 f"{elsewhere:,}. Take out merged bars with drydock delete."
             )
-    return list(retired)
+    return imports, going

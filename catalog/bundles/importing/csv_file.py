@@ -29,8 +29,8 @@ from drydock.catalog.bundles.importing.csv_times import (
     to_utc,
 )
 from drydock.catalog.bundles.importing.options import bar_spec
-from drydock.catalog.bundles.importing.source import Action, Asset, Piece, Source
-from drydock.catalog.bundles.quality.gauge import PRICES
+from drydock.catalog.bundles.importing.source import Action, Asset, BarBatch, BarSource
+from drydock.catalog.bundles.quality.counting import PRICES
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, Mask, true_rows
 from drydock.catalog.formats.fixed_point import where
@@ -48,7 +48,7 @@ SAMPLE_ROWS = 2000
 class CsvFile:
     """A row's place is `first_place` plus its line."""
 
-    def __init__(self, source: Source, path: Path, first_place: int) -> None:
+    def __init__(self, source: BarSource, path: Path, first_place: int) -> None:
         self.source, self.path, self.first_place = source, path, first_place
         self.options = source.options
         self.layout = read_layout(path, self.options)
@@ -60,7 +60,7 @@ class CsvFile:
         named = EXCHANGE_FILE_NAME.fullmatch(stem)
         self.symbol = self.options.symbol or self.layout.ticker or (named[1] if named else stem)
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self) -> Iterator[BarBatch]:
         def ragged(line: int, cells: int) -> None:
             cause = f"the table has {self.layout.width} cells a row, and it has {cells}"
             self.source.reject(np.array([self.first_place + line]), [cause])
@@ -68,7 +68,7 @@ class CsvFile:
         for cells, lines in read_ahead(self.layout.blocks(self.layout.columns, ragged)):
             yield from self._convert(cells, self.first_place + lines)
 
-    def _convert(self, cells: Cells, places: Integers) -> Iterator[Piece]:
+    def _convert(self, cells: Cells, places: Integers) -> Iterator[BarBatch]:
         times = self._time_text(cells)
         stamps = read_stamps(times, self._date_order)
         roles = {role: role for role in (*PRICES, "dividend", "split") if role in cells}
@@ -113,13 +113,13 @@ class CsvFile:
         actions = list(_actions(numbers, stamps.wall, announced))
         if symbols is None:
             table = table if good.all() else table.filter(good)
-            yield Piece(self._asset(self.symbol), self._length, table, [it for _, it in actions])
+            yield BarBatch(self._asset(self.symbol), self._length, table, [it for _, it in actions])
             return
         rows = pa.table({"symbol": symbols, "row": np.arange(len(places))}).filter(good)
         groups = rows.group_by("symbol", use_threads=False).aggregate([("row", "list")])
         for symbol, members in zip(groups["symbol"].to_pylist(), groups["row_list"], strict=True):
             own = [action for row, action in actions if symbols[row].as_py() == symbol]
-            yield Piece(self._asset(symbol), self._length, table.take(members.values), own)
+            yield BarBatch(self._asset(symbol), self._length, table.take(members.values), own)
 
     def _closes(self, stamps: Stamps, good: Mask, reject: Callable[[Mask, str], None]) -> Integers:
         wall, stamp, daily = np.where(good, stamps.wall, 0), self._stamp, self._length == DAY

@@ -22,7 +22,7 @@ import pyarrow.csv
 
 from drydock.catalog.bundles.calendars import Integers
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.bundles.quality.gauge import PRICES
+from drydock.catalog.bundles.quality.counting import PRICES
 from drydock.catalog.errors import DataError, storage_error
 from drydock.catalog.formats.columns import whole
 from drydock.catalog.formats.fixed_point import where
@@ -62,7 +62,7 @@ NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     path: Path
     encoding: str | None
     separator: str
@@ -134,13 +134,13 @@ class Layout:
         return table, lines
 
 
-def read_layout(path: Path, options: ImportOptions) -> Layout:
+def read_layout(path: Path, options: ImportOptions) -> CsvLayout:
     with _opened(path, options.encoding) as text:
         lines = text.read(HEAD_CHARACTERS).split("\n")[:HEAD_LINES]
         return _layout(path, options.encoding, lines, options.columns)
 
 
-def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str | None) -> Layout:
+def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str | None) -> CsvLayout:
     if not any(line.strip() for line in lines):
         raise DataError(f"{path}: it is empty. Export it again.")
     cells = [re.split(f"[{SEPARATORS}]", line) for line in lines]
@@ -193,7 +193,7 @@ def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str |
     if not given and any(any(row[len(names) :]) for row in rows[first:] if len(row) == width):
         width = len(names)
     metatrader = "tick_volume" in columns and "<" in lines[sample]
-    return Layout(path, encoding, separator, first, width, columns, ticker, metatrader)
+    return CsvLayout(path, encoding, separator, first, width, columns, ticker, metatrader)
 
 
 def _columns(path: Path, names: Sequence[str], strict: bool) -> dict[str, int]:

@@ -12,7 +12,7 @@ from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows
 from drydock.catalog.formats.fixed_point import nearest
 
 WIDE = pa.decimal256(76, 50)
-BLANKS = pa.array(["", "null", "nan", "n/a", "na", "#n/a", "none", "-"])
+BLANKS = ["", "null", "nan", "n/a", "na", "#n/a", "none", "-"]
 OTHER_MARK = {".": ",", ",": "."}
 SPACES = " '’\xa0\u202f"  # noqa: RUF001 - the Swiss group thousands with either apostrophe
 
@@ -41,7 +41,7 @@ def read_numbers(cells: pa.Array, mark: str) -> Numbers:
     text = pc.replace_substring(text, mark, ".")
     blank = nowhere
     if text.null_count:
-        blank = true_rows(pc.is_in(pc.utf8_lower(cells), BLANKS))
+        blank = true_rows(pc.is_in(pc.utf8_lower(cells), pa.array(BLANKS)))
     try:
         return Numbers(text.cast(DECIMAL), blank, nowhere)
     except pa.ArrowInvalid:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from drydock.catalog.bundles.importing.csv_file import CSVDIR_LENGTHS, CsvFile
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.bundles.importing.source import Piece, Source
+from drydock.catalog.bundles.importing.source import BarBatch, BarSource
 from drydock.catalog.errors import DataError
 
 FILE_NAME = re.compile(r"[^.].*\.(csv|tsv)(\.gz)?", re.IGNORECASE)
 LINES_PER_FILE = 2**40
 
 
-class CsvSource(Source):
+class CsvSource(BarSource):
     kind = "csv"
 
     def __init__(self, path: Path, options: ImportOptions) -> None:
@@ -41,7 +41,7 @@ class CsvSource(Source):
     def inputs(self) -> Sequence[Path]:
         return self.files
 
-    def parts(self) -> Sequence[tuple[str, Iterator[Piece]]]:
+    def parts(self) -> Sequence[tuple[str, Iterator[BarBatch]]]:
         files = [CsvFile(self, path, n * LINES_PER_FILE) for n, path in enumerate(self.files)]
         mixed = any("symbol" in file.layout.columns for file in files)
         groups = defaultdict(list)

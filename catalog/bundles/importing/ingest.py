@@ -9,15 +9,16 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from drydock.catalog.bundles.calendars import calendar_named, venue_calendar
 from drydock.catalog.bundles.importing.csv_source import CsvSource
-from drydock.catalog.bundles.importing.options import BundleName, ImportOptions
+from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan, ImportedSeries
-from drydock.catalog.bundles.importing.source import Source
-from drydock.catalog.bundles.importing.staging import Staged, stage
+from drydock.catalog.bundles.importing.source import BarSource
+from drydock.catalog.bundles.importing.staging import AssetRows, stage
 from drydock.catalog.bundles.importing.zipline import zipline_source
+from drydock.catalog.bundles.options import BundleOptions
 from drydock.catalog.bundles.quality.series import SeriesQuality, quality_section
 from drydock.catalog.bundles.quality.validation import assess, quality_faults
 from drydock.catalog.bundles.recording import never_failing, record_run
@@ -26,28 +27,29 @@ from drydock.catalog.database import history, names
 from drydock.catalog.database.history import FileRecord, Provenance
 from drydock.catalog.database.metadata import BundleMetadata, require_name
 from drydock.catalog.dataset.selection import refuse_legacy
-from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.options import (
     Argument,
     CatalogCredentials,
     DryRun,
-    JobOptions,
     Option,
     Text,
     verb,
 )
 from drydock.catalog.engine.report import Failure, Report, Section
+from drydock.catalog.engine.run import run
+from drydock.catalog.engine.single_commit import SingleCommitJob
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.home import drydock_home
 from drydock.catalog.journal.change import Change
-from drydock.catalog.journal.records import require_migrated
+from drydock.catalog.journal.records import Added, require_migrated
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.secrets import scrub
-from drydock.catalog.storage.store import Store
+from drydock.catalog.storage.store import Entry, Store
 
 MOST_STEPS = 100
 
@@ -96,8 +98,7 @@ class IngestReport(Report):
 
 
 @dataclass(frozen=True)
-class IngestOptions(JobOptions):
-    name: BundleName
+class IngestOptions(BundleOptions):
     source: Annotated[
         str | os.PathLike[str] | None,
         Argument("CSV or a zipline store. By default, the last one.", "[SOURCE]", form=Text),
@@ -120,34 +121,76 @@ def ingest(given: IngestOptions) -> IngestReport:
 
     All of the source is imported, or none of it. Bars that are there already are not added again.
     """
-    name, steps, dry_run = given.name, given.steps, given.dry_run
-    store = _catalog(name, given.catalog, given.storage_options)
-    path, options = _source(name, given.source, given.options or ImportOptions())
-    report = IngestReport(catalog=store.uri, bundle=name, source=str(path), dry_run=dry_run)
-    # The source is read before the lock is taken, so that a refusal leaves not even a directory.
+    store = _catalog(given.name, given.catalog, given.storage_options)
+    path, options = _source(given.name, given.source, given.options or ImportOptions())
+    report = IngestReport(
+        catalog=store.uri, bundle=given.name, source=str(path), dry_run=given.dry_run
+    )
     with temporary_workspace() as workspace:
+        run(job := Ingest(store, report, given.steps, options, workspace))
+    if report.run_id:
+        with never_failing(report.notices):
+            _record(report, job.reader, job.inputs, store, given.steps)
+    return report
+
+
+class IngestDetails(TypedDict):
+    """What the journal keeps with an import, for `clean`."""
+
+    unmixed: list[str]
+    """The added files of bars that hold nothing but this import's."""
+
+    supplied: dict[str, list[str]]
+    """By bar type, the first and last close in the source."""
+
+
+class Ingest(SingleCommitJob[IngestReport]):
+    def __init__(
+        self,
+        store: Store,
+        report: IngestReport,
+        steps: Steps,
+        options: ImportOptions,
+        workspace: Workspace,
+    ) -> None:
+        super().__init__(store, report, steps)
+        self._options, self._workspace = options, workspace
+        self._read()  # Before the lock is taken, so that a refusal leaves not even a directory.
+
+    def _read(self) -> None:
+        report, path, options = self.report, Path(self.report.source), self._options
         try:
             with explaining_storage(path):
-                reader = zipline_source(path, options) or CsvSource(path, options)
-            versions, files = _versions(reader), list(_fingerprints(reader))
-            plans = _plan(report, reader, store, workspace, steps)
+                self.reader = reader = zipline_source(path, options) or CsvSource(path, options)
+            versions, self.inputs = _versions(reader), list(_fingerprints(reader))
+            self._plans = _plan(report, reader, self.store, self._workspace, self.steps)
             if versions != _versions(reader):
                 raise DataError(f"{path}: it changed while it was read. Run again.")
         except (DataError, MissingError) as error:
             report.failures.append(Failure.of(str(path), error))
         if report.failures:
             raise report.refusal()
-        _describe(report, reader, plans)
-        if dry_run:
-            return report
-        with changing(store, report.job, steps) as run:
-            report.run_id = run.id
-            if (change := _change(plans)).added:
-                steps.run("commit", name, partial(run.commit, change))
-            report.notices += run.notices
-    with never_failing(report.notices):
-        _record(report, reader, files, store, steps)
-    return report
+
+    def edits(self, attempt: Attempt) -> list[Change]:
+        if attempt.again:
+            self._read()
+        return [change for plan in self._plans for change in plan.changes]
+
+    def details(self) -> IngestDetails:
+        plans = self._plans
+        return IngestDetails(
+            unmixed=[path for plan in plans for path in plan.unmixed],
+            supplied={one.bar_type: [one.start, one.end] for it in plans for one in it.series},
+        )
+
+    def count(
+        self, added: Sequence[Added], retired: Sequence[Entry], details: IngestDetails
+    ) -> None:
+        """The report is by series, and has those that added nothing too: see `conclude`."""
+
+    def conclude(self, context: Context) -> None:
+        self.report.run_id = context.run.id if context.run else None
+        _describe(self.report, self.reader, self._plans)
 
 
 def register(
@@ -194,14 +237,14 @@ def _source(
     return path, options
 
 
-def _versions(reader: Source) -> list[object]:
+def _versions(reader: BarSource) -> list[object]:
     return [
         LocalStore(path).files() if path.is_dir() else LocalStore(path.parent).stat(path.name)
         for path in reader.inputs()
     ]
 
 
-def _fingerprints(reader: Source) -> Iterator[FileRecord]:
+def _fingerprints(reader: BarSource) -> Iterator[FileRecord]:
     root = reader.path if reader.path.is_dir() else reader.path.parent
     found = {
         os.path.relpath(path / file.path if path.is_dir() else path, root): file
@@ -212,9 +255,9 @@ def _fingerprints(reader: Source) -> Iterator[FileRecord]:
 
 
 def _plan(
-    report: IngestReport, reader: Source, store: Store, workspace: Workspace, steps: Steps
+    report: IngestReport, reader: BarSource, store: Store, workspace: Workspace, steps: Steps
 ) -> list[AssetPlan]:
-    def encode(assets: Sequence[Staged]) -> list[AssetPlan]:
+    def encode(assets: Sequence[AssetRows]) -> list[AssetPlan]:
         return [AssetPlan(store, workspace).include(it, reader.options) for it in assets]
 
     parts, plans = reader.parts(), []
@@ -240,14 +283,14 @@ def _plan(
     else:
         report.rows_skipped, report.skipped = reader.bad_rows, bad
     directories = Counter(
-        it for plan in plans for it in {f.added.path.rpartition("/")[0] for f in plan.added}
+        it.details["directory"] for plan in plans for it in plan.changes if it.added
     )
     if shared := [directory for directory, count in directories.items() if count > 1]:
         raise DataError(f"two of its symbols would share {shared[0]}. Rename one in a copy.")
     return plans
 
 
-def _describe(report: IngestReport, reader: Source, plans: Sequence[AssetPlan]) -> None:
+def _describe(report: IngestReport, reader: BarSource, plans: Sequence[AssetPlan]) -> None:
     report.source_type = reader.kind
     for plan in plans:
         report.series += plan.series
@@ -261,20 +304,8 @@ def _describe(report: IngestReport, reader: Source, plans: Sequence[AssetPlan]) 
     )
 
 
-def _change(plans: Sequence[AssetPlan]) -> Change:
-    return Change(
-        added=[file for plan in plans for file in plan.added],
-        retired=[entry for plan in plans for entry in plan.retired],
-        seen=[entry for plan in plans for entry in plan.seen],
-        details={
-            "unmixed": [path for plan in plans for path in plan.unmixed],
-            "supplied": {one.bar_type: [one.start, one.end] for it in plans for one in it.series},
-        },
-    )
-
-
 def _record(
-    report: IngestReport, reader: Source, files: Sequence[FileRecord], store: Store, steps: Steps
+    report: IngestReport, reader: BarSource, files: Sequence[FileRecord], store: Store, steps: Steps
 ) -> None:
     assert report.run_id
     name = report.bundle

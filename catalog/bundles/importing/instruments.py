@@ -8,7 +8,7 @@ import pyarrow as pa
 from drydock.catalog.bundles.calendars import calendar_named, venue_calendar
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.bundles.importing.source import Asset
-from drydock.catalog.bundles.importing.staging import Staged
+from drydock.catalog.bundles.importing.staging import AssetRows
 from drydock.catalog.bundles.importing.zipline_assets import shortest
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
@@ -18,7 +18,9 @@ from drydock.catalog.formats.instants import LAST_INSTANT
 US_TIMEZONES = ("America/New_York", "America/Chicago")
 
 
-def precision_for(staged: Staged, options: ImportOptions, defined: Precision | None) -> Precision:
+def precision_for(
+    staged: AssetRows, options: ImportOptions, defined: Precision | None
+) -> Precision:
     """A backtest skips bars whose precision is not their instrument's, so that one is kept.
 
     Values are rounded only where the user gave the precision.

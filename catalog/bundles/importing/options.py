@@ -6,15 +6,13 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.engine.options import Argument, Option, Text
+from drydock.catalog.engine.options import Option, Text
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.columns import SCALE
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.instants import DAY, SECOND, parse_duration
 
 CHOICES = {"stamp": ("open", "close"), "date_order": ("dmy", "mdy", "ymd"), "decimal": (".", ",")}
-
-BundleName = Annotated[str, Argument("The bundle's name.", "NAME")]
 
 
 @dataclass(frozen=True, kw_only=True)

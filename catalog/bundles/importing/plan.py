@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +13,13 @@ from drydock.catalog.bundles.importing.options import ImportOptions, bar_spec
 from drydock.catalog.bundles.importing.source import Action
 from drydock.catalog.bundles.importing.staging import (
     BAR,
-    Series,
-    Staged,
+    AssetRows,
+    SpooledBars,
     differing,
 )
-from drydock.catalog.dataset.selection import families_in, identifier_of
-from drydock.catalog.engine.merge import merge
-from drydock.catalog.engine.sources import Source, read_source
+from drydock.catalog.dataset.selection import Directory, families_in, identifier_of
+from drydock.catalog.engine.edit import DirectoryEdit
+from drydock.catalog.engine.names import FileNames
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import columns, ts_init
@@ -29,15 +29,12 @@ from drydock.catalog.formats.intervals import (
     ALL_TIME,
     Interval,
     coverage_of,
-    hull,
-    missing,
-    overlapping,
 )
 from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.rules import check_identifier, check_rows
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
-from drydock.catalog.journal.change import NewFile, finish
+from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.view import visible_files
 from drydock.catalog.storage.store import Entry, Store
 
@@ -62,9 +59,7 @@ class ImportedSeries:
 class AssetPlan:
     store: Store
     workspace: Workspace
-    added: list[NewFile] = field(default_factory=list)
-    retired: list[Entry] = field(default_factory=list)
-    seen: list[Entry] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     unmixed: list[str] = field(default_factory=list)
     """The added files of bars that hold nothing but this import's."""
 
@@ -72,7 +67,7 @@ class AssetPlan:
     new_instruments: dict[str, str] = field(default_factory=dict)
     new_actions: int = 0
 
-    def include(self, staged: Staged, options: ImportOptions) -> AssetPlan:
+    def include(self, staged: AssetRows, options: ImportOptions) -> AssetPlan:
         name = staged.asset.instrument_id
         bar_types = {
             length: f"{name}-{bar_spec(length)}-{options.price_type or 'LAST'}-EXTERNAL"
@@ -85,7 +80,7 @@ class AssetPlan:
         if defined is None:
             family, table = new_instrument(staged.asset, precision, options)
             check_rows(family, table)
-            self._add_table(family.path(name), table, [])
+            self._add_table(self._directory(family, name), table)
             self.new_instruments[name] = family.name
         for length, series in staged.series.items():
             self._add_bars(bar_types[length], precision, series)
@@ -105,7 +100,6 @@ class AssetPlan:
 
     def _files(self, family: Family, identifier: str) -> list[Entry]:
         files = visible_files(self.store, family.path(identifier))
-        self.seen += files
         for entry in {*files[:1], *files[-1:]}:
             if (other := identifier_of(self.store, family, entry)) not in (None, identifier):
                 raise DataError(
@@ -114,32 +108,43 @@ class AssetPlan:
                 )
         return files
 
-    def _sources(self, family: Family, identifier: str, span: Interval) -> list[Source]:
-        files = self._files(family, identifier)
-        met = (it for it in files if (coverage_of(it.path) or ALL_TIME).intersects(span))
-        return [read_source(self.store, entry, self.workspace) for entry in met]
+    def _directory(self, family: Family, identifier: str) -> Directory:
+        path = family.path(identifier)
+        files = tuple(it for it in self._files(family, identifier) if it.directory == path)
+        return Directory(family, path, files, files)
 
-    def _add_bars(self, bar_type: str, precision: Precision, series: Series) -> None:
+    def _edit(self, directory: Directory) -> DirectoryEdit:
+        return DirectoryEdit(self.store, self.workspace, FileNames(directory))
+
+    def _held(self, directory: Directory, span: Interval) -> list[Spool]:
+        """Through an edit that is never finished, so that a file that gains no row stays."""
+        return [draft.rows for draft in self._edit(directory).rows(span)]
+
+    def _add_bars(self, bar_type: str, precision: Precision, series: SpooledBars) -> None:
         span = series.rows.span
         assert span
-        sources, wanted = self._sources(BAR, bar_type, span), Checksums()
+        directory, wanted = self._directory(BAR, bar_type), Checksums()
         wanted.include(series.checksums)
         rows = series.rows
-        if sources:
-            held = Spool.joined([source.draft.rows for source in sources]).sorted()
+        if there := self._held(directory, span):
+            held = Spool.joined(there).sorted()
             rows = Spool(self.workspace, _absent(bar_type, series.rows, held, wanted))
-        self._add(
-            Draft(BAR.path(bar_type), BAR.schema(bar_type, precision), rows, span), wanted, sources
-        )
+        edit = self._edit(directory)
+        covered = edit.coverage()
+        edit.add([Draft(directory.path, BAR.schema(bar_type, precision), rows, span)], wanted)
+        self.changes.append(change := edit.finish())
+        for path in (file.added.path for file in change.added):
+            if not any(map((coverage_of(path) or ALL_TIME).intersects, covered)):
+                self.unmixed.append(path)
         (start, end), present = map(format_instant, span), series.rows.rows - rows.rows
         self.series.append(ImportedSeries(bar_type, str(precision), start, end, rows.rows, present))
 
     def _add_actions(self, name: str, actions: Sequence[Action]) -> None:
-        sources = self._sources(ACTIONS, name, Interval(min(actions).time, max(actions).time))
+        directory = self._directory(ACTIONS, name)
         held = {
             Action(time, kind, value)
-            for source in sources
-            for table in source.draft.rows
+            for there in self._held(directory, Interval(min(actions).time, max(actions).time))
+            for table in there
             for time, kind, value in zip(
                 ts_init(table).tolist(),
                 table["kind"].to_pylist(),
@@ -155,39 +160,15 @@ class AssetPlan:
         if rows:
             table = pa.Table.from_pylist(rows, ACTION_SCHEMA)
             check_rows(ACTIONS, table)
-            self._add_table(ACTIONS.path(name), table, sources)
+            self._add_table(directory, table)
         self.new_actions = len(rows)
 
-    def _add_table(self, directory: str, table: pa.Table, sources: Sequence[Source]) -> None:
-        rows, checksums = Spool(self.workspace, [table]), Checksums()
-        checksums.add(table)
+    def _add_table(self, directory: Directory, table: pa.Table) -> None:
+        rows = Spool(self.workspace, [table])
         assert rows.span
-        self._add(Draft(directory, table.schema, rows, rows.span), checksums, sources)
-
-    def _add(self, new: Draft, wanted: Checksums, sources: Sequence[Source]) -> None:
-        """Rows within an existing file's coverage are merged into it. The others get new files."""
-        drafts, written = [], Checksums()
-        ordered = sorted(sources, key=lambda source: source.draft.coverage)
-        for group in overlapping(ordered, lambda source: source.draft.coverage):
-            rows = new.rows.between(hull(source.draft.coverage for source in group))
-            if rows.span:
-                drafts += merge(
-                    [*(it.draft for it in group), replace(new, rows=rows, coverage=rows.span)]
-                )
-                for source in group:
-                    wanted.include(source.checksums)
-                    self.retired.append(source.entry)
-        merged = len(drafts)
-        for gap in missing(new.coverage, (source.draft.coverage for source in sources)):
-            if (rows := new.rows.between(gap)).span:
-                drafts.append(replace(new, rows=rows, coverage=rows.span))
-        for index, draft in enumerate(drafts):
-            file, checksums = finish(draft, {entry.path for entry in self.seen})
-            written.include(checksums)
-            self.added.append(file)
-            if index >= merged and new.directory.startswith(f"{BAR.path()}/"):
-                self.unmixed.append(file.added.path)
-        wanted.require_in(written)
+        edit = self._edit(directory)
+        edit.add([Draft(directory.path, table.schema, rows, rows.span)], Checksums.of([table]))
+        self.changes.append(edit.finish())
 
 
 def _absent(bar_type: str, rows: Spool, held: Spool, checksums: Checksums) -> Iterator[pa.Table]:

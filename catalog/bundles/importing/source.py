@@ -39,18 +39,18 @@ class Action(NamedTuple):
     value: str
 
 
-class Piece(NamedTuple):
+class BarBatch(NamedTuple):
     """Some of an asset's bars, in any order."""
 
     asset: Asset
     length: int
     bars: pa.Table
-    """Decimal OHLCV, `ts_init` at the close, and a `place` for `Source.describe`."""
+    """Decimal OHLCV, `ts_init` at the close, and a `place` for `BarSource.describe`."""
 
     actions: Sequence[Action] = ()
 
 
-class Source(ABC):
+class BarSource(ABC):
     """Raises `DataError` for a file that it cannot read, or that leaves something open."""
 
     kind: str
@@ -74,7 +74,7 @@ class Source(ABC):
         """The files and directories that it reads."""
 
     @abstractmethod
-    def parts(self) -> Sequence[tuple[str, Iterator[Piece]]]:
+    def parts(self) -> Sequence[tuple[str, Iterator[BarBatch]]]:
         """Named runs of pieces, read on demand. All of an asset's pieces are in one part."""
 
     @abstractmethod

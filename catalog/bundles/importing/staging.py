@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.importing.source import Action, Asset, Piece, Source
-from drydock.catalog.bundles.quality.gauge import VALUES, broken_rules
+from drydock.catalog.bundles.importing.source import Action, Asset, BarBatch, BarSource
+from drydock.catalog.bundles.quality.counting import VALUES, broken_rules
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import DECIMAL, Mask, true_rows, ts_init, whole
 from drydock.catalog.formats.families import FAMILIES, Precision, measure
@@ -27,18 +27,18 @@ NOISE_PLACES, NOISE_DIGITS = 9, 13
 
 
 @dataclass
-class Series:
+class SpooledBars:
     rows: Spool
     checksums: Checksums = field(default_factory=Checksums)
     """Of the rows as they were accepted, less the copies that were dropped."""
 
 
 @dataclass
-class Staged:
+class AssetRows:
     """All that a source holds of one asset."""
 
     asset: Asset
-    series: dict[int, Series] = field(default_factory=dict)
+    series: dict[int, SpooledBars] = field(default_factory=dict)
     """By the length of a bar."""
 
     actions: list[Action] = field(default_factory=list)
@@ -49,13 +49,13 @@ class Staged:
     """A price or size with so many digits that it must have been through a float."""
 
 
-def stage(source: Source, pieces: Iterable[Piece], workspace: Workspace) -> list[Staged]:
-    assets: dict[Asset, Staged] = {}
+def stage(source: BarSource, pieces: Iterable[BarBatch], workspace: Workspace) -> list[AssetRows]:
+    assets: dict[Asset, AssetRows] = {}
     for piece in read_ahead(pieces):
-        staged = assets.setdefault(piece.asset, Staged(piece.asset))
+        staged = assets.setdefault(piece.asset, AssetRows(piece.asset))
         staged.actions += piece.actions
         if len(bars := _acceptable(source, _rounded(source, piece.bars))):
-            series = staged.series.setdefault(piece.length, Series(Spool(workspace)))
+            series = staged.series.setdefault(piece.length, SpooledBars(Spool(workspace)))
             series.rows.append(bars)
             series.checksums.add(as_bars(bars))
             _measure_places(staged, bars)
@@ -77,7 +77,7 @@ def differing(ours: pa.Table, theirs: pa.Table) -> Mask:
     return true_rows(unequal)
 
 
-def _rounded(source: Source, bars: pa.Table) -> pa.Table:
+def _rounded(source: BarSource, bars: pa.Table) -> pa.Table:
     """To the precision that the user gave. First, since noise can put a close above its high."""
     vanished, zero = np.zeros(len(bars), bool), pa.scalar(0, DECIMAL)
     for name in FIELDS:
@@ -94,7 +94,7 @@ def _rounded(source: Source, bars: pa.Table) -> pa.Table:
     return bars.filter(~vanished) if vanished.any() else bars
 
 
-def _acceptable(source: Source, bars: pa.Table) -> pa.Table:
+def _acceptable(source: BarSource, bars: pa.Table) -> pa.Table:
     faults = {f"Nautilus rejects a {rule}": rows for rule, rows in broken_rules(bars).items()}
     zero = pa.scalar(0, DECIMAL)
     flat = pc.and_(pc.equal(bars["high"], zero), pc.equal(bars["low"], zero))
@@ -111,7 +111,7 @@ def _acceptable(source: Source, bars: pa.Table) -> pa.Table:
     return bars if good.all() else bars.filter(good)
 
 
-def _measure_places(staged: Staged, bars: pa.Table) -> None:
+def _measure_places(staged: AssetRows, bars: pa.Table) -> None:
     for name in FIELDS:
         kind, values = measure(name), whole(bars[name])
         # Proving a miss is slow, so the first rows raise the count and the others confirm it.
@@ -126,7 +126,7 @@ def _measure_places(staged: Staged, bars: pa.Table) -> None:
                     staged.noise.setdefault(kind, f"{value.normalize():f}")
 
 
-def _without_repeats(source: Source, series: Series) -> Iterator[pa.Table]:
+def _without_repeats(source: BarSource, series: SpooledBars) -> Iterator[pa.Table]:
     """An exact copy of a bar is dropped. Another bar for the same close is a bad row."""
     last = None
     for table in series.rows:

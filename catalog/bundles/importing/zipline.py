@@ -30,9 +30,9 @@ from drydock.catalog.bundles.importing.bcolz import (
     read_json,
 )
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.bundles.importing.source import Asset, Piece, Source
+from drydock.catalog.bundles.importing.source import Asset, BarBatch, BarSource
 from drydock.catalog.bundles.importing.zipline_assets import assets_file, read_actions, read_assets
-from drydock.catalog.bundles.quality.gauge import PRICES, VALUES
+from drydock.catalog.bundles.quality.counting import PRICES, VALUES
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import DECIMAL, SCALE, TIMESTAMP
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND, format_instant, parse_instant
@@ -51,7 +51,7 @@ ZERO_VOLUME = "Daily bars with volume 0, which zipline also stores for one above
 OVERFLOW = "Bars with a value of 4,294,967,295, which is an overflow that zipline stored"
 
 
-def zipline_source(path: Path, options: ImportOptions) -> Source | None:
+def zipline_source(path: Path, options: ImportOptions) -> BarSource | None:
     """The store at `path`. In a bundle's directory, that is its newest finished ingestion."""
     if path.suffix.lower() in HDF5_SUFFIXES:
         return Hdf5Source(path, path.parent, options)
@@ -68,7 +68,7 @@ def zipline_source(path: Path, options: ImportOptions) -> Source | None:
     return Hdf5Source(files[0], path, options) if files else None
 
 
-class ZiplineSource(Source):
+class ZiplineSource(BarSource):
     def __init__(self, path: Path, folder: Path, options: ImportOptions) -> None:
         super().__init__(path, options)
         for name in ("symbol", "interval", "stamp", "timezone", "date_order", "decimal", "columns"):
@@ -110,7 +110,7 @@ class ZiplineSource(Source):
         days: Integers,
         scales: Mapping[str, int],
         calendar: Calendar,
-    ) -> Iterator[Piece]:
+    ) -> Iterator[BarBatch]:
         closes = calendar.close_of(days)
         rows = np.flatnonzero(_filled(stored))
         closed, rows = rows[closes[rows] == NO_DAY], rows[closes[rows] != NO_DAY]
@@ -131,14 +131,14 @@ class ZiplineSource(Source):
         stored: Mapping[str, Stored],
         closes: Integers,
         scales: Mapping[str, int],
-    ) -> Piece:
+    ) -> BarBatch:
         zero = reduce(np.logical_or, (stored[name] == 0 for name in PRICES))
         overflow = reduce(np.logical_or, (stored[name] == LARGEST for name in FIELDS))
         self.tallies[ZERO_PRICE] += int(np.count_nonzero(zero))
         self.tallies[OVERFLOW] += int(np.count_nonzero(overflow))
         bars = {name: self._decimals(stored[name], scales[name]) for name in FIELDS}
         bars |= {"ts_init": pa.array(closes, TIMESTAMP), "place": sid * MINUTES + closes // MINUTE}
-        return Piece(self._asset(sid), length, pa.table(bars), self.actions.pop(sid, ()))
+        return BarBatch(self._asset(sid), length, pa.table(bars), self.actions.pop(sid, ()))
 
     def _decimals(self, stored: Stored, scale: int) -> pa.Array:
         if scale <= 0 or 10**SCALE % scale:
@@ -151,13 +151,13 @@ class BcolzSource(ZiplineSource):
     kind = "zipline-bcolz"
     libraries = ("numcodecs",)
 
-    def parts(self) -> Sequence[tuple[str, Iterator[Piece]]]:
+    def parts(self) -> Sequence[tuple[str, Iterator[BarBatch]]]:
         self.data_version = self.folder.name
         with _as_zipline_writes(self.path):
             sids = sorted({*self._daily_rows, *self._minute_tables})
         return [(self._asset(sid).symbol, self._pieces(sid)) for sid in sids]
 
-    def _pieces(self, sid: int) -> Iterator[Piece]:
+    def _pieces(self, sid: int) -> Iterator[BarBatch]:
         with _as_zipline_writes(self.path):
             if sid in self._daily_rows:
                 stored = {k: it[self._daily_rows[sid]] for k, it in self._daily_columns.items()}
@@ -202,7 +202,7 @@ class BcolzSource(ZiplineSource):
         stated = read_json(self.folder / MINUTELY / "metadata.json")
         return {"calendar_name": "XNYS", "minutes_per_day": 390, **stated}
 
-    def _minutes(self, sid: int) -> Iterator[Piece]:
+    def _minutes(self, sid: int) -> Iterator[BarBatch]:
         """A row has no time: it is the next minute of the next trading day."""
         metadata, table = self._minute_metadata, self._minute_tables[sid]
         calendar = self._calendar(metadata["calendar_name"])
@@ -230,7 +230,7 @@ class Hdf5Source(ZiplineSource):
     kind = "zipline-hdf5"
     libraries = ("h5py",)
 
-    def parts(self) -> Sequence[tuple[str, Iterator[Piece]]]:
+    def parts(self) -> Sequence[tuple[str, Iterator[BarBatch]]]:
         h5py = from_zipline_extra("h5py")
 
         @lru_cache(maxsize=1)  # A chunk holds every sid's days, so reading one sid reads them all.
@@ -241,7 +241,7 @@ class Hdf5Source(ZiplineSource):
 
         def pieces(
             country: str, row: int, sid: int, days: Integers, scales: dict[str, int]
-        ) -> Iterator[Piece]:
+        ) -> Iterator[BarBatch]:
             with _as_zipline_writes(self.path):
                 read = block(country, row - row % SIDS_PER_READ)
                 stored = {name: values[row % SIDS_PER_READ] for name, values in read.items()}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drydock.catalog.bundles.calendars import Calendar, date_of
-from drydock.catalog.bundles.quality.gauge import Findings
+from drydock.catalog.bundles.quality.counting import FaultCounts
 from drydock.catalog.database.connection import Row
 from drydock.catalog.engine.report import Section
 from drydock.catalog.formats.instants import DAY, SECOND, format_instant, parse_instant
@@ -51,7 +51,7 @@ class SeriesQuality:
         cls,
         data_type: str,
         identifier: str,
-        parts: Sequence[Findings],
+        parts: Sequence[FaultCounts],
         step: int | None,
         calendar: Calendar | None,
     ) -> SeriesQuality:

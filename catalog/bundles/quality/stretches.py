@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.bundles.calendars import Calendar
-from drydock.catalog.bundles.quality.gauge import VALUES, Findings, Gauge
+from drydock.catalog.bundles.quality.counting import VALUES, FaultCounter, FaultCounts
 from drydock.catalog.database.connection import rows, transaction
 from drydock.catalog.database.fields import file_path
 from drydock.catalog.dataset.facts import describe
@@ -47,7 +47,7 @@ class Stretch:
     span: Interval
     tick: float
     calendar: str | None = None
-    findings: Findings | None = None
+    findings: FaultCounts | None = None
 
 
 def step_of(family: Family, identifier: str) -> int | None:
@@ -85,9 +85,9 @@ def measure(
     family: Family,
     stretch: Stretch,
     calendar: Calendar | None,
-    before: Findings | None,
+    before: FaultCounts | None,
     workspace: Workspace,
-) -> Findings:
+) -> FaultCounts:
     columns, step = _columns(family), step_of(family, stretch.identifier)
     descents: dict[Entry, int] = {}
     large = stretch.files[0].size > STREAM_BUFFER_BYTES
@@ -101,11 +101,11 @@ def measure(
                 last = times[-1:]
                 yield pa.table({name: table[name] for name in columns})
 
-    def gauged(tables: Iterable[pa.Table]) -> Findings:
-        gauge = Gauge(family.name, step, calendar, before)
+    def gauged(tables: Iterable[pa.Table]) -> FaultCounts:
+        counter = FaultCounter(family.name, step, calendar, before)
         for table in read_ahead(tables) if large else tables:
-            gauge.add(table, stretch.tick)
-        return gauge.found
+            counter.add(table, stretch.tick)
+        return counter.found
 
     found = gauged(stored_order()) if len(stretch.files) == 1 else None
     if found is None or any(descents.values()):
@@ -119,7 +119,7 @@ def remembered(name: str) -> list[Stretch]:
     for row in rows("SELECT findings FROM bundle_stretches WHERE bundle_name = ?", [name]):
         record = json.loads(row["findings"])
         found = record.pop("findings")
-        findings = Findings(
+        findings = FaultCounts(
             **found | {"counts": Counter(found["counts"]), "days": {*found["days"]}}
         )
         record |= {

@@ -6,13 +6,15 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import partial
+from typing import Annotated
 
 from drydock.catalog.bundles.calendars import ROUND_THE_CLOCK, calendar_named, venue_calendar
+from drydock.catalog.bundles.options import BundleOptions
 from drydock.catalog.bundles.quality import stretches
 from drydock.catalog.bundles.quality.checksums import compare_checksums
-from drydock.catalog.bundles.quality.gauge import Findings
+from drydock.catalog.bundles.quality.counting import FaultCounts
 from drydock.catalog.bundles.quality.series import (
     FAILED,
     NOT_CHECKED,
@@ -27,6 +29,11 @@ from drydock.catalog.database import names
 from drydock.catalog.database.connection import rows, transaction
 from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.dataset.selection import select
+from drydock.catalog.engine.options import (
+    CatalogCredentials,
+    Option,
+    verb,
+)
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, MissingError, StorageError
@@ -34,7 +41,6 @@ from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -65,11 +71,18 @@ class ValidationReport(Report):
         return [quality_section(self.series)]
 
 
-def validate(
-    name: str, options: StorageOptions = None, *, only_new: bool = False, steps: Steps = DIRECT
-) -> ValidationReport:
-    """With `only_new`, what was found before stands for the files that have not changed since."""
-    report = assess(name, names.store_of(name, options), only_new=only_new, steps=steps)
+@dataclass(frozen=True)
+class ValidateOptions(BundleOptions):
+    options: CatalogCredentials = field(default=None, repr=False)
+    _: KW_ONLY
+    only_new: Annotated[bool, Option("Read only files not read before.", flag="--new")] = False
+
+
+@verb("validate", ValidateOptions)
+def validate(given: ValidateOptions) -> ValidationReport:
+    """Check a bundle's checksums and the quality of its rows. A fault fails it."""
+    store = names.store_of(given.name, given.options)
+    report = assess(given.name, store, only_new=given.only_new, steps=given.steps)
     report.failures += quality_faults(report.series)
     return report.checked()
 
@@ -164,7 +177,7 @@ def _measure(
         for family, identifier in sorted(by_series, key=lambda it: (it[0].directory, it[1])):
             spelling = chosen or _usual_calendar(family, identifier, kinds)
             calendar = calendar_named(spelling) if spelling else None
-            parts: list[Findings] = []
+            parts: list[FaultCounts] = []
             for stretch in stretches.joined(by_series[family, identifier]):
                 with _failing_alone(report, stretch.files[0]):
                     if stretch.findings is None or stretch.calendar != spelling:

@@ -1,21 +1,18 @@
 """What a catalog holds: files, rows, coverage, gaps and overlaps for each identifier."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from drydock.catalog.dataset.selection import Directory, Names, select
+from drydock.catalog.dataset.selection import Directory, select
 from drydock.catalog.engine.findings import Examined, survey
+from drydock.catalog.engine.options import End, SelectionOptions, Start, verb
 from drydock.catalog.engine.report import Report, Section, format_size
-from drydock.catalog.engine.steps import DIRECT, Steps
-from drydock.catalog.formats.instants import Instant, format_instant
+from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.formats.intervals import Interval, hull, missing, union
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.coverage import overlaps
 from drydock.catalog.query.scan import named_by
-from drydock.catalog.storage.store import Store
 
 
 @dataclass
@@ -70,18 +67,25 @@ class Inventory(Report):
         return [Section("Contents", [*columns, "Gaps", "Overlaps"], rows)]
 
 
-def inspect(
-    store: Store,
-    types: Names = None,
-    identifiers: Names = None,
-    start: Instant | None = None,
-    end: Instant | None = None,
-    *,
-    steps: Steps = DIRECT,
-) -> Inventory:
-    """From names and footers alone. A file that meets the bounds counts whole."""
+@dataclass(frozen=True)
+class InspectOptions(SelectionOptions):
+    start: Start = None
+    end: End = None
+
+
+@verb("inspect", InspectOptions)
+def inspect(options: InspectOptions) -> Inventory:
+    """List what a catalog holds: files, rows, coverage, gaps and overlaps for each identifier.
+
+    It reads names and footers alone. A file that meets the bounds counts whole.
+    """
+    store, steps, bounds = (
+        options.store,
+        options.steps,
+        Interval.between(options.start, options.end),
+    )
     report = Inventory(catalog=store.uri)
-    directories = select(store, types, identifiers, Interval.between(start, end))
+    directories = select(store, options.types, options.identifiers, bounds)
     files = [(directory.family, entry) for directory in directories for entry in directory.selected]
     steps.expect(len(files), "files")
     surveyed = ordered_map(lambda file: survey(store, *file), files, store.concurrency)

@@ -178,7 +178,9 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
     for draft, encoded in written:
         path = f"{draft.directory}/{file_name(draft.coverage)}"
         if path in ours or path in taken:
-            path = free_path(draft.directory, draft.coverage, encoded.digest, {*ours, *taken})
+            path = free_path(
+                draft.directory, file_name(draft.coverage), encoded.digest, {*ours, *taken}
+            )
             detail = "another file, of other identity or labels, has the same interval"
             tally.note(draft.directory, Alterations({(Altered.SUFFIXED, detail): 1}))
         ours.add(path)

@@ -1,17 +1,21 @@
 """Recording that a span is known to be empty, by widening the name of the file beside it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from drydock.catalog.dataset.selection import require_catalog, select
-from drydock.catalog.engine.locking import changing
+from drydock.catalog.engine.job import Attempt
+from drydock.catalog.engine.run import run
+from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError
-from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull
+from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.formats.reader import naming, read_footer
-from drydock.catalog.jobs.write.write import WriteReport, commit, require_disjoint
-from drydock.catalog.journal.change import Change, NewFile
+from drydock.catalog.jobs.write.write import WriteReport, require_disjoint
+from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.records import Added
 from drydock.catalog.query.scan import require_readable
-from drydock.catalog.storage.store import Store
+from drydock.catalog.storage.store import Entry, Store
 
 
 @dataclass(kw_only=True)
@@ -22,10 +26,20 @@ class ExtensionReport(WriteReport):
 def extend_coverage(
     store: Store, data_type: str, identifier: str | None, span: Interval, steps: Steps = DIRECT
 ) -> ExtensionReport:
-    report = ExtensionReport(catalog=store.uri)
     require_catalog(store)
-    with changing(store, report.job, steps) as run:
-        directories = select(store, data_type, identifier)
+    return run(Extension(store, steps, data_type, identifier, span))
+
+
+class Extension(SingleCommitJob[ExtensionReport]):
+    def __init__(
+        self, store: Store, steps: Steps, data_type: str, identifier: str | None, span: Interval
+    ) -> None:
+        super().__init__(store, ExtensionReport(catalog=store.uri), steps)
+        self._data_type, self._identifier, self._span = data_type, identifier, span
+
+    def edits(self, attempt: Attempt) -> Iterator[Change]:
+        store, span = self.store, self._span
+        directories = select(store, self._data_type, self._identifier)
         if len(directories) > 1:
             raise RefusedError(
                 f"That selects {len(directories):,} directories. Name one type and identifier."
@@ -49,7 +63,9 @@ def extend_coverage(
             rows = footer.rows
         # The suffix is how Nautilus knows that a stream was promoted already.
         suffix = "".join(entry.name.removesuffix(".parquet").split("_", 2)[2:])
-        path = f"{directory.path}/{file_name(hull([old, span]), suffix)}"
-        renamed = NewFile.copy_of(store, entry, path, rows)
-        commit(run, Change([renamed], [entry], directory.files), report, steps)
-    return report.checked()
+        edit = attempt.edit(directory)
+        edit.rename(entry, hull([old, span]), suffix, rows)
+        yield edit.finish()
+
+    def count(self, added: Sequence[Added], retired: Sequence[Entry], details: NoDetails) -> None:
+        self.report.files += (file.path for file in added)

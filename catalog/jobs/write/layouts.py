@@ -39,7 +39,7 @@ IDENTITY_COLUMNS = ("identifier", "instrument_id", "bar_type", "type_name")
 
 
 @dataclass
-class Layout:
+class FileLayout:
     """One file to be, with its rows as the user gave them."""
 
     family: Family
@@ -50,7 +50,7 @@ class Layout:
     """Where these rows were in the user's table, if they are only some of it."""
 
 
-class Layouts:
+class FileLayouts:
     """Settles what the caller left unsaid, from the data and from what the catalog holds."""
 
     def __init__(self, store: Store, identifier: str | None, notices: list[str]) -> None:
@@ -58,7 +58,7 @@ class Layouts:
         self._identifier = identifier
         self._notices = notices
 
-    def built_in(self, family: Family, table: pa.Table, precision: Precision) -> Layout:
+    def built_in(self, family: Family, table: pa.Table, precision: Precision) -> FileLayout:
         """Market data or records."""
         labels = labels_of(table.schema)
         agreed("type", {"the call": family.name} | _statements(table, "type_name"))
@@ -87,9 +87,9 @@ class Layouts:
             )
             if fault := skipped_by_backtests(precision, defined):
                 self._notices.append(f"{identifier}: {fault}")
-        return Layout(family, identifier, family.schema(identifier, precision), table)
+        return FileLayout(family, identifier, family.schema(identifier, precision), table)
 
-    def instruments(self, families: Sequence[Family], table: pa.Table) -> Iterator[Layout]:
+    def instruments(self, families: Sequence[Family], table: pa.Table) -> Iterator[FileLayout]:
         """One layout for each class and ID."""
         stated = labels_of(table.schema).get("type_name")
         classes = [stated or (families[0].name if len(families) == 1 else None)] * table.num_rows
@@ -112,9 +112,11 @@ class Layouts:
             check_identifier(family, identifier)
             _refuse_extra_columns(family, ours)
             self._neighbour(family, identifier)
-            yield Layout(family, identifier, family.schema(identifier), ours, np.array(rows))
+            yield FileLayout(family, identifier, family.schema(identifier), ours, np.array(rows))
 
-    def custom(self, family: Family, table: pa.Table, metadata: Mapping[str, Any] | None) -> Layout:
+    def custom(
+        self, family: Family, table: pa.Table, metadata: Mapping[str, Any] | None
+    ) -> FileLayout:
         """The table's own columns, ending in the `data_type` by which Nautilus knows them."""
         if not family.name.isidentifier():
             raise DataError(f"{family.name!r} is not a class name. One reads NewsScore.")
@@ -136,7 +138,9 @@ class Layouts:
             schema = pa.schema((fields | {field.name: field for field in required}).values())
         labels = labels_of(schema) | labels_of(table.schema) | {"type_name": family.name}
         labels.pop("pandas", None)
-        return Layout(family, identifier, schema.with_metadata(dict(sorted(labels.items()))), table)
+        return FileLayout(
+            family, identifier, schema.with_metadata(dict(sorted(labels.items()))), table
+        )
 
     def _data_type(
         self, family: Family, table: pa.Table, metadata: Mapping[str, Any] | None

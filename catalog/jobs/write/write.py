@@ -5,23 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import describe
-from drydock.catalog.dataset.selection import refuse_legacy
-from drydock.catalog.engine.locking import changing
+from drydock.catalog.dataset.selection import Directory, refuse_legacy
+from drydock.catalog.engine.job import Attempt
 from drydock.catalog.engine.report import Report, Section
+from drydock.catalog.engine.run import run
+from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family, Kind, Precision, families_named
 from drydock.catalog.formats.instants import Instant, format_instant
-from drydock.catalog.formats.intervals import Interval, coverage_of, file_name
+from drydock.catalog.formats.intervals import Interval, coverage_of
 from drydock.catalog.formats.reader import BATCH_ROWS, naming
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool
@@ -29,10 +31,9 @@ from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoding
 from drydock.catalog.jobs.write.constraints import check_constraints
 from drydock.catalog.jobs.write.conversion import Converter
 from drydock.catalog.jobs.write.intake import Tabular, to_table
-from drydock.catalog.jobs.write.layouts import Layout, Layouts
-from drydock.catalog.journal.change import Change, NewFile, finish
-from drydock.catalog.journal.recovery import holds
-from drydock.catalog.journal.run import Run
+from drydock.catalog.jobs.write.layouts import FileLayout, FileLayouts
+from drydock.catalog.journal.change import Change, NewFile
+from drydock.catalog.journal.records import Added
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -88,31 +89,56 @@ def write(
         if not table.num_rows:
             report.notices.append("There are no rows. extend_coverage records a span as empty.")
             return report
-        layouts = _layouts(Layouts(store, identifier, report.notices), families, table, options)
+        layouts = _layouts(FileLayouts(store, identifier, report.notices), families, table, options)
         # Every row is checked before the lock is taken, so a refusal creates nothing.
         converted = [_converted(layout, report) for layout in layouts]
-        coverages = [_coverage(tables, options) for tables in converted]
+        files = [
+            _Checked(layout, tables, _coverage(tables, options))
+            for layout, tables in zip(layouts, converted, strict=True)
+        ]
+    may_overlap = options.get("skip_disjoint_check", False)
+    return run(Write(store, report, steps, files, encoding, may_overlap))
 
-    with changing(store, report.job, steps) as run:
-        aliases = Aliases(store)
-        seen: list[Entry] = []
+
+class _Checked(NamedTuple):
+    layout: FileLayout
+    tables: Sequence[pa.Table]
+    coverage: Interval
+
+
+class Write(SingleCommitJob[WriteReport]):
+    def __init__(
+        self,
+        store: Store,
+        report: WriteReport,
+        steps: Steps,
+        files: Sequence[_Checked],
+        encoding: Encoding,
+        may_overlap: bool,
+    ) -> None:
+        super().__init__(store, report, steps)
+        self._files, self._encoding, self._may_overlap = files, encoding, may_overlap
+
+    def edits(self, attempt: Attempt) -> Iterator[Change]:
+        aliases = Aliases(self.store)
         added: list[NewFile] = []
-        for layout, tables, coverage in zip(layouts, converted, coverages, strict=True):
-            directory = aliases.home(layout.family.path(layout.identifier))
-            draft = Draft(directory, layout.schema, Spool(run.workspace, tables), coverage)
-            listed = [entry for entry in store.files(directory) if entry.directory == directory]
-            seen += listed
-            taken = [entry.path for entry in listed] + [file.added.path for file in added]
-            file = _verified(draft, tables, taken, encoding)
-            if same := _already_written(store, file, coverage, listed):
-                report.notices.append(f"{same.path} already holds exactly these rows.")
+        for layout, tables, coverage in self._files:
+            path = aliases.home(layout.family.path(layout.identifier))
+            listed = tuple(entry for entry in self.store.files(path) if entry.directory == path)
+            edit = attempt.edit(Directory(layout.family, path, listed, ()))
+            draft = Draft(path, layout.schema, Spool(attempt.workspace, tables), coverage)
+            # A call whose outcome was not heard can be repeated without doubling rows.
+            if same := edit.put(draft, Checksums.of(tables), self._encoding):
+                attempt.notices.append(f"{same.path} already holds exactly these rows.")
                 continue
-            if not options.get("skip_disjoint_check"):
-                require_disjoint(store, directory, coverage, listed, added)
-            added.append(file)
-        commit(run, Change(added, seen=seen), report, steps)
-    report.rows = sum(file.added.rows for file in added)
-    return report.checked()
+            if not self._may_overlap:
+                require_disjoint(self.store, path, coverage, listed, added)
+            yield (change := edit.finish())
+            added += change.added
+
+    def count(self, added: Sequence[Added], retired: Sequence[Entry], details: NoDetails) -> None:
+        self.report.files += (file.path for file in added)
+        self.report.rows += sum(file.rows for file in added)
 
 
 def require_disjoint(
@@ -146,8 +172,8 @@ def _refusing(data_type: str) -> Iterator[None]:
 
 
 def _layouts(
-    layouts: Layouts, families: Sequence[Family], table: pa.Table, options: WriteOptions
-) -> list[Layout]:
+    layouts: FileLayouts, families: Sequence[Family], table: pa.Table, options: WriteOptions
+) -> list[FileLayout]:
     if families[0].kind is Kind.INSTRUMENT:
         return list(layouts.instruments(families, table))
     if families[0].kind is Kind.CUSTOM:
@@ -156,7 +182,7 @@ def _layouts(
     return [layouts.built_in(families[0], table, precision)]
 
 
-def _converted(layout: Layout, report: WriteReport) -> list[pa.Table]:
+def _converted(layout: FileLayout, report: WriteReport) -> list[pa.Table]:
     family = layout.family
     precision = Precision.of(layout.schema) if family.labelled else Precision()
     converter = Converter(precision)
@@ -202,31 +228,3 @@ def _coverage(tables: Sequence[pa.Table], options: WriteOptions) -> Interval:
     return Interval(
         rows.start if start is None else bounds.start, rows.end if end is None else bounds.end
     )
-
-
-def _verified(
-    draft: Draft, tables: Sequence[pa.Table], taken: Sequence[str], encoding: Encoding
-) -> NewFile:
-    source = Checksums()
-    for table in tables:
-        source.add(table)
-    file, written = finish(draft, set(taken), encoding)
-    source.require_in(written)
-    return file
-
-
-def _already_written(
-    store: Store, file: NewFile, coverage: Interval, listed: Sequence[Entry]
-) -> Entry | None:
-    """So that a call whose outcome was not heard can be repeated without doubling rows."""
-    stem = file_name(coverage).removesuffix(".parquet")
-    twins = (e for e in listed if e.name.startswith(stem) and e.name.endswith(".parquet"))
-    return next((e for e in twins if holds(store, file.added._replace(path=e.path))), None)
-
-
-def commit(run: Run, change: Change, report: WriteReport, steps: Steps) -> None:
-    if change.added:
-        steps.run("commit", change.added[0].added.path, lambda: run.commit(change))
-        report.run_id = run.id
-    report.files = [file.added.path for file in change.added]
-    report.notices += run.notices

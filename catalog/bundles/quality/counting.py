@@ -33,7 +33,7 @@ MOVES_CARRIED = 16
 
 
 @dataclass
-class Findings:
+class FaultCounts:
     """What some rows hold. A check that did not run on them has no count."""
 
     rows: int = 0
@@ -60,14 +60,20 @@ def broken_rules(bars: pa.Table) -> dict[str, Mask]:
     }
 
 
-class Gauge:
+class FaultCounter:
     """Feed it a series' rows in `ts_init` order. Prices are decimals, or a data frame's floats."""
 
     def __init__(
-        self, kind: str, step: int | None, calendar: Calendar | None, before: Findings | None = None
+        self,
+        kind: str,
+        step: int | None,
+        calendar: Calendar | None,
+        before: FaultCounts | None = None,
     ) -> None:
         """`kind` is the family's name, and `step` the length of a bar that is cut by time."""
-        self.found = Findings(closes=before.closes, moves=before.moves) if before else Findings()
+        self.found = (
+            FaultCounts(closes=before.closes, moves=before.moves) if before else FaultCounts()
+        )
         self._kind, self._step, self._calendar = kind, step, calendar
         self._tied = np.empty(0, np.uint64)
         self._last = (np.full(1, before.end) if before else np.empty(0)).astype(np.int64)
