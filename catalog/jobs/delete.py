@@ -26,6 +26,7 @@ from drydock.catalog.formats.families import Kind, families_named
 from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull, missing
 from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.deletions import DELETE
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry
 
@@ -36,7 +37,7 @@ OTHER_UNITS = Interval(1970, 10**16)
 
 @dataclass(kw_only=True)
 class DeletionReport(EditReport):
-    job = "delete"
+    job = DELETE
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class DeleteOptions(SelectionOptions):
     dry_run: DryRun = False
 
 
-@verb("delete", DeleteOptions)
+@verb(DELETE, DeleteOptions)
 def delete_range(options: DeleteOptions) -> DeletionReport:
     """Delete the market and custom data of a range of time.
 

@@ -15,7 +15,7 @@ from drydock.catalog.formats.families import Family, Precision
 from drydock.catalog.formats.instants import LAST_INSTANT
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.spool import Spool
-from drydock.catalog.jobs.promote.pieces import LABEL, Labels, labels_in
+from drydock.catalog.jobs.promote.segments import LABEL, Labels, labels_in
 from drydock.catalog.legacy.alterations import Alterations, Altered
 
 ANY = -1

@@ -23,7 +23,7 @@ from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.jobs.promote.layout import StagedFile
 from drydock.catalog.jobs.promote.matching import Tail
-from drydock.catalog.jobs.promote.pieces import Piece
+from drydock.catalog.jobs.promote.segments import Segment
 from drydock.catalog.journal.change import NewFile
 from drydock.catalog.journal.records import FORMAT, read_state, write_state
 from drydock.catalog.parallel import ordered_map
@@ -59,12 +59,12 @@ class Portion:
     """Base64, of the rows on the `last` timestamp. A rotation can fall among them."""
 
     @classmethod
-    def of(cls, piece: Piece, promoted_as: str | None) -> Portion:
-        keys = np.concatenate(list(piece.latest_keys())).astype("<u8").tobytes()
-        rows, identifier = piece.rows.rows, piece.series.identifier
-        fingerprint, encoded = piece.fingerprint(rows), base64.b64encode(keys).decode()
+    def of(cls, segment: Segment, promoted_as: str | None) -> Portion:
+        keys = np.concatenate(list(segment.latest_keys())).astype("<u8").tobytes()
+        rows, identifier = segment.rows.rows, segment.series.identifier
+        fingerprint, encoded = segment.fingerprint(rows), base64.b64encode(keys).decode()
         return cls(
-            identifier, promoted_as, rows, fingerprint, piece.is_retimed, *piece.span, encoded
+            identifier, promoted_as, rows, fingerprint, segment.is_retimed, *segment.span, encoded
         )
 
     @property
@@ -77,7 +77,7 @@ class Portion:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LedgerLine:
     """A staged file as it was once read."""
 
     name: str
@@ -100,7 +100,7 @@ class Sighting:
         return {name for names in (self.pending, *spellings) for name in names if name}
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Sighting:
+    def from_dict(cls, stored: Mapping[str, Any]) -> LedgerLine:
         portions = {name: Portion(**portion) for name, portion in stored["portions"].items()}
         return cls(**{**stored, "portions": portions})
 
@@ -109,8 +109,8 @@ class Ledger:
     def __init__(self, catalog: Store, run: str) -> None:
         self._catalog = catalog
         self._directory = f"{PROMOTIONS}/{run}"
-        self._pages: dict[Entry, list[Sighting]] = {}
-        self._by_name: dict[str, list[Sighting]] = {}
+        self._pages: dict[Entry, list[LedgerLine]] = {}
+        self._by_name: dict[str, list[LedgerLine]] = {}
         self._by_stream: dict[str, dict[str, StagedFile]] = {}
 
     def refresh(self) -> Ledger:
@@ -121,59 +121,59 @@ class Ledger:
             pages = self._pages | dict(zip(new, _read_pages(self._catalog, new), strict=True))
             self._pages = {entry: pages[entry] for entry in entries}
             self._by_name, self._by_stream = defaultdict(list), defaultdict(dict)
-            for sighting in (sighting for page in self._pages.values() for sighting in page):
-                self._by_name[sighting.name].insert(0, sighting)
-                if file := StagedFile.of(Entry(sighting.name, sighting.size, sighting.version)):
+            for line in (line for page in self._pages.values() for line in page):
+                self._by_name[line.name].insert(0, line)
+                if file := StagedFile.of(Entry(line.name, line.size, line.version)):
                     self._by_stream[file.stream][file.name] = file
         return self
 
-    def current(self, file: StagedFile, root: str) -> Sighting | None:
+    def current(self, file: StagedFile, root: str) -> LedgerLine | None:
         """The file's latest record under `root`, if it has not changed since."""
         stamp = (root, file.entry.size, file.entry.version)
-        sightings = self._by_name.get(file.name, ())
-        return next((s for s in sightings if (s.root, s.size, s.version) == stamp), None)
+        lines = self._by_name.get(file.name, ())
+        return next((s for s in lines if (s.root, s.size, s.version) == stamp), None)
 
-    def portion_of(self, piece: Piece, digest: str) -> Portion | None:
-        """The most of a piece's first rows that were promoted, however the file has grown."""
-        sightings = self._by_name.get(piece.file.name, [])
+    def portion_of(self, segment: Segment, digest: str) -> Portion | None:
+        """The most of a segment's first rows that were promoted, however the file has grown."""
+        lines = self._by_name.get(segment.file.name, [])
         known = [
-            (s.portions[piece.series.name], s) for s in sightings if piece.series.name in s.portions
+            (s.portions[segment.series.name], s) for s in lines if segment.series.name in s.portions
         ]
-        for portion, sighting in sorted(known, key=lambda pair: -pair[0].rows):
-            if sighting.digest == digest or portion.fingerprint == piece.fingerprint(portion.rows):
+        for portion, line in sorted(known, key=lambda pair: -pair[0].rows):
+            if line.digest == digest or portion.fingerprint == segment.fingerprint(portion.rows):
                 return portion
         return None
 
-    def of_stream(self, stream: str) -> Iterator[tuple[StagedFile, Sighting]]:
+    def of_stream(self, stream: str) -> Iterator[tuple[StagedFile, LedgerLine]]:
         """Each file's latest record, whether or not the file is still there."""
         for name, file in self._by_stream.get(stream, {}).items():
             yield file, self._by_name[name][0]
 
-    def latest(self) -> list[Sighting]:
-        return [sightings[0] for sightings in self._by_name.values()]
+    def latest(self) -> list[LedgerLine]:
+        return [lines[0] for lines in self._by_name.values()]
 
     def identifiers(self) -> set[str]:
         """Those of every file that it has seen, as staged and as promoted."""
         return {name for page in self._pages.values() for s in page for name in s.names()}
 
-    def extended(self, sightings: Sequence[Sighting]) -> tuple[NewFile, list[Entry]]:
+    def extended(self, lines: Sequence[LedgerLine]) -> tuple[NewFile, list[Entry]]:
         """The page to publish, and the one that it replaces, if any."""
         last = next(reversed(self._pages), None)
         replaced = [last] if last and last.size < PAGE_BYTES else []
         number = int(last.name.partition("-")[0]) + (not replaced) if last else 1
-        files = [*(old for entry in replaced for old in self._pages[entry]), *sightings]
-        page = Encoded(write_state({"files": [asdict(sighting) for sighting in files]}))
+        files = [*(old for entry in replaced for old in self._pages[entry]), *lines]
+        page = Encoded(write_state({"files": [asdict(line) for line in files]}))
         return NewFile.of(f"{self._directory}/{number:08}-{page.digest[:16]}.json", page), replaced
 
 
 def renamed_spans(catalog: Store, identifier: str | None) -> list[Interval]:
     """Where any run's `INTERNAL` bars were promoted as this bar type."""
     pages = _read_pages(catalog, _page_entries(catalog, PROMOTIONS))
-    latest = {sighting.name: sighting for page in pages for sighting in page}
+    latest = {line.name: line for page in pages for line in page}
     return [
         portion.span
-        for sighting in latest.values()
-        for portion in sighting.portions.values()
+        for line in latest.values()
+        for portion in line.portions.values()
         if portion.promoted_as == identifier != portion.identifier
     ]
 
@@ -194,15 +194,15 @@ def _page_entries(catalog: Store, directory: str) -> list[Entry]:
     return [e for e in listed if e.name.endswith(".json") and e.name.partition("-")[0].isdecimal()]
 
 
-def _read_pages(catalog: Store, entries: Sequence[Entry]) -> Iterator[list[Sighting]]:
+def _read_pages(catalog: Store, entries: Sequence[Entry]) -> Iterator[list[LedgerLine]]:
     return ordered_map(partial(_read_page, catalog), entries, catalog.concurrency)
 
 
-def _read_page(catalog: Store, entry: Entry) -> list[Sighting]:
+def _read_page(catalog: Store, entry: Entry) -> list[LedgerLine]:
     try:
         page = json.loads(catalog.read(entry.path))
         if page["format"] > FORMAT:
             read_state(catalog, entry.path)  # Refuses it, as newer and not as damaged.
-        return list(map(Sighting.from_dict, page["files"]))
+        return list(map(LedgerLine.from_dict, page["files"]))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedRecordError.at(catalog, entry.path) from error

@@ -16,7 +16,7 @@ from drydock.catalog.formats.columns import Mask, ts_init
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.jobs.promote.keys import row_keys
-from drydock.catalog.jobs.promote.pieces import keys_in
+from drydock.catalog.jobs.promote.segments import keys_in
 
 Numbers = npt.NDArray[np.int64]
 

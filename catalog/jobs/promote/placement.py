@@ -9,6 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.selection import Directory
+from drydock.catalog.engine.edit import DirectoryEdit
+from drydock.catalog.engine.merge import merge
+from drydock.catalog.engine.names import FileNames
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import Mask, ts_init, words
@@ -19,25 +23,25 @@ from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.promote.labels import by_precision, timed_labels
 from drydock.catalog.jobs.promote.ledger import renamed_spans
 from drydock.catalog.jobs.promote.matching import Match, Tail, masked, match
-from drydock.catalog.jobs.promote.pieces import (
-    Piece,
-    Series,
+from drydock.catalog.jobs.promote.relabelling import one_precision_per_tie
+from drydock.catalog.jobs.promote.segments import (
+    Segment,
+    StagedSeries,
     event_times,
     labels_in,
     origins_in,
     untagged,
 )
-from drydock.catalog.jobs.promote.shelf import Shelf
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.storage.store import Store
 
 
 @dataclass
 class Lineup:
-    """A series' new pieces, with what else of its run can bear on them."""
+    """A series' new segments, with what else of its run can bear on them."""
 
-    series: Series
-    pieces: list[Piece]
+    series: StagedSeries
+    segments: list[Segment]
     tails: list[Tail] = field(default_factory=list)
     stays_internal: bool = False
     deleted: Mapping[str, Sequence[Interval]] = field(default_factory=dict)
@@ -65,9 +69,9 @@ class Placed(NamedTuple):
 @dataclass
 class Comparison:
     identifier: str | None
-    shelf: Shelf
+    edit: DirectoryEdit
     staged: Spool
-    """Every piece's rows, sorted, with ties in the order written."""
+    """Every segment's rows, sorted, with ties in the order written."""
 
     fresh: Mask
     """Not in the promotion record."""
@@ -81,38 +85,64 @@ class Comparison:
     def lacking(self) -> Mask:
         return ~self.match.found & ~self.settled
 
+    def has_rows_under(self, bounds: Interval) -> bool:
+        """Whether a file that is not empty has a name that meets `bounds`."""
+        return any(span.intersects(bounds) for span in self.edit.coverage(filled=True))
+
     @property
     def would_mix(self) -> bool:
         """Whether there are rows to add in a span that rows from elsewhere cover."""
         others = self.match.strangers or not self.match.own
-        return bool(others and self.shelf.has_rows_under(self.bounds) and self.lacking.any())
+        return bool(others and self.has_rows_under(self.bounds) and self.lacking.any())
 
 
-class Shelves:
-    """The catalog's directories, as they will be once the work in hand is committed."""
+class Placement:
+    """An edit for each directory that staged rows are compared with, or added to.
 
-    def __init__(self, catalog: Store, workspace: Workspace, dry_run: bool) -> None:
-        self._catalog, self._workspace, self._dry_run = catalog, workspace, dry_run
+    Only the files whose names cover a staged row are read, and only those that gain one change.
+    """
+
+    def __init__(
+        self, catalog: Store, workspace: Workspace, forecast: Mapping[str, DirectoryEdit]
+    ) -> None:
+        """In a dry run, `forecast` has the edits that earlier commits would have made."""
+        self._catalog, self._workspace, self._forecast = catalog, workspace, forecast
         self._aliases = Aliases(catalog)
-        self.opened: dict[str, Shelf] = {}
+        self.edits: dict[str, DirectoryEdit] = {}
 
-    def shelf(self, family: Family, identifier: str | None) -> Shelf:
-        if (path := self._aliases.home(family.path(identifier))) not in self.opened:
-            self.opened[path] = Shelf(self._catalog, self._workspace, family, path, self._dry_run)
-        return self.opened[path]
+    def edit(self, family: Family, identifier: str | None) -> DirectoryEdit:
+        path = self._aliases.home(family.path(identifier))
+        if path in self.edits:
+            return self.edits[path]
+        if path in self._forecast:
+            edit = self._forecast[path].fork()
+        else:
+            listed = self._catalog.files(path)
+            files = tuple(e for e in listed if e.directory == path and e.name.endswith(".parquet"))
+            names = FileNames(Directory(family, path, files, files))
+            edit = DirectoryEdit(self._catalog, self._workspace, names)
+        return self.edits.setdefault(path, edit)
 
     def compare(self, lineup: Lineup, identifier: str | None, bounds: Interval) -> Comparison:
-        shelf = self.shelf(lineup.series.family, identifier)
-        pieces = sorted(lineup.pieces, key=lambda piece: piece.file.turn)
-        staged = Spool.joined([piece.rows for piece in pieces]).sorted()
-        fresh, settled = _standing(staged, pieces, lineup.deleted.get(shelf.path, ()))
-        held = shelf.meeting(identifier, staged, bounds)
+        family = lineup.series.family
+        edit = self.edit(family, identifier)
+        segments = sorted(lineup.segments, key=lambda segment: segment.file.turn)
+        staged = Spool.joined([segment.rows for segment in segments]).sorted()
+        fresh, settled = _standing(staged, segments, lineup.deleted.get(edit.directory.path, ()))
+        held = [
+            draft
+            for draft in edit.rows(bounds, staged)
+            # A custom row holds its own identity.
+            if family.identifier_in(draft.schema) in (identifier, None)
+        ]
         paired = match(staged, settled, lineup.tails, [draft.rows for draft in held], bounds)
-        return Comparison(identifier, shelf, staged, fresh, settled, bounds, held, paired)
+        return Comparison(identifier, edit, staged, fresh, settled, bounds, held, paired)
 
     def place(self, lineup: Lineup) -> Placed:
         series, alterations = lineup.series, Alterations()
-        bounds = hull(piece.span for piece in lineup.pieces if piece.settled < piece.rows.rows)
+        bounds = hull(
+            segment.span for segment in lineup.segments if segment.settled < segment.rows.rows
+        )
         if series.external is None:
             compared = self.compare(lineup, series.identifier, bounds)
             self._require_unmixed(series, compared)
@@ -125,17 +155,20 @@ class Shelves:
             _add(lineup, compared, alterations)
         found = int(np.count_nonzero(compared.fresh & compared.match.found))
         gone = int(np.count_nonzero(compared.fresh)) - added - found
-        identifier, directory = compared.identifier, compared.shelf.path
+        identifier, directory = compared.identifier, compared.edit.directory.path
         instead_of = series.external if identifier == series.identifier else None
         return Placed(identifier, directory, added, found, gone, alterations, instead_of, bounds)
 
-    def in_other_timing(self, piece: Piece) -> Piece | None:
-        """The piece under the other setting of `use_ts_event_for_ts_init`, if it is all there."""
-        series, span = piece.series, _other_span(piece)
+    def in_other_timing(self, segment: Segment) -> Segment | None:
+        """The segment under the other setting of `use_ts_event_for_ts_init`, if it is all there."""
+        series, span = segment.series, _other_span(segment)
         identifier = series.external or series.identifier
-        if span is None or not all(map(self.shelf(series.family, identifier).covers, span)):
+        if span is None:
             return None
-        other = piece.original if piece.is_retimed else piece.retimed()
+        coverage = self.edit(series.family, identifier).coverage()
+        if not all(any(start <= time <= end for start, end in coverage) for time in span):
+            return None
+        other = segment.original if segment.is_retimed else segment.retimed()
         compared = self.compare(Lineup(series, [other]), identifier, other.span)
         return other if compared.match.found.all() else None
 
@@ -146,12 +179,12 @@ class Shelves:
                 return compared
         return self.compare(lineup, lineup.series.identifier, bounds)
 
-    def _require_unmixed(self, series: Series, compared: Comparison) -> None:
+    def _require_unmixed(self, series: StagedSeries, compared: Comparison) -> None:
         if series.family.name != "Bar" or not compared.would_mix:
             return
         for span in renamed_spans(self._catalog, series.identifier):
             shared = span.within(compared.bounds)
-            if shared.start <= shared.end and compared.shelf.has_rows_under(shared):
+            if shared.start <= shared.end and compared.has_rows_under(shared):
                 raise DataError(
                     f"from {span} it holds bars that were INTERNAL when they were staged, and two "
                     "series are never mixed. Remove those with drydock delete, then promote with "
@@ -160,13 +193,13 @@ class Shelves:
 
 
 def _standing(
-    staged: Spool, pieces: Sequence[Piece], deleted: Sequence[Interval]
+    staged: Spool, segments: Sequence[Segment], deleted: Sequence[Interval]
 ) -> tuple[Mask, Mask]:
     """Which rows are not in the record, and which must not be added even if they are missing."""
-    pieces = sorted(pieces, key=lambda piece: piece.serial)
-    serials = np.array([piece.serial for piece in pieces])
-    counts = np.array([piece.settled for piece in pieces])
-    marked = np.array([piece.marked for piece in pieces])
+    segments = sorted(segments, key=lambda segment: segment.serial)
+    serials = np.array([segment.serial for segment in segments])
+    counts = np.array([segment.settled for segment in segments])
+    marked = np.array([segment.marked for segment in segments])
     if not (deleted or counts.any() or marked.any()):
         return np.ones(staged.rows, np.bool_), np.zeros(staged.rows, np.bool_)
     fresh, settled = [], []
@@ -183,8 +216,8 @@ def _standing(
 def _add(lineup: Lineup, compared: Comparison, alterations: Alterations) -> None:
     workspace, series = compared.staged.workspace, lineup.series
     gained = Checksums()
-    for piece in lineup.pieces:
-        gained.include(piece.checksums)
+    for segment in lineup.segments:
+        gained.include(segment.checksums)
     rows, labelled = Spool(workspace), Spool(workspace)
     for table, written in masked(compared.staged, compared.lacking | compared.match.displaced):
         if not written.all():
@@ -193,7 +226,12 @@ def _add(lineup: Lineup, compared: Comparison, alterations: Alterations) -> None
         rows.append(untagged(table))
         labelled.append(timed_labels(table, labels_in(table)))
     drafts = [
-        Draft(compared.shelf.path, series.schema(compared.identifier, precision), part, part.span)
+        Draft(
+            compared.edit.directory.path,
+            series.schema(compared.identifier, precision),
+            part,
+            part.span,
+        )
         for span, precision in by_precision(series.family, labelled, alterations)
         if (part := rows.between(span)).span
     ]
@@ -207,15 +245,21 @@ def _add(lineup: Lineup, compared: Comparison, alterations: Alterations) -> None
                 gained.remove(table.filter(leaves))
                 kept.append(table.filter(~leaves))
             shortened.append((draft, kept))
-    compared.shelf.add(drafts, shortened, gained, alterations)
+
+    def arrange(meeting: list[Draft]) -> list[Draft]:
+        return merge(one_precision_per_tie(series.family, meeting, alterations))
+
+    compared.edit.add(drafts, gained, shortened=shortened, arrange=arrange)
 
 
-def _other_span(piece: Piece) -> Interval | None:
+def _other_span(segment: Segment) -> Interval | None:
     """None if the setting makes no difference to it."""
-    if piece.series.family.kind is Kind.INSTRUMENT:  # A definition is often sent again, unchanged.
+    if (
+        segment.series.family.kind is Kind.INSTRUMENT
+    ):  # A definition is often sent again, unchanged.
         return None
     spans, differs = [], False
-    for table in piece.original.rows:
+    for table in segment.original.rows:
         if (times := event_times(table)) is None:
             return None
         events = words(times).view(np.int64)
@@ -223,4 +267,4 @@ def _other_span(piece: Piece) -> Interval | None:
         differs |= bool((events != ts_init(table)).any())
     if not differs:
         return None
-    return piece.original.span if piece.is_retimed else hull(spans)
+    return segment.original.span if segment.is_retimed else hull(spans)

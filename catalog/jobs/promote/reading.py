@@ -1,4 +1,4 @@
-"""Reading a staged file into pieces, whichever release wrote it."""
+"""Reading a staged file into segments, whichever release wrote it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.jobs.promote.ipc.stream import IpcStream
 from drydock.catalog.jobs.promote.labels import label_of, row_labels
 from drydock.catalog.jobs.promote.layout import StagedFile
-from drydock.catalog.jobs.promote.pieces import Piece, Series
+from drydock.catalog.jobs.promote.segments import Segment, StagedSeries
 from drydock.catalog.legacy import custom
 from drydock.catalog.legacy.alterations import Alterations
 from drydock.catalog.legacy.context import Context
@@ -38,7 +38,7 @@ METADATA_FORMAT = 1
 class Reading:
     file: StagedFile
     stream: IpcStream
-    pieces: list[Piece] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
     identifiers: list[str] | None = None
     """Those in a 2.x file's `identifier` column, which Nautilus's marker rests on."""
 
@@ -56,10 +56,12 @@ def read_staged(
     place: Place,
     context: Callable[[], Context],
     workspace: Workspace,
+    *,
+    cross_check: bool = False,
 ) -> Reading:
     """Every whole batch. `context` is called only for a 1.x file."""
     with staging.open(file.entry) as opened:
-        reading = Reading(file, IpcStream(opened, file.entry.size))
+        reading = Reading(file, IpcStream(opened, file.entry.size, cross_check=cross_check))
         with closing(reading.stream.tables()) as tables:
             if (first := next(tables, None)) is None:
                 return reading
@@ -82,11 +84,13 @@ def _read_legacy(
         reading.alterations.note(what, detail.partition(";")[0])  # The rest is about migrate.
     for converted in convert(origin, tables, context, workspace, reading.alterations):
         family, schema = converted.family, converted.schema
-        piece = Piece(reading.file, Series.of(family, converted.identifier, schema), workspace)
+        segment = Segment(
+            reading.file, StagedSeries.of(family, converted.identifier, schema), workspace
+        )
         for table in converted.rows:
-            piece.append(table, row_labels(family, table, _label(family, schema)))
-        converted.expected.require_in(piece.checksums)
-        reading.pieces.append(piece)
+            segment.append(table, row_labels(family, table, _label(family, schema)))
+        converted.expected.require_exactly(segment.checksums)
+        reading.segments.append(segment)
 
 
 def _first_row(table: pa.Table) -> custom.Row:
@@ -101,8 +105,8 @@ def _read_current(
 ) -> None:
     """A 2.x file mixes identifiers, and each row carries the metadata of its catalog file."""
     staged, split, done = Checksums(), Checksums(), 0
-    pieces: dict[Series, Piece] = {}
-    described: dict[tuple[str | None, str], tuple[Series, int]] = {}
+    segments: dict[StagedSeries, Segment] = {}
+    described: dict[tuple[str | None, str], tuple[StagedSeries, int]] = {}
     for table in tables:
         rows = table.drop_columns([name for name in STAGING_COLUMNS if name in table.schema.names])
         groups, codes = _groups(table)
@@ -120,14 +124,14 @@ def _read_current(
                 check_rows(one.family, own)
             except RowError as error:
                 raise error.at(done + int(chosen[error.row])) from None
-            if one not in pieces:
-                pieces[one] = Piece(reading.file, one, workspace)
-            pieces[one].append(own, row_labels(one.family, own, labels[chosen]))
+            if one not in segments:
+                segments[one] = Segment(reading.file, one, workspace)
+            segments[one].append(own, row_labels(one.family, own, labels[chosen]))
         done += table.num_rows
-    for piece in pieces.values():
-        split.include(piece.checksums)
+    for segment in segments.values():
+        split.include(segment.checksums)
     staged.require_in(split)
-    reading.pieces = list(pieces.values())
+    reading.segments = list(segments.values())
     reading.identifiers = sorted({name for name, _ in described if name is not None}) or None
 
 
@@ -155,7 +159,7 @@ def _positions(owners: np.ndarray, count: int) -> Iterator[np.ndarray]:
 
 def _describe(
     place: Place, columns: pa.Schema, identifier: str | None, metadata: str
-) -> tuple[Series, int]:
+) -> tuple[StagedSeries, int]:
     try:
         stated = json.loads(metadata)
         if stated["format_version"] != METADATA_FORMAT:
@@ -177,7 +181,7 @@ def _describe(
         raise _foreign("some rows have no identifier")
     if identifier:
         check_identifier(family, identifier)
-    return Series.of(family, identifier or None, schema), _label(family, schema)
+    return StagedSeries.of(family, identifier or None, schema), _label(family, schema)
 
 
 def _label(family: Family, schema: pa.Schema) -> int:
@@ -189,7 +193,7 @@ def _label(family: Family, schema: pa.Schema) -> int:
     return label_of(Precision(**{kind: getattr(precision, kind) for kind in family.labelled}))
 
 
-def _conformed(rows: pa.Table, series: Series) -> pa.Table:
+def _conformed(rows: pa.Table, series: StagedSeries) -> pa.Table:
     schema = series.family.columns if series.custom is None else series.custom.remove_metadata()
     if sorted(rows.column_names) != sorted(schema.names):
         differing = ", ".join(sorted(set(rows.column_names) ^ set(schema.names)))

@@ -4,35 +4,64 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from drydock.catalog.engine.report import Omitted
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.errors import VerificationError
 from drydock.catalog.formats.intervals import hull
 from drydock.catalog.jobs.promote.layout import StagedFile, Stream
 from drydock.catalog.jobs.promote.matching import masked
-from drydock.catalog.jobs.promote.pieces import Piece, origins_in
-from drydock.catalog.jobs.promote.placement import Shelves
+from drydock.catalog.jobs.promote.placement import Placement
+from drydock.catalog.jobs.promote.report import PromotionReport
+from drydock.catalog.jobs.promote.run_reader import RunReader
 from drydock.catalog.jobs.promote.sealing import NotSealedError, sealed
-from drydock.catalog.jobs.promote.source import Source
+from drydock.catalog.jobs.promote.segments import Segment, origins_in
+from drydock.catalog.jobs.promote.undoing import barring_undo
+from drydock.catalog.journal.run import Run
 
 
-def removable(source: Source, stream: Stream, keep: Callable[[Omitted], None]) -> list[StagedFile]:
+def remove_staged(
+    reader: RunReader, stream: Stream, held: Run, steps: Steps, report: PromotionReport
+) -> None:
+    keep = report.kept.append
+    files = _removable(reader, stream, keep)
+    if not files:
+        return
+    absent = steps.run("verify", stream.name, partial(_absent_rows, reader, stream, files))
+    verified: list[StagedFile] = []
+    for file in files:
+        if rows := absent[file.name]:
+            keep(Omitted(file.entry.path, f"{rows:,} of its rows are not in the catalog"))
+        elif reader.staging.stat(file.entry.path) == file.entry:
+            verified.append(file)
+    if verified:
+        with barring_undo(held, reader.run.path):
+            for file in verified:
+                reader.staging.delete(file.entry.path)
+                report.removed.append(file.entry.path)
+
+
+def _removable(
+    reader: RunReader, stream: Stream, keep: Callable[[Omitted], None]
+) -> list[StagedFile]:
     """The files whose every row is in the record, and which can hold no more."""
     files = []
     behind = None
     for file in stream.files:
-        sighting = source.ledger.current(file, source.root)
-        if sighting is None or sighting.pending:
+        line = reader.ledger.current(file, reader.root)
+        if line is None or line.pending:
             behind = behind or (file if file.entry.size else None)
             continue
         try:
-            sealed(source.staging, file, salvage=False)
+            sealed(reader.staging, file, salvage=False)
         except NotSealedError:
             keep(Omitted(file.entry.path, "it was salvaged, so it could still grow"))
             continue
-        if sighting.unread_bytes:
-            keep(Omitted(file.entry.path, f"{sighting.unread_bytes:,} of its bytes were not read"))
+        if line.unread_bytes:
+            keep(Omitted(file.entry.path, f"{line.unread_bytes:,} of its bytes were not read"))
         elif behind:
             keep(Omitted(file.entry.path, f"it is needed to put {behind.entry.name} in order"))
         else:
@@ -40,21 +69,28 @@ def removable(source: Source, stream: Stream, keep: Callable[[Omitted], None]) -
     return files
 
 
-def absent_rows(source: Source, stream: Stream, files: list[StagedFile]) -> Counter[str]:
+def _absent_rows(reader: RunReader, stream: Stream, files: list[StagedFile]) -> Counter[str]:
     """By file, how many of its rows have no copy of their own in the catalog."""
     absent: Counter[str] = Counter()
-    by_destination: dict[str | None, list[Piece]] = defaultdict(list)
+    by_destination: dict[str | None, list[Segment]] = defaultdict(list)
     for file in files:
-        portions = source.recall(reading := source.read(stream, file))
-        for piece in reading.pieces:
-            absent[file.name] += piece.rows.rows - piece.settled
-            if piece.series in portions:
-                by_destination[portions[piece.series].promoted_as].append(piece)
-    for identifier, pieces in by_destination.items():
-        shelves = Shelves(source.catalog, source.workspace, dry_run=True)
-        names = {piece.serial: piece.file.name for piece in pieces}
-        for lineup in source.line_up(stream, pieces, {file.name for file in files}):
-            compared = shelves.compare(lineup, identifier, hull(piece.span for piece in pieces))
+        try:
+            # A fault in our decoder would be in the catalog's copy and in this reading alike.
+            reading = reader.read(stream, file, cross_check=True)
+        except VerificationError as error:
+            raise VerificationError(f"{file.entry.name} was not removed: {error}") from error
+        portions = reader.recall(reading)
+        for segment in reading.segments:
+            absent[file.name] += segment.rows.rows - segment.settled
+            if segment.series in portions:
+                by_destination[portions[segment.series].promoted_as].append(segment)
+    for identifier, segments in by_destination.items():
+        placement = Placement(reader.catalog, reader.workspace, forecast={})
+        names = {segment.serial: segment.file.name for segment in segments}
+        for lineup in reader.line_up(stream, segments, {file.name for file in files}):
+            compared = placement.compare(
+                lineup, identifier, hull(segment.span for segment in segments)
+            )
             for table, found in masked(compared.staged, compared.match.found):
                 serials, counts = np.unique(origins_in(table)[0][~found], return_counts=True)
                 for serial, count in zip(serials.tolist(), counts.tolist(), strict=True):

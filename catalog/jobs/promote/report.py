@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
-from drydock.catalog.engine.report import Omitted, Report, Section
-from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.engine.report import Failure, Omitted, Report, Section
+from drydock.catalog.errors import DrydockError, LockLostError
+from drydock.catalog.jobs.promote.details import PromotionDetails
 from drydock.catalog.legacy.alterations import Alteration, Tally
 
 
@@ -26,21 +28,6 @@ class Salvaged:
     path: str
     rows: int
     unread_bytes: int
-
-
-@dataclass
-class Outcome:
-    """What one commit brings about. It is reported only if the commit takes effect."""
-
-    files: set[str] = field(default_factory=set)
-    added: Counter[str] = field(default_factory=Counter)
-    found: Counter[str] = field(default_factory=Counter)
-    found_in: dict[str, list[Interval]] = field(default_factory=dict)
-    """By directory, the spans in which rows were found."""
-
-    tally: Tally = field(default_factory=Tally)
-    salvaged: list[Salvaged] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -99,19 +86,31 @@ class PromotionReport(Report):
             for title, (columns, rows) in tables.items()
         ]
 
-    def count(self, outcomes: Sequence[Outcome]) -> None:
+    def count(self, commits: Sequence[PromotionDetails]) -> None:
         added: Counter[str] = Counter()
         found: Counter[str] = Counter()
         tally = Tally()
-        for outcome in outcomes:
-            added.update(outcome.added)
-            found.update(outcome.found)
-            tally.include(outcome.tally)
-            self.notices += outcome.notices
-        self.promoted_files = len({name for outcome in outcomes for name in outcome.files})
+        for details in commits:
+            added.update(details["rows_added"])
+            found.update(details["rows_found"])
+            tally.include(Tally.from_dict(details["tally"]))
+            self.notices += details["notices"]
+        self.promoted_files = len(
+            {name for details in commits for name in details["promoted_files"]}
+        )
         self.promoted_rows, self.found_rows = added.total(), found.total()
         self.directories = [
             Addition(path, added[path], found[path]) for path in sorted(added | found)
         ]
         self.alterations = tally.listed()
-        self.salvaged = list(dict.fromkeys(one for outcome in outcomes for one in outcome.salvaged))
+        salvaged = (Salvaged(**file) for details in commits for file in details["salvaged"])
+        self.salvaged = list(dict.fromkeys(salvaged))
+
+    @contextmanager
+    def failing_alone(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except LockLostError:
+            raise
+        except DrydockError as error:
+            self.failures.append(Failure.of(path, error))

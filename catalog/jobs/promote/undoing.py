@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,7 @@ from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.writer import DIGEST_CHUNK_BYTES
 from drydock.catalog.jobs.promote.layout import local_root
 from drydock.catalog.jobs.promote.ledger import Ledger
-from drydock.catalog.jobs.promote.reading import Reading
-from drydock.catalog.jobs.promote.report import Outcome, PromotionReport
+from drydock.catalog.jobs.promote.report import PromotionReport
 from drydock.catalog.journal.records import Commit, write_state
 from drydock.catalog.journal.run import Run
 from drydock.catalog.journal.runs import newest_first, undone_by
@@ -29,36 +28,6 @@ REMOVING = f"{STATE}/removing"
 FOUND_IN = "found_in"
 ADD_NO_ROWS = {"consolidate", "delete", "extend-coverage", "repair", "reset-names"}
 """The jobs whose retired files hold every row of the files that they add."""
-
-
-def describe(
-    staging: Store, catalog: Store, run: str, needed: Sequence[Reading], outcome: Outcome
-) -> dict[str, Any]:
-    """What a promotion's commit keeps in the journal."""
-    ours, theirs = local_root(catalog), local_root(staging)
-    relative = "." if staging.location == catalog.location else None
-    with suppress(ValueError):  # Another drive.
-        relative = (
-            os.path.relpath(theirs, ours).replace(os.sep, "/") if ours and theirs else relative
-        )
-    return {
-        "staging": staging.uri,
-        "staging_from_catalog": relative,
-        "staged_run": run,
-        "staged_files": [
-            {
-                "name": reading.file.name,
-                "size": reading.file.entry.size,
-                "version": reading.file.entry.version,
-                "whole_bytes": reading.stream.whole_bytes,
-                "whole_digest": reading.stream.whole_digest,
-            }
-            for reading in needed
-        ],
-        "rows_added": {path: rows for path, rows in outcome.added.items() if rows},
-        "rows_found": {path: rows for path, rows in outcome.found.items() if rows},
-        FOUND_IN: outcome.found_in,
-    }
 
 
 def guard_promotions(catalog: Store, wanted: Sequence[Commit], later: Sequence[Commit]) -> None:

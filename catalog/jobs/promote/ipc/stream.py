@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import suppress
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 from blake3 import blake3
 
-from drydock.catalog.errors import ConflictError, DataError, storage_error
+from drydock.catalog.errors import ConflictError, DataError, VerificationError, storage_error
+from drydock.catalog.formats.checksums import mismatch, row_hashes
+from drydock.catalog.formats.columns import whole
 from drydock.catalog.jobs.promote.ipc.batches import Decoder, UnusualError
 from drydock.catalog.jobs.promote.ipc.messages import (
     BATCH,
@@ -29,10 +30,14 @@ MAX_MESSAGE_BYTES = 2 << 30
 
 
 class IpcStream:
-    """The first `size` bytes of a file. The attributes are final once `tables` is exhausted."""
+    """The first `size` bytes of a file. The attributes are final once `tables` is exhausted.
 
-    def __init__(self, file: pa.NativeFile, size: int) -> None:
-        self._file, self._size = file, size
+    To `cross_check` is to have pyarrow read the whole file too, and to raise a `VerificationError`
+    unless it finds the same rows. That is much slower.
+    """
+
+    def __init__(self, file: pa.NativeFile, size: int, *, cross_check: bool = False) -> None:
+        self._file, self._size, self._cross_check = file, size, cross_check
         self._seeking = threading.Lock()
         self._hasher = blake3()
         self.whole_bytes = 0
@@ -67,28 +72,38 @@ class IpcStream:
             ) from error
 
     def _decoded(self) -> Iterator[pa.Table]:
-        decoder = None
+        decoder, usual = None, True
         for messages in read_ahead(self._windows()):
             if decoder is None:
                 schema = pa.ipc.read_schema(pa.py_buffer(messages.window[: messages.ends[0]]))
                 decoder, messages = Decoder(schema, messages[:1]), messages[1:]
             count = int(np.count_nonzero(messages.kinds == BATCH))
-            table = None
-            if self._library is None:
-                with suppress(UnusualError):
-                    table = decoder.decode(messages)
-            yield self._by_library(count) if table is None else table
+            try:
+                table = decoder.decode(messages) if usual else self._by_library(count)
+            except UnusualError:
+                usual, table = False, self._by_library(count)
+            if usual and self._cross_check:
+                _require_same(table, self._by_library(count))
+            yield table
             self._batches_done += count
+        if self._cross_check and self._size > len(END_MARKER) and self._next_batches(1):
+            raise _misread("more rows")
 
     def _by_library(self, count: int) -> pa.Table:
         """For compressed batches and rare types, and to explain damage."""
+        batches = self._next_batches(count)
+        if len(batches) < count:
+            raise _misread("fewer rows")
+        return pa.Table.from_batches(batches).combine_chunks()
+
+    def _next_batches(self, count: int) -> list[pa.RecordBatch]:
         with self._seeking:
             self._file.seek(self._library_position)
             if self._library is None:
                 self._library = islice(pa.ipc.open_stream(self._file), self._batches_done, None)
-            table = pa.Table.from_batches(islice(self._library, count))
+            batches = list(islice(self._library, count))
             self._library_position = self._file.tell()
-        return table.combine_chunks()
+        return batches
 
     def _windows(self) -> Iterator[Messages]:
         """Runs of whole messages that end in a batch. The first begins with the schema."""
@@ -99,10 +114,10 @@ class IpcStream:
             found = find_messages(window)
             if not self.whole_bytes and len(found) and found.kinds[0] != SCHEMA:
                 found = found[:0]
-            whole = found[found.ends <= len(window)]
-            batches = np.flatnonzero(whole.kinds == BATCH)
+            complete = found[found.ends <= len(window)]
+            batches = np.flatnonzero(complete.kinds == BATCH)
             if len(batches):
-                messages = whole[: batches[-1] + 1]
+                messages = complete[: batches[-1] + 1]
                 self._hasher.update(window[: messages.ends[-1]].data)
                 self.whole_bytes += int(messages.ends[-1])
                 yield messages
@@ -117,7 +132,7 @@ class IpcStream:
                     )
             else:
                 break
-        self._finish(self.whole_bytes + (int(whole.ends[-1]) if len(whole) else 0))
+        self._finish(self.whole_bytes + (int(complete.ends[-1]) if len(complete) else 0))
 
     def _finish(self, messages_end: int) -> None:
         self.whole_digest = self._hasher.hexdigest()
@@ -135,3 +150,20 @@ class IpcStream:
         if len(window) < size:
             raise ConflictError("it was cut shorter while it was being read. Run again.")
         return window
+
+
+def _require_same(ours: pa.Table, theirs: pa.Table) -> None:
+    """By hashes, since NaN equals nothing and dictionaries may be in another order."""
+    if not ours.schema.equals(theirs.schema, check_metadata=True):
+        raise _misread("another schema")
+    for table in (ours, theirs):
+        table.validate(full=True)
+    for name, one, other in zip(ours.column_names, ours.columns, theirs.columns, strict=True):
+        if not np.array_equal(row_hashes(whole(one)), row_hashes(whole(other))):
+            raise _misread(f"other values of {name}")
+
+
+def _misread(what: str) -> VerificationError:
+    return mismatch(
+        f"pyarrow finds {what} in it than Drydock does, so what was promoted from it may be wrong"
+    )

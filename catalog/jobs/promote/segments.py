@@ -1,4 +1,4 @@
-"""A piece: the rows of one series in one staged file, in the current format."""
+"""A segment: the rows of one series in one staged file, in the current format."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _serials = itertools.count()
 
 
 @dataclass(frozen=True)
-class Series:
+class StagedSeries:
     """The rows that belong together in a catalog, whatever their precision."""
 
     family: Family
@@ -44,7 +44,7 @@ class Series:
     """How promotion records know it."""
 
     @classmethod
-    def of(cls, family: Family, identifier: str | None, schema: pa.Schema) -> Series:
+    def of(cls, family: Family, identifier: str | None, schema: pa.Schema) -> StagedSeries:
         name = f"{family.name}/{identifier or ''}"
         if family.kind is not Kind.CUSTOM:
             return cls(family, identifier, None, name)
@@ -66,8 +66,8 @@ def external_of(identifier: str | None) -> str | None:
     return None
 
 
-class Piece:
-    def __init__(self, file: StagedFile, series: Series, workspace: Workspace) -> None:
+class Segment:
+    def __init__(self, file: StagedFile, series: StagedSeries, workspace: Workspace) -> None:
         self.file, self.series = file, series
         self.serial = next(_serials) % SERIALS
         self.rows = Spool(workspace)
@@ -80,7 +80,7 @@ class Piece:
         self.marked = False
         """Whether Nautilus has marked its file as promoted."""
 
-        self._original: Piece | None = None
+        self._original: Segment | None = None
 
     def append(self, table: pa.Table, labels: Labels) -> None:
         self.checksums.add(table)
@@ -100,32 +100,32 @@ class Piece:
         return self._original is not None
 
     @property
-    def original(self) -> Piece:
+    def original(self) -> Segment:
         """With the `ts_init` that was staged."""
         return self._original or self
 
-    def retimed(self) -> Piece:
+    def retimed(self) -> Segment:
         """With `ts_event` for `ts_init`, or this one if its type has no `ts_event`."""
-        piece = Piece(self.file, self.series, self.rows.workspace)
-        piece._original = self
+        segment = Segment(self.file, self.series, self.rows.workspace)
+        segment._original = self
         for tagged in self.rows:
             table = untagged(tagged)
             if (events := event_times(table)) is None:
                 return self
             index = table.schema.get_field_index("ts_init")
-            piece.append(table.set_column(index, table.field(index), events), labels_in(tagged))
-        return piece
+            segment.append(table.set_column(index, table.field(index), events), labels_in(tagged))
+        return segment
 
-    def promoted_part(self) -> Piece:
+    def promoted_part(self) -> Segment:
         """Without the rows that its file has gained since."""
         if self.settled == self.rows.rows:
             return self
-        piece = Piece(self.file, self.series, self.rows.workspace)
-        piece.settled = self.settled
+        segment = Segment(self.file, self.series, self.rows.workspace)
+        segment.settled = self.settled
         for tagged in self.rows:
-            if len(tagged := tagged.slice(0, self.settled - piece.rows.rows)):
-                piece.append(untagged(tagged), labels_in(tagged))
-        return piece
+            if len(tagged := tagged.slice(0, self.settled - segment.rows.rows)):
+                segment.append(untagged(tagged), labels_in(tagged))
+        return segment
 
     def fingerprint(self, rows: int) -> str:
         """Of its first rows as staged, however the file's bytes arrange them."""
@@ -163,6 +163,6 @@ def labels_in(table: pa.Table) -> Labels:
 
 
 def origins_in(table: pa.Table) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
-    """Each row's piece, by its serial, and its place in that piece."""
+    """Each row's segment, by its serial, and its place in that segment."""
     origins = words(whole(table[ORIGIN])).view(np.int64)
     return origins >> ROW_BITS, origins & (1 << ROW_BITS) - 1
