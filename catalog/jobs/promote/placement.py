@@ -47,6 +47,9 @@ class Lineup:
     deleted: Mapping[str, Sequence[Interval]] = field(default_factory=dict)
     """By directory, the spans that were deleted after Nautilus had promoted these rows."""
 
+    def in_turn(self) -> list[Segment]:
+        return sorted(self.segments, key=lambda segment: segment.file.turn)
+
 
 class Placed(NamedTuple):
     identifier: str | None
@@ -115,7 +118,7 @@ class Placement:
         if path in self.edits:
             return self.edits[path]
         if path in self._forecast:
-            edit = self._forecast[path].fork()
+            edit = self._forecast[path]
         else:
             listed = self._catalog.files(path)
             files = tuple(e for e in listed if e.directory == path and e.name.endswith(".parquet"))
@@ -126,7 +129,7 @@ class Placement:
     def compare(self, lineup: Lineup, identifier: str | None, bounds: Interval) -> Comparison:
         family = lineup.series.family
         edit = self.edit(family, identifier)
-        segments = sorted(lineup.segments, key=lambda segment: segment.file.turn)
+        segments = lineup.in_turn()
         staged = Spool.joined([segment.rows for segment in segments]).sorted()
         fresh, settled = _standing(staged, segments, lineup.deleted.get(edit.directory.path, ()))
         held = [
@@ -249,7 +252,8 @@ def _add(lineup: Lineup, compared: Comparison, alterations: Alterations) -> None
     def arrange(meeting: list[Draft]) -> list[Draft]:
         return merge(one_precision_per_tie(series.family, meeting, alterations))
 
-    compared.edit.add(drafts, gained, shortened=shortened, arrange=arrange)
+    given = [map(untagged, segment.rows) for segment in lineup.in_turn()]
+    compared.edit.add(drafts, gained, shortened=shortened, arrange=arrange, given=given)
 
 
 def _other_span(segment: Segment) -> Interval | None:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of, whole
 from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, custom_family
 from drydock.catalog.formats.legacy_layouts import Place
@@ -119,6 +119,8 @@ def _read_current(
         owners = np.array([numbers[described[group][0]] for group in groups], np.uint32)[codes]
         labels = np.array([described[group][1] for group in groups], np.int16)[codes]
         for one, chosen in zip(series, _positions(owners, len(series)), strict=True):
+            if (np.diff(chosen) < 0).any():
+                raise mismatch("its rows were split by identifier in another order")
             own = _conformed(rows if len(series) == 1 else rows.take(chosen), one)
             try:
                 check_rows(one.family, own)
