@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from drydock.catalog.formats.checksums import mismatch
 from drydock.catalog.formats.families import (
     BY_DIRECTORY,
     CUSTOM,
@@ -58,6 +59,13 @@ class Place(NamedTuple):
         return self.family == wanted
 
 
+def _require_named_alike(type_name: str, *directories: str) -> None:
+    """A second opinion on the tables of directories: some types have the very same columns."""
+    for directory in directories:
+        if not all(word.rstrip("s10") in type_name.lower() for word in directory.split("_")):
+            raise mismatch(f"the directory {directory} was taken for that of {type_name}")
+
+
 def locate(directory: str, type_name: str | None = None) -> Place | None:
     """The place of a directory below `data/`, such as `quote_tick/EURUSD.SIM`, if it is known.
 
@@ -67,11 +75,13 @@ def locate(directory: str, type_name: str | None = None) -> Place | None:
     if name == ANY_INSTRUMENT:
         return Place(None, identifier)
     if family := BY_DIRECTORY.get(name) or FAMILIES.get(OLD_NAMES.get(name, "")):
+        _require_named_alike(family.name, name, family.directory)
         return Place(family, identifier)
     if name == CUSTOM:
         name, _, identifier = identifier.partition("/")
         return Place(custom_family(unquote(name)), identifier) if name else None
-    implied = UNPREFIXED.get(name)
+    if implied := UNPREFIXED.get(name):
+        _require_named_alike(implied, name)
     if name.startswith(CUSTOM_PREFIXES):
         words = name.split("_")[1:]
         implied = "".join(word[:1].upper() + word[1:] for word in words)

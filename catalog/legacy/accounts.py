@@ -47,16 +47,11 @@ class Entries(NamedTuple):
         return [f"{self.prefix}_{key}" for key in keys]
 
 
-LISTS = {
-    "balances": Entries(
-        "balance", ("total", "locked", "free"), ("currency", "total", "locked", "free")
-    ),
-    "margins": Entries(
-        "margin",
-        ("initial", "maintenance"),
-        ("initial", "maintenance", "currency", "instrument_id"),
-    ),
-}
+BALANCES = Entries("balance", ("total", "locked", "free"), ("currency", "total", "locked", "free"))
+MARGINS = Entries(
+    "margin", ("initial", "maintenance"), ("initial", "maintenance", "currency", "instrument_id")
+)
+LISTS = {f"{entries.prefix}s": entries for entries in (BALANCES, MARGINS)}
 PARTS = [column for entries in LISTS.values() for column in entries.columns(entries.keys)]
 
 

@@ -9,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from drydock.catalog.formats.checksums import row_hashes
+from drydock.catalog.formats.checksums import mismatch, row_hashes
 from drydock.catalog.formats.columns import DECIMAL, whole
 from drydock.catalog.formats.rules import ENUM_NAMES, RowError
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.casts import Cast, cast_for
 from drydock.catalog.legacy.shape import Batch, Derived, Shape
+from drydock.catalog.legacy.vocabulary import require_same_words, source_column
 from drydock.catalog.legacy.witness import witness
 
 
 class _Carried(NamedTuple):
     source: str
     cast: Cast
-    witness: Cast
 
 
 class Converter:
@@ -43,6 +43,8 @@ class Converter:
         adjusted = source if self.misfits else self._adjusted_schema(source)
         for target in self._target:
             self._fit(target, adjusted)
+            if target.name not in shape.derived and (name := source_column(target.name, source)):
+                self._witnesses[target.name] = partial(_witnessed, name, shape.family.name, target)
         self.unused = [name for name in source.names if name not in self._used]
         """The source's columns that the current format has no place for."""
 
@@ -68,8 +70,7 @@ class Converter:
             codes = ENUM_NAMES.get((shape.family.name, target.name), ())
             measured = (shape.measures or {}).get(target.name)
             if cast := cast_for(source.field(name).type, target, codes, measured):
-                opinion = partial(witness, target=target, codes=codes, measured=measured)
-                self._carried[target.name] = _Carried(name, cast, opinion)
+                self._carried[target.name] = _Carried(name, cast)
                 self._used.add(name)
             else:
                 self.misfits.append(f"{name} is {source.field(name).type}")
@@ -124,13 +125,15 @@ class Converter:
                     batch.alterations.note(
                         adjustment.what, f"{name} {adjustment.detail}", int(count)
                     )
+            require_same_words(name, batch.column(name), column)
             table = table.set_column(table.schema.get_field_index(name), name, column)
         return batch._replace(table=table)
 
     def witness(self, batch: Batch) -> dict[str, pa.Array]:
         """The source's columns under their current names, for checksums."""
-        seen = {name: how.witness(batch.column(how.source)) for name, how in self._carried.items()}
-        return seen | {name: read(batch) for name, read in self._witnesses.items()}
+        if unseen := self._carried.keys() - self._witnesses.keys():
+            raise mismatch(f"{min(unseen)} was taken from a column that does not hold it")
+        return {name: read(batch) for name, read in self._witnesses.items()}
 
     def convert(self, batch: Batch) -> pa.Table:
         columns = [
@@ -140,6 +143,10 @@ class Converter:
             for name in self._target.names
         ]
         return pa.Table.from_arrays(columns, schema=self._target)
+
+
+def _witnessed(name: str, family: str, target: pa.Field, batch: Batch) -> pa.Array:
+    return witness(batch.column(name), family, target)
 
 
 def _filled(target: pa.Field, default: object, batch: Batch) -> pa.Array:

@@ -15,6 +15,7 @@ from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import as_text, exactly, is_bytes
 from drydock.catalog.legacy.records import record_shape
 from drydock.catalog.legacy.shape import Adjustment, Batch, Derived
+from drydock.catalog.legacy.vocabulary import require_same_words
 
 EXPIRY = "expire_time_ns"
 OPTIONS = (
@@ -70,7 +71,11 @@ def _value(key: str, option: pa.Array, batch: Batch) -> pa.Array:
     text = pc.coalesce(_unless(option, "None"), _column(key, batch))
     if key == EXPIRY:
         return exactly(key, pa.uint64(), _unless(text, "0")).view(TIMESTAMP)
-    return pc.replace_substring(text, "LAST_TRADE", "LAST_PRICE") if key == "trigger_type" else text
+    if key != "trigger_type":
+        return text
+    respelled = pc.replace_substring(text, "LAST_TRADE", "LAST_PRICE")
+    require_same_words(key, text, respelled)
+    return respelled
 
 
 def _option(key: str) -> Derived:

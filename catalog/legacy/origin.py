@@ -18,8 +18,7 @@ from drydock.catalog.legacy.casts import is_bytes
 from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Supplied
 from drydock.catalog.legacy.converter import Converter
 from drydock.catalog.legacy.registry import converter_for
-
-OLD_CLASSES = {"OptionsContract": "OptionContract", "OptionsSpread": "OptionSpread"}
+from drydock.catalog.legacy.vocabulary import require_same_bars
 
 
 class IdentityLostError(DataError):
@@ -67,7 +66,8 @@ class Origin:
         if identifier is None:
             return None
         if self.converter.shape.identity_key == "bar_type":
-            identifier = str(BarType.parse(identifier).respelled())
+            stated, identifier = identifier, str(BarType.parse(identifier).respelled())
+            require_same_bars(stated, identifier)
         check_identifier(self.family, identifier)
         return identifier
 
@@ -96,7 +96,7 @@ def recognise(
 def _family(place: Place, schema: pa.Schema) -> Family:
     labels = labels_of(schema)
     name = labels.get("type_name") or labels.get("class") or ""
-    stated = FAMILIES.get(OLD_CLASSES.get(name, name))
+    stated = FAMILIES.get(name.replace("Options", "Option"))  # As early releases spelled it.
     if stated and stated.kind is Kind.INSTRUMENT and (place.family or stated).kind is stated.kind:
         return stated
     if place.family is None:

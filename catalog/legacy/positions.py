@@ -1,10 +1,12 @@
 """The Cython position events, which keep quantities, prices and PnL as floats."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import pyarrow as pa
 
 from drydock.catalog.errors import DataError
+from drydock.catalog.formats.checksums import mismatch
 from drydock.catalog.formats.columns import is_text, whole
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
 from drydock.catalog.formats.families import FAMILIES
@@ -12,6 +14,7 @@ from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.amounts import exact_texts, require_same_amounts
 from drydock.catalog.legacy.records import record_shape
 from drydock.catalog.legacy.shape import Batch, Derived, Shape
+from drydock.catalog.legacy.vocabulary import price_or_size, source_column
 
 # By current column: the source column, and which of the instrument's precisions it has.
 MEASURES = {
@@ -22,7 +25,7 @@ MEASURES = {
 }
 
 
-def _measure(source: str, kind: str, batch: Batch) -> pa.Array:
+def _precisions(kind: str, batch: Batch) -> list[int | None]:
     ids, supplied = (
         batch.column("instrument_id").to_pylist(),
         getattr(batch.supplied.precision, kind),
@@ -31,7 +34,11 @@ def _measure(source: str, kind: str, batch: Batch) -> pa.Array:
         name: getattr(batch.context.precision_of(name), kind) if supplied is None else supplied
         for name in set(ids)
     }
-    texts = exact_texts(source, batch.column(source), map(digits.get, ids), batch.alterations)
+    return [digits[name] for name in ids]
+
+
+def _measure(source: str, kind: str, batch: Batch) -> pa.Array:
+    texts = exact_texts(source, batch.column(source), _precisions(kind, batch), batch.alterations)
     return pa.array(texts, pa.string())
 
 
@@ -68,9 +75,16 @@ def _no_pnl(batch: Batch) -> pa.Array:
     return _money("unrealized_pnl", zeros, batch)
 
 
-def _audit(floats: dict[str, str], batch: Batch, records: pa.Table) -> None:
-    for name, source in floats.items():
-        require_same_amounts(name, batch.column(source), whole(records[name]))
+def _audit(floats: Iterable[str], batch: Batch, records: pa.Table) -> None:
+    for name in floats:
+        texts = whole(records[name])
+        require_same_amounts(
+            name, batch.column(source_column(name, batch.table.schema) or name), texts
+        )
+        if name in MEASURES:
+            pairs = zip(texts.to_pylist(), _precisions(price_or_size(name), batch), strict=True)
+            if any(text and len(text.partition(".")[2]) < (digits or 0) for text, digits in pairs):
+                raise mismatch(f"{name} has fewer decimal places than its instrument")
     detail = "the currency of the PnL, as the quote currency: the instrument is not in the catalog"
     batch.alterations.note(Altered.ASSUMED, detail, _stated_currencies(batch).count(None))
 

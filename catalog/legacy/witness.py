@@ -1,31 +1,27 @@
 """What a source's columns hold, read for checksums before anything converts them.
 
-This shares no code with the casts on purpose: it is the second opinion on them.
+This shares no code or table with the casts on purpose: it is the second opinion on them.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.columns import DECIMAL, ENUM, is_text, words
-from drydock.catalog.formats.families import measure
+from drydock.catalog.legacy.vocabulary import names_by_code, price_or_size
 
 
-def witness(
-    column: pa.Array, target: pa.Field, codes: Sequence[str | None], measured: str | None
-) -> pa.Array:
+def witness(column: pa.Array, family: str, target: pa.Field) -> pa.Array:
     """An array with the checksum that `column` must have once it is of the target's type."""
     kind = column.type
     if kind == target.type or pa.types.is_null(kind):
         return column
     if target.type == DECIMAL:
-        return witness_decimals(column, measured or measure(target.name), target.nullable)
+        return witness_decimals(column, price_or_size(target.name), target.nullable)
     if target.type == ENUM and pa.types.is_integer(kind):
-        names = pa.array([name or "" for name in codes])
+        names = pa.array(names_by_code(family, target.name))
         # Unknown codes are for the cast to report.
-        indices = pc.min_element_wise(column.cast(pa.uint8(), safe=False), np.uint8(len(codes) - 1))
+        indices = pc.min_element_wise(column.cast(pa.uint8(), safe=False), np.uint8(len(names) - 1))
         return pa.DictionaryArray.from_arrays(indices, names, safe=False)
     return column.cast(pa.float64()) if pa.types.is_floating(kind) else column
 
