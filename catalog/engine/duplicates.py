@@ -14,8 +14,8 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from drydock.catalog.engine.merge import span_of
-from drydock.catalog.formats.checksums import HALF, ODD, row_hashes
-from drydock.catalog.formats.columns import Mask, labels_of, ts_init, whole
+from drydock.catalog.formats.columns import labels_of, ts_init, whole
+from drydock.catalog.formats.identity import equal_rows, row_keys
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 
@@ -139,11 +139,7 @@ def _copies(table: pa.Table, owners: Indexes, sizes: Indexes) -> tuple[Indexes, 
     if not len(rows):
         return rows, rows
     suspects, owners = table.take(rows), owners[rows]
-    times, hashes = ts_init(suspects), np.zeros(len(rows), np.uint64)
-    for column in suspects.columns:
-        hashes = (hashes + row_hashes(whole(column))) * ODD
-        hashes ^= hashes >> HALF
-    values = hashes.view(np.int64)
+    times, values = ts_init(suspects), row_keys(suspects).view(np.int64)
     repeat, _ = _places(times, values, owners)
     # The fullest account of a timestamp stays whole, and with it the order of its ties.
     _, tied = _places(times, owners)
@@ -152,7 +148,7 @@ def _copies(table: pa.Table, owners: Indexes, sizes: Indexes) -> tuple[Indexes, 
     stays = np.empty_like(order)
     stays[order] = order[groups.searchsorted(groups)]
     copies = np.flatnonzero(stays != np.arange(len(rows)))
-    copies = copies[_equal(suspects.take(copies), suspects.take(stays[copies]))]
+    copies = copies[equal_rows(suspects.take(copies), suspects.take(stays[copies]))]
     return rows[copies], rows[stays[copies]]
 
 
@@ -172,14 +168,3 @@ def _places(*keys: Indexes) -> tuple[Indexes, Indexes]:
     before[order] = np.arange(len(order)) - groups.searchsorted(groups)
     total[order] = np.bincount(groups)[groups]
     return before, total
-
-
-def _equal(ours: pa.Table, theirs: pa.Table) -> Mask:
-    """No row is dropped on the word of a hash. A float's hash is its bits, NaN included."""
-    equal = np.ones(len(ours), bool)
-    for one, other in zip(ours.columns, theirs.columns, strict=True):
-        if pa.types.is_primitive(one.type):
-            equal &= row_hashes(whole(one)) == row_hashes(whole(other))
-        elif not one.equals(other):  # A NaN in a list, or hashes that collide.
-            equal &= [repr(a) == repr(b) for a, b in zip(one, other, strict=True)]
-    return equal
