@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import NO_SCHEMA
+from drydock.catalog.dataset.instruments import Instruments, skipped_by_backtests
 from drydock.catalog.dataset.leftovers import TEMPORARY
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
@@ -42,13 +43,12 @@ from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import labels_of
-from drydock.catalog.formats.families import DATA, Family, Precision
+from drydock.catalog.formats.families import DATA, Family
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.rules import check_identifier
 from drydock.catalog.journal.records import PENDING
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.coverage import overlaps
-from drydock.catalog.query.definitions import instrument_precisions, skipped_by_backtests
 from drydock.catalog.storage.store import Entry, Store
 
 MAX_STEPS = 100
@@ -146,7 +146,7 @@ class _Checker:
     def __init__(self, store: Store, report: CheckReport, steps: Steps) -> None:
         self._store, self._report, self._steps = store, report, steps
         self._aliases = Aliases(store)
-        self._defined = instrument_precisions(store)
+        self._defined = Instruments.all_in(store)
         self._repair = command("repair", store)
         self._rename = command("reset-names", store)
         self._rewrite = command("migrate", store, "NEW_CATALOG")
@@ -235,7 +235,7 @@ class _Checker:
                 if facts.rows
             }
             for instrument, precision in labels:
-                defined = self._defined.get(instrument, Precision())
+                defined = self._defined.precision_of(instrument)
                 if fault := skipped_by_backtests(precision, defined):
                     yield f"{directory.path}: {fault}"
 
