@@ -22,7 +22,7 @@ from drydock.catalog.formats.conforming import columns_of, widened
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import BATCH_ROWS, WAY_OUT
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.scan import Piece, Query, Scan, Source
+from drydock.catalog.query.scan import Query, Scan, ScannedFile, Segment
 from drydock.catalog.query.shapes import LABEL, common_schema
 from drydock.catalog.storage.store import Store
 
@@ -33,8 +33,8 @@ ROWS_WORTH_A_THREAD = 4000
 class _Read(NamedTuple):
     rank: int
     scan: Scan
-    source: Source
-    piece: Piece
+    source: ScannedFile
+    segment: Segment
 
 
 class _Held(NamedTuple):
@@ -82,21 +82,21 @@ class Merged:
 
     def _tables(self) -> Iterator[pa.Table]:
         ranked = (
-            (scan, source, piece)
+            (scan, source, segment)
             for scan in self._scans
             for source in scan.sources
-            for piece in source.pieces
+            for segment in source.segments
         )
         reads = [_Read(rank, *read) for rank, read in enumerate(ranked)]
-        reads.sort(key=lambda read: read.piece.span.start)
+        reads.sort(key=lambda read: read.segment.span.start)
         labels = _Labels([read.source for read in reads])
 
         def load(read: _Read) -> _Held:
-            table = read.scan.read(read.source, read.piece)
+            table = read.scan.read(read.source, read.segment)
             return _Held(read, labels.shaped(read.source, table, read.scan.schema))
 
         workers = self._store.concurrency
-        if sum(read.piece.rows for read in reads) > len(reads) * ROWS_WORTH_A_THREAD:
+        if sum(read.segment.rows for read in reads) > len(reads) * ROWS_WORTH_A_THREAD:
             workers = max(workers, min(os.cpu_count() or 1, MAX_DECODERS))
         carried: list[_Held] = []
         fresh: list[_Held] = []
@@ -105,8 +105,8 @@ class Merged:
             fresh.append(held)
             due -= held.rows.num_rows
             # No row that is still unread comes before this instant.
-            frontier = reads[position].piece.span.start if position < len(reads) else None
-            if frontier is None or (due <= 0 and frontier > held.read.piece.span.start):
+            frontier = reads[position].segment.span.start if position < len(reads) else None
+            if frontier is None or (due <= 0 and frontier > held.read.segment.span.start):
                 carried += (self._shaped(each, labels) for each in _filtered(fresh))
                 ready, carried = _cut(carried, frontier)
                 # Waiting for enough new rows keeps many identifiers from making this quadratic.
@@ -125,11 +125,11 @@ class Merged:
 class _Labels:
     """The columns that say whose rows these are. One dictionary for all keeps merging cheap."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[ScannedFile]) -> None:
         self._types = _repeater({source.family.name for source in sources})
         self._identifiers = _repeater({source.identifier for source in sources})
 
-    def shaped(self, source: Source, table: pa.Table, schema: pa.Schema) -> pa.Table:
+    def shaped(self, source: ScannedFile, table: pa.Table, schema: pa.Schema) -> pa.Table:
         columns, rows = columns_of(table), table.num_rows
         if "identifier" not in columns:
             columns["identifier"] = self._identifiers(source.identifier, rows)
@@ -151,10 +151,10 @@ def _repeater(names: Collection[str | None]) -> Callable[[str | None, int], pa.A
     return repeat
 
 
-def _filtered(pieces: Sequence[_Held]) -> Iterator[_Held]:
+def _filtered(segments: Sequence[_Held]) -> Iterator[_Held]:
     """Small files share one evaluation of their query's filter, which is dear to start."""
     by_scan = defaultdict(list)
-    for held in pieces:
+    for held in segments:
         if held.rows.num_rows:
             by_scan[held.read.scan].append(held)
     for scan, group in by_scan.items():
@@ -167,12 +167,12 @@ def _filtered(pieces: Sequence[_Held]) -> Iterator[_Held]:
             mask = mask[rows.num_rows :]
 
 
-def _cut(pieces: Sequence[_Held], frontier: int | None) -> tuple[list[_Held], list[_Held]]:
+def _cut(segments: Sequence[_Held], frontier: int | None) -> tuple[list[_Held], list[_Held]]:
     """The rows before the frontier, and the rest."""
     before, after = [], []
-    for read, rows in pieces:
+    for read, rows in segments:
         count = rows.num_rows
-        if frontier is not None and read.piece.span.end >= frontier:
+        if frontier is not None and read.segment.span.end >= frontier:
             count = int(ts_init(rows).searchsorted(frontier))
         if count:
             before.append(_Held(read, rows[:count]))
@@ -181,15 +181,15 @@ def _cut(pieces: Sequence[_Held], frontier: int | None) -> tuple[list[_Held], li
     return before, after
 
 
-def _in_order(pieces: list[_Held], not_before: int) -> pa.Table:
-    pieces.sort(key=lambda held: held.read.rank)
-    times = [ts_init(held.rows) for held in pieces]
-    for held, instants in zip(pieces, times, strict=True):
+def _in_order(segments: list[_Held], not_before: int) -> pa.Table:
+    segments.sort(key=lambda held: held.read.rank)
+    times = [ts_init(held.rows) for held in segments]
+    for held, instants in zip(segments, times, strict=True):
         if instants[0] < not_before:
             raise DataError(
                 f"{held.read.source.entry.path}: its statistics misstate its ts_init. {WAY_OUT}"
             )
-    table = pa.concat_tables(held.rows for held in pieces)
+    table = pa.concat_tables(held.rows for held in segments)
     if all(earlier[-1] <= later[0] for earlier, later in pairwise(times)):
         return table
     return table.take(np.argsort(np.concatenate(times), kind="stable"))

@@ -66,7 +66,7 @@ class Query:
         return cls(data_type, chosen(identifiers), bounds, where, chosen(files))
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """Neighbouring row groups of one file, which are read together."""
 
     groups: list[int]
@@ -77,12 +77,12 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ScannedFile:
     family: Family
     entry: Entry
     identifier: str | None
     schema: pa.Schema
-    pieces: list[Piece]
+    segments: list[Segment]
 
 
 class Scan:
@@ -103,11 +103,11 @@ class Scan:
         if query.where and not self.predicate and self.sources:
             self._filter(query.where, self.schema)
 
-    def read(self, source: Source, piece: Piece) -> pa.Table:
-        """The piece's rows within the bounds, in `ts_init` order."""
-        with naming(source.entry), self._open(source.entry, piece.extent) as file:
+    def read(self, source: ScannedFile, segment: Segment) -> pa.Table:
+        """The segment's rows within the bounds, in `ts_init` order."""
+        with naming(source.entry), self._open(source.entry, segment.extent) as file:
             try:
-                first, *more = decode(file, None, piece.groups)[1]
+                first, *more = decode(file, None, segment.groups)[1]
             finally:
                 require_unchanged(self.store, source.entry)
             table = pa.concat_tables([first, *more]) if more else first
@@ -117,7 +117,7 @@ class Scan:
         if (times[1:] < times[:-1]).any():
             order = np.argsort(times, kind="stable")
             table, times = table.take(order), times[order]
-        if self.bounds.covers(piece.span):
+        if self.bounds.covers(segment.span):
             return table
         start, end = self.bounds
         return table[int(times.searchsorted(start)) : int(times.searchsorted(end, "right"))]
@@ -126,7 +126,7 @@ class Scan:
         self.predicate = Predicate(where, schema)
         self.bounds = self.bounds.within(self.predicate.bounds)
 
-    def _source(self, file: tuple[Family, Entry]) -> Source:
+    def _source(self, file: tuple[Family, Entry]) -> ScannedFile:
         family, entry = file
         with naming(entry):
             footer = read_footer(self.store, entry)
@@ -136,10 +136,12 @@ class Scan:
                 self._readable[key] = footer.schema
             facts = describe(self.store, entry, footer)
             identifier = identifier_of(self.store, family, entry, facts)
-            pieces = list(self._pieces(facts, footer))
-        return Source(family, entry, identifier or named_by(family, entry), footer.schema, pieces)
+            segments = list(self._segments(facts, footer))
+        return ScannedFile(
+            family, entry, identifier or named_by(family, entry), footer.schema, segments
+        )
 
-    def _pieces(self, facts: FileFacts, footer: Footer) -> Iterator[Piece]:
+    def _segments(self, facts: FileFacts, footer: Footer) -> Iterator[Segment]:
         entry = facts.entry
         runs: list[list[tuple[int, Interval]]] = []
         rows = 0
@@ -155,9 +157,9 @@ class Scan:
             span = Interval(min(s.start for _, s in run), max(s.end for _, s in run))
             in_part = len(groups) < len(footer.groups) and entry.size > STREAM_BUFFER_BYTES
             rows = sum(footer.groups[index].num_rows for index in groups)
-            yield Piece(groups, rows, span, _extent(entry, footer, groups) if in_part else None)
+            yield Segment(groups, rows, span, _extent(entry, footer, groups) if in_part else None)
 
-    def _schema(self, sources: Sequence[Source]) -> pa.Schema:
+    def _schema(self, sources: Sequence[ScannedFile]) -> pa.Schema:
         stored = list({id(s.schema): s.schema for s in sources}.values())
         if self.families[0].kind is Kind.CUSTOM:
             schemas = stored or [pa.schema({"ts_event": TIMESTAMP, "ts_init": TIMESTAMP})]
