@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from drydock.catalog.formats.checksums import Hashes
 from drydock.catalog.formats.columns import Mask, ts_init
+from drydock.catalog.formats.identity import pair, row_keys, windows
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.spool import Spool
-from drydock.catalog.jobs.promote.keys import row_keys
 from drydock.catalog.jobs.promote.segments import keys_in
 
 Numbers = npt.NDArray[np.int64]
@@ -60,7 +60,7 @@ def match(
     before = Interval(0, bounds.start - 1)
     done = staged.between(before).rows
     passed = [spool.between(before).rows for spool in held]
-    for window in _windows(staged, bounds):
+    for window in windows(staged, bounds, WINDOW_ROWS):
         times, keys = _times_and_keys(staged.between(window))
         rows = slice(done, done := done + len(keys))
         claims = [tail for tail in tails if window.start <= tail.time <= window.end]
@@ -78,10 +78,10 @@ def match(
         if not copies:
             continue
         claimed = sum(len(tail.keys) for tail in claims)
-        partners = _pair(
+        partners = pair(
             np.concatenate([*(tail.keys for tail in claims), keys]),
-            np.append(np.ones(claimed, np.bool_), settled[rows]),
             np.concatenate([their_keys for their_keys, _, _ in copies]),
+            np.append(np.ones(claimed, np.bool_), settled[rows]),
         )
         result.own += int(np.count_nonzero(partners >= 0))
         partners = partners[claimed:]
@@ -95,33 +95,11 @@ def match(
     return result
 
 
-def _pair(keys: Hashes, first_choice: Mask, copies: Hashes) -> Numbers:
-    """For each key, the index of a copy that no other has, or -1."""
-    ours, theirs = np.lexsort((~first_choice, keys)), copies.argsort(kind="stable")
-    keys, copies = keys[ours], copies[theirs]
-    places = copies.searchsorted(keys) + np.arange(len(keys)) - keys.searchsorted(keys)
-    paired = places < copies.searchsorted(keys, "right")
-    partners = np.full(len(keys), -1)
-    partners[ours[paired]] = theirs[places[paired]]
-    return partners
-
-
 def _follows(times: Numbers, marked: Mask) -> Mask:
     """Whether a marked row comes earlier on the same timestamp."""
     earlier = marked.cumsum() - marked
     follows: Mask = earlier > earlier[times.searchsorted(times)]
     return follows
-
-
-def _windows(staged: Spool, bounds: Interval) -> Iterator[Interval]:
-    """Spans that make up `bounds`, each of a bounded number of rows unless they are all tied."""
-    start, rows = bounds.start, 0
-    for table in staged:
-        last = int(ts_init(table)[-1])
-        if (rows := rows + table.num_rows) >= WINDOW_ROWS and start <= last < bounds.end:
-            yield Interval(start, last)
-            start, rows = last + 1, 0
-    yield Interval(start, bounds.end)
 
 
 def _times_and_keys(rows: Spool) -> tuple[Numbers, Hashes]:

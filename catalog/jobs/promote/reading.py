@@ -14,6 +14,7 @@ import pyarrow as pa
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of, whole
+from drydock.catalog.formats.conforming import conformed
 from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, custom_family
 from drydock.catalog.formats.legacy_layouts import Place
 from drydock.catalog.formats.rules import RowError, check_identifier, check_rows
@@ -121,7 +122,9 @@ def _read_current(
         for one, chosen in zip(series, _positions(owners, len(series)), strict=True):
             if (np.diff(chosen) < 0).any():
                 raise mismatch("its rows were split by identifier in another order")
-            own = _conformed(rows if len(series) == 1 else rows.take(chosen), one)
+            own = conformed(
+                rows if len(series) == 1 else rows.take(chosen), _fitting_schema(rows, one)
+            )
             try:
                 check_rows(one.family, own)
             except RowError as error:
@@ -195,18 +198,17 @@ def _label(family: Family, schema: pa.Schema) -> int:
     return label_of(Precision(**{kind: getattr(precision, kind) for kind in family.labelled}))
 
 
-def _conformed(rows: pa.Table, series: StagedSeries) -> pa.Table:
+def _fitting_schema(rows: pa.Table, series: StagedSeries) -> pa.Schema:
+    """The schema to write staged rows with. Only the layout of their text may differ."""
     schema = series.family.columns if series.custom is None else series.custom.remove_metadata()
     if sorted(rows.column_names) != sorted(schema.names):
         differing = ", ".join(sorted(set(rows.column_names) ^ set(schema.names)))
         raise _foreign(f"its columns and those of {series.family.name} differ in {differing}")
-    columns = []
     for wanted in schema:
-        column = whole(rows[wanted.name])
+        column = rows[wanted.name]
         if column.type != wanted.type and not (is_text(column.type) and is_text(wanted.type)):
             raise _foreign(f"its {wanted.name} is {column.type}, not {wanted.type}")
-        columns.append(column if column.type == wanted.type else column.cast(wanted.type))
-    return pa.Table.from_arrays(columns, schema=schema)
+    return schema
 
 
 def _foreign(cause: str) -> DataError:

@@ -17,9 +17,9 @@ from drydock.catalog.formats.checksums import Checksums, Hashes
 from drydock.catalog.formats.columns import TIMESTAMP, labels_of, ts_init, whole, words
 from drydock.catalog.formats.families import Family, Kind, Precision
 from drydock.catalog.formats.identifiers import BarType
+from drydock.catalog.formats.identity import row_keys
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.spool import Spool, Workspace
-from drydock.catalog.jobs.promote.keys import row_keys
 from drydock.catalog.jobs.promote.layout import StagedFile
 
 Labels = npt.NDArray[np.int16]
