@@ -17,20 +17,21 @@ from drydock.catalog.bundles.importing.staging import (
     SpooledBars,
     differing,
 )
-from drydock.catalog.dataset.selection import Directory, families_in, identifier_of
+from drydock.catalog.dataset.instruments import Instruments, instrument_families, read_definitions
+from drydock.catalog.dataset.selection import Directory, identifier_of
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.names import FileNames
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import columns, ts_init
-from drydock.catalog.formats.families import Family, Kind, Precision, custom_family, data_type_text
+from drydock.catalog.formats.families import Family, Precision, custom_family, data_type_text
+from drydock.catalog.formats.identity import pair
 from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.formats.intervals import (
     ALL_TIME,
     Interval,
     coverage_of,
 )
-from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.rules import check_identifier, check_rows
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
@@ -89,14 +90,12 @@ class AssetPlan:
         return self
 
     def _defined_precision(self, name: str) -> Precision | None:
-        families = (it for it in families_in(self.store) if it.kind is Kind.INSTRUMENT)
-        for family in families:
-            for entry in reversed(self._files(family, name)):
-                for table in reversed(list(read_tables(self.store, entry))):
-                    places = (f"{kind}_precision" for kind in Precision._fields)
-                    held = table.column_names
-                    return Precision(*(table[it][-1].as_py() if it in held else 0 for it in places))
-        return None
+        """A definition that cannot be read is an error here, or a second one would be added."""
+        found = Instruments()
+        for family in instrument_families(self.store):
+            for entry in self._files(family, name):
+                found.learn(family, read_definitions(self.store, family, entry))
+        return known.precision if (known := found.get(name)) else None
 
     def _files(self, family: Family, identifier: str) -> list[Entry]:
         files = visible_files(self.store, family.path(identifier))
@@ -177,8 +176,8 @@ def _absent(bar_type: str, rows: Spool, held: Spool, checksums: Checksums) -> It
         times = ts_init(table)
         if theirs := list(held.between(Interval(int(times[0]), int(times[-1])))):
             there = pa.concat_tables(theirs)
-            places = ts_init(there).searchsorted(times).clip(max=len(there) - 1)
-            present = ts_init(there)[places] == times
+            places = pair(times.view(np.uint64), ts_init(there).view(np.uint64))
+            present = places >= 0
             ours = table.filter(present)
             if len(other := np.flatnonzero(differing(ours, there.take(places[present])))):
                 raise DataError(

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.calendars import Calendar, Integers
-from drydock.catalog.formats.checksums import ODD, row_hashes
 from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows, ts_init, whole, words
+from drydock.catalog.formats.identity import row_keys
 from drydock.catalog.formats.instants import DAY
 
 Floats = npt.NDArray[np.float64]
@@ -134,10 +134,7 @@ class FaultCounter:
 
     def _count_repeats(self, table: pa.Table, times: Integers) -> None:
         """A bar type has one bar for each instant. Ticks repeat only if every value does."""
-        names = ["ts_event"] if self._kind == "Bar" else table.column_names
-        keys = np.zeros(len(times), np.uint64)
-        for name in names:
-            keys = keys * ODD + row_hashes(whole(table[name]))
+        keys = row_keys(table.select(["ts_event"]) if self._kind == "Bar" else table)
         both = np.sort(np.concatenate([self._tied, keys]))
         self._count("repeats", both[1:] == both[:-1])
         tied = keys[times == times[-1]]

@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from drydock.catalog.dataset.instruments import Instruments, skipped_by_backtests
 from drydock.catalog.dataset.selection import identifier_of
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import (
@@ -30,7 +31,6 @@ from drydock.catalog.formats.rules import RowError, check_identifier
 from drydock.catalog.jobs.write.conversion import spelled_places
 from drydock.catalog.jobs.write.intake import agreed, sole_text
 from drydock.catalog.journal.view import visible_files
-from drydock.catalog.query.definitions import instrument_precisions, skipped_by_backtests
 from drydock.catalog.query.scan import require_readable
 from drydock.catalog.query.shapes import plain
 from drydock.catalog.storage.store import Store
@@ -79,7 +79,7 @@ class FileLayouts:
             agreed(
                 "instrument", {"its identifier": instrument} | _statements(table, "instrument_id")
             )
-            defined = instrument_precisions(self._store, [instrument]).get(instrument, Precision())
+            defined = Instruments(self._store).precision_of(instrument)
             stated_by = [precision, Precision.of(pa.schema([], labels)), defined]
             stated_by.append(Precision.of(neighbour) if neighbour else Precision())
             precision = Precision(
