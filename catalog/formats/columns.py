@@ -54,6 +54,16 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column in one piece, free of dictionaries and of the other layouts of text."""
+    array = whole(column)
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if isinstance(array, pa.DictionaryArray):
+        return plain(array.dictionary).take(array.indices)
+    return array.cast(pa.string()) if is_text(array.type) else array
+
+
 def words(array: pa.Array, width: int = 1) -> npt.NDArray[np.uint64]:
     """The buffer of an array of `width` 64-bit words per value. Nulls hold anything."""
     if not len(array):

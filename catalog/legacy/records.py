@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from drydock.catalog.formats.columns import TIMESTAMP
 from drydock.catalog.formats.families import FAMILIES, Family, Kind
+from drydock.catalog.formats.record_rules import TEXT_LIST, TEXT_MAP, check_records
 from drydock.catalog.legacy.adjustments import JSON_NULL, on_matching, on_text
 from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.legacy.record_rules import TEXT_LIST, TEXT_MAP, check_records
 from drydock.catalog.legacy.shape import Adjustment, Batch, Derived, Shape
+from drydock.catalog.legacy.unregistered import note_currencies
 
 
 def compact(value: object) -> str:
@@ -95,7 +96,8 @@ def record_shape(
     """A shape with what all records have in common, and then its `differences`."""
 
     def audit_all(batch: Batch, records: pa.Table) -> None:
-        check_records(family.name, batch, records)
+        check_records(family.name, records)
+        note_currencies(records, batch.alterations)
         if audit:
             audit(batch, records)
 

@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from drydock.catalog.formats.columns import is_text
+from drydock.catalog.formats.columns import is_text, plain
 from drydock.catalog.formats.families import Precision, measure
 from drydock.catalog.formats.rules import DECIMAL_TEXT
-from drydock.catalog.query.shapes import plain
 
 FORMULA = r"^\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r\n]"
 

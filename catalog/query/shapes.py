@@ -45,16 +45,6 @@ def common_labels(schemas: Iterable[pa.Schema]) -> dict[str, str]:
     return common
 
 
-def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A column in one piece, free of dictionaries and of the other layouts of text."""
-    array = whole(column)
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    if isinstance(array, pa.DictionaryArray):
-        return plain(array.dictionary).take(array.indices)
-    return array.cast(pa.string()) if is_text(array.type) else array
-
-
 def with_floats(table: pa.Table) -> pa.Table:
     """Each decimal as the float nearest to it. For charts and statistics, not for storing."""
     columns = [

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from drydock.catalog.bundles.calendars import Calendar, Integers
 from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows, ts_init, whole, words
+from drydock.catalog.formats.constraints import broken_rules
 from drydock.catalog.formats.identity import row_keys
 from drydock.catalog.formats.instants import DAY
 
@@ -45,19 +46,6 @@ class FaultCounts:
     closes: list[float] = field(default_factory=list)
     moves: list[float] = field(default_factory=list)
     """The last few prices and returns, against which the next rows are judged."""
-
-
-def broken_rules(bars: pa.Table) -> dict[str, Mask]:
-    """For each rule by which Nautilus rejects a bar, the rows that break it."""
-
-    def below(column: str, *others: str) -> Mask:
-        return true_rows(reduce(pc.or_kleene, (pc.less(bars[column], bars[it]) for it in others)))
-
-    return {
-        "high below another price": below("high", "open", "low", "close"),
-        "low above the open or close": below("open", "low") | below("close", "low"),
-        "negative volume": true_rows(pc.less(bars["volume"], pa.scalar(0, bars["volume"].type))),
-    }
 
 
 class FaultCounter:

@@ -18,6 +18,7 @@ from drydock.catalog.formats.columns import (
     SCALE,
     TIMESTAMP,
     is_text,
+    plain,
 )
 from drydock.catalog.formats.conforming import cast_exactly
 from drydock.catalog.formats.families import Precision, measure
@@ -29,7 +30,6 @@ from drydock.catalog.formats.rules import (
     check_decimal_text,
     reject,
 )
-from drydock.catalog.query.shapes import plain
 
 NOISE = 2.0**-50
 FLOAT_DIGITS = 15

@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.columns import JSON, is_text
+from drydock.catalog.formats.columns import JSON, is_text, plain
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.rules import RowError, reject
-from drydock.catalog.query.shapes import plain
 
 Tabular = Any
 """An Arrow table or stream, a pandas or Polars frame, a dict of columns or a list of rows."""

@@ -23,6 +23,7 @@ from drydock.catalog.formats.columns import (
     TIMESTAMP,
     is_text,
     labels_of,
+    plain,
 )
 from drydock.catalog.formats.families import Family, Kind, Precision, data_type_text, measure
 from drydock.catalog.formats.identifiers import BarType
@@ -32,7 +33,6 @@ from drydock.catalog.jobs.write.conversion import spelled_places
 from drydock.catalog.jobs.write.intake import agreed, sole_text
 from drydock.catalog.journal.view import visible_files
 from drydock.catalog.query.scan import require_readable
-from drydock.catalog.query.shapes import plain
 from drydock.catalog.storage.store import Store
 
 IDENTITY_COLUMNS = ("identifier", "instrument_id", "bar_type", "type_name")

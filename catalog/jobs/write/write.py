@@ -21,6 +21,7 @@ from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.constraints import check_constraints
 from drydock.catalog.formats.families import Family, Kind, Precision, families_named
 from drydock.catalog.formats.instants import Instant, format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of
@@ -28,7 +29,6 @@ from drydock.catalog.formats.reader import BATCH_ROWS, naming
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoding
-from drydock.catalog.jobs.write.constraints import check_constraints
 from drydock.catalog.jobs.write.conversion import Converter
 from drydock.catalog.jobs.write.intake import Tabular, to_table
 from drydock.catalog.jobs.write.layouts import FileLayout, FileLayouts

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.formats.columns import DECIMAL, SCALE, whole
+from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows, whole
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.fixed_point import LIMITS, where
 from drydock.catalog.formats.rules import DECIMAL_TEXT, RowError, measures, reject
@@ -22,6 +23,11 @@ CHOICES = {
     "asset_class": ("FX", "EQUITY", "COMMODITY", "DEBT", "INDEX", "CRYPTOCURRENCY", "ALTERNATIVE"),
     "option_kind": ("CALL", "PUT"),
 }
+# By the name that reports give it: a column, and the others that it cannot be beyond.
+BAR_RULES = {
+    "high below another price": ("high", "below", ("open", "low", "close")),
+    "low above the open or close": ("low", "above", ("open", "close")),
+}
 
 
 def check_constraints(family: Family, table: pa.Table) -> None:
@@ -29,12 +35,9 @@ def check_constraints(family: Family, table: pa.Table) -> None:
     if family.kind is Kind.INSTRUMENT:
         _check_instruments(table)
     elif family.name == "Bar":
-        for name, breaks, side, others in (
-            ("high", pc.less, "below", ("open", "low", "close")),
-            ("low", pc.greater, "above", ("open", "close")),
-        ):
+        for name, side, others in BAR_RULES.values():
             for other in others:
-                wrong = where(whole(breaks(table[name], table[other])))
+                wrong = np.flatnonzero(_beyond(table, name, side, other))
                 reject(name, whole(table[name]), wrong, f"it cannot be {side} the {other}")
     elif family.name == "TradeTick":
         sizes = whole(table["size"])
@@ -54,6 +57,20 @@ def check_constraints(family: Family, table: pa.Table) -> None:
             if column.kind == "size" and len(empty := where(_is_zero(column.values))):
                 cause = "it holds 0, and Nautilus drops a level that has no size"
                 raise RowError(column.field, column.row(int(empty[0])), cause)
+
+
+def broken_rules(bars: pa.Table) -> dict[str, Mask]:
+    """For each rule by which Nautilus rejects a bar, the rows that break it. Floats will do."""
+    broken = {
+        rule: np.logical_or.reduce([_beyond(bars, name, side, other) for other in others])
+        for rule, (name, side, others) in BAR_RULES.items()
+    }
+    negative = pc.less(bars["volume"], pa.scalar(0, bars["volume"].type))
+    return broken | {"negative volume": true_rows(negative)}
+
+
+def _beyond(bars: pa.Table, name: str, side: str, other: str) -> Mask:
+    return true_rows((pc.less if side == "below" else pc.greater)(bars[name], bars[other]))
 
 
 def _is_zero(sizes: pa.Array) -> pa.Array:

@@ -1,18 +1,13 @@
 """What Nautilus's record decoders accept. Its record queries do not decode, so would not tell."""
 
 import json
-import re
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.formats.columns import JSON, is_text, whole
-from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
+from drydock.catalog.formats.columns import JSON, is_text, plain
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.rules import TRADE_ID_BYTES, reject
-from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.legacy.casts import as_text
-from drydock.catalog.legacy.shape import Batch
 
 _UNSIGNED = r"(\d[\d_]*\.?\d*|\.\d+)([eE][+-]?\d{1,2})?"
 _STRING = r'\s*"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"\s*'
@@ -74,26 +69,20 @@ FORMS = {
 RULES = {column: rule for columns, rule in FORMS.items() for column in columns.split()}
 UNRULED = {("AccountState", "info"), ("OrderStatusReport", "order_side")}
 
-CODES = {"currency", "base_currency", "quote_currency", "settlement_currency"}
-WITH_MONEY = {*MONEY.split(), "balances", "margins", "commissions"}
-BUILT_IN = "|".join(map(re.escape, CURRENCY_PRECISIONS))
 
-
-def check_records(family: str, batch: Batch, records: pa.Table) -> None:
-    """Raise a `RowError` for a value that Nautilus cannot decode, and note unknown currencies."""
+def check_records(family: str, records: pa.Table) -> None:
+    """Raise a `RowError` for a value that Nautilus cannot decode."""
     for field, column in zip(records.schema, records.columns, strict=True):
         name = field.name
         if not is_text(field.type) or column.null_count == len(column):
             continue
-        text = as_text(name, whole(column))
+        text = plain(column)
         if name in RULES and (family, name) not in UNRULED:
             pattern, form = RULES[name]
             wrong = where(pc.invert(pc.match_substring_regex(text, pattern)))
             reject(name, text, wrong, f"it must be {form}")
         elif field.type == JSON:
             _check_json(name, text)
-        if name in CODES or name in WITH_MONEY:
-            _note_currencies(name, text, batch)
 
 
 def _check_json(name: str, text: pa.Array) -> None:
@@ -104,18 +93,3 @@ def _check_json(name: str, text: pa.Array) -> None:
             valid = False
         if not valid:
             reject(name, text, where(pc.equal(text, document)), "it must be a JSON object or list")
-
-
-def _note_currencies(name: str, text: pa.Array, batch: Batch) -> None:
-    if name in CODES:
-        codes = text
-    else:
-        if name in MONEY.split():
-            text = text.filter(pc.invert(pc.match_substring_regex(text, f" ({BUILT_IN})$")))
-        others = pc.replace_substring_regex(text, f' ({BUILT_IN})"', '"')
-        codes = pc.extract_regex(others, r'\d (?P<code>[^\s"]+)(?:"|$)')
-        codes = pc.struct_field(codes, "code")
-    for counted in pc.value_counts(codes.drop_null()).to_pylist():
-        if counted["values"] not in CURRENCY_PRECISIONS:
-            detail = f"{name} is in {counted['values']}, which Nautilus does not have built in"
-            batch.alterations.note(Altered.UNREGISTERED, detail, counted["counts"])
