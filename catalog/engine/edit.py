@@ -16,7 +16,7 @@ import pyarrow as pa
 from drydock.catalog.engine.edit_report import EditDetails, FileChange
 from drydock.catalog.engine.merge import merge, priceless, span_of
 from drydock.catalog.engine.names import FileNames
-from drydock.catalog.engine.sources import Source, read_contents, read_source
+from drydock.catalog.engine.sources import LoadedFile, read_contents, read_source
 from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
@@ -97,7 +97,7 @@ class DirectoryEdit:
         """
         skim = self._dry_run and not compared
 
-        def read(entry: Entry) -> Source:
+        def read(entry: Entry) -> LoadedFile:
             return read_source(self._store, entry, self._workspace, files[entry], skim=skim)
 
         for source in ordered_map(read, files, self._store.concurrency):

@@ -26,7 +26,7 @@ from drydock.catalog.storage.store import Entry, Store
 
 
 @dataclass(frozen=True)
-class Source:
+class LoadedFile:
     entry: Entry
 
     draft: Draft
@@ -46,7 +46,7 @@ def read_source(
     coverage: Interval | None = None,
     *,
     skim: bool = False,
-) -> Source:
+) -> LoadedFile:
     """Raises `ConflictError` if the file is not as listed, and `FileError` if it is unfit.
 
     `coverage` stands in for the interval in its name. To `skim` is to read only the columns that
@@ -77,7 +77,7 @@ def read_source(
                 "Mend the name with drydock repair."
             )
     draft = Draft(entry.directory, schema, rows.sorted(), coverage)
-    return Source(entry, draft, checksums, declared and rows.in_order)
+    return LoadedFile(entry, draft, checksums, declared and rows.in_order)
 
 
 def read_contents(store: Store, entry: Entry, *, scan: bool = False) -> FileFacts:
