@@ -2,10 +2,10 @@
 
 from drydock.catalog.engine.run import run
 from drydock.catalog.jobs.migrate import comparison
-from drydock.catalog.jobs.migrate.batch import Batch
+from drydock.catalog.jobs.migrate.batch import GroupInProgress
 from drydock.catalog.jobs.migrate.job import Migration, migrate
 from drydock.catalog.jobs.migrate.options import MigrateOptions
-from drydock.catalog.jobs.migrate.plan import Unit
+from drydock.catalog.jobs.migrate.plan import FileSet
 from drydock.catalog.jobs.migrate.report import MigrationReport
 from drydock.catalog.jobs.migrate.stages import Verified
 from drydock.flows.job import job_flow
@@ -19,7 +19,7 @@ def migrate_in_tasks(options: MigrateOptions) -> MigrationReport:
 
 
 class MigrationInTasks(Migration):
-    def stages(self, files: Batch[Unit]) -> Batch[Verified]:
+    def stages(self, files: GroupInProgress[FileSet]) -> GroupInProgress[Verified]:
         converted = convert(files)
         encoded = reencode(converted)
         return verify(encoded)

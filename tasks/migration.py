@@ -5,9 +5,9 @@ file that fails gets a task run of its own.
 """
 
 from drydock.catalog.jobs.migrate import batch
-from drydock.catalog.jobs.migrate.batch import Batch
+from drydock.catalog.jobs.migrate.batch import GroupInProgress
 from drydock.catalog.jobs.migrate.job import Migration
-from drydock.catalog.jobs.migrate.plan import Unit
+from drydock.catalog.jobs.migrate.plan import FileSet
 from drydock.catalog.jobs.migrate.stages import Converted, Reencoded, Verified
 
 
@@ -16,16 +16,16 @@ def preflight(migration: Migration) -> None:
     migration.steps.run("preflight", migration.source.uri, migration.preflight)
 
 
-def convert(files: Batch[Unit]) -> Batch[Converted]:
+def convert(files: GroupInProgress[FileSet]) -> GroupInProgress[Converted]:
     """Read the source's rows, take their checksums, and give them the current types."""
     return batch.convert(files, step="convert")
 
 
-def reencode(files: Batch[Converted]) -> Batch[Reencoded]:
+def reencode(files: GroupInProgress[Converted]) -> GroupInProgress[Reencoded]:
     """Write them as Parquet with Nautilus's schema, outside the catalog's data."""
     return batch.reencode(files, step="re-encode")
 
 
-def verify(files: Batch[Reencoded]) -> Batch[Verified]:
+def verify(files: GroupInProgress[Reencoded]) -> GroupInProgress[Verified]:
     """Decode each file again, compare every value, and hold it against the source's checksums."""
     return batch.verify(files, step="verify")

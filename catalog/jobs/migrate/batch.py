@@ -12,7 +12,7 @@ from drydock.catalog.errors import DrydockError, TransientError
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.jobs.migrate import joining, stages
 from drydock.catalog.jobs.migrate.joining import Joined
-from drydock.catalog.jobs.migrate.plan import Unit
+from drydock.catalog.jobs.migrate.plan import FileSet
 from drydock.catalog.jobs.migrate.prefetch import Prefetcher
 from drydock.catalog.jobs.migrate.survey import failure
 from drydock.catalog.legacy.context import Context
@@ -35,28 +35,30 @@ class Tools:
     """Paths that the destination holds already."""
 
     ahead: Prefetcher
-    fail: Callable[[Unit, DrydockError], None]
+    fail: Callable[[FileSet, DrydockError], None]
 
 
 @dataclass(frozen=True)
-class Batch(Generic[T]):
+class GroupInProgress(Generic[T]):
     tools: Tools
 
-    items: Sequence[tuple[Unit, T]]
+    items: Sequence[tuple[FileSet, T]]
     """The units that have not failed, each with what the last stage made of it."""
 
-    following: Sequence[Unit] = ()
+    following: Sequence[FileSet] = ()
 
-    again: Sequence[Unit] = ()
+    again: Sequence[FileSet] = ()
     """Files that failed while joined to others. To tell which it was, take them one by one."""
 
-    def through(self, stage: Callable[[T], R], step: str | None, at_once: int = 1) -> Batch[R]:
+    def through(
+        self, stage: Callable[[T], R], step: str | None, at_once: int = 1
+    ) -> GroupInProgress[R]:
         """With a `step`: one task run for all, then one of its own for each file that failed."""
 
         def run(subject: str, work: Callable[[], W]) -> W:
             return self.tools.steps.run(step, subject, work) if step else work()
 
-        def attempt(item: tuple[Unit, T]) -> R | DrydockError:
+        def attempt(item: tuple[FileSet, T]) -> R | DrydockError:
             try:
                 return stage(item[1])
             except DrydockError as error:
@@ -80,14 +82,16 @@ class Batch(Generic[T]):
                     results.append((unit, run(name, partial(_naming, name, work))))
                 except DrydockError as error:
                     self.tools.fail(unit, error)
-        return Batch(self.tools, results, again=again)
+        return GroupInProgress(self.tools, results, again=again)
 
 
-def convert(batch: Batch[Unit], step: str | None = None) -> Batch[stages.Converted]:
+def convert(
+    batch: GroupInProgress[FileSet], step: str | None = None
+) -> GroupInProgress[stages.Converted]:
     tools = batch.tools
     given = tools.source, tools.context, tools.workspace
 
-    def one(unit: Unit) -> stages.Converted:
+    def one(unit: FileSet) -> stages.Converted:
         if isinstance(unit, Joined):
             return joining.convert(unit, *given)
         return stages.convert(unit, *given, tools.ahead.tables)
@@ -98,11 +102,15 @@ def convert(batch: Batch[Unit], step: str | None = None) -> Batch[stages.Convert
     return converted
 
 
-def reencode(batch: Batch[stages.Converted], step: str | None = None) -> Batch[stages.Reencoded]:
+def reencode(
+    batch: GroupInProgress[stages.Converted], step: str | None = None
+) -> GroupInProgress[stages.Reencoded]:
     return batch.through(stages.reencode, step)
 
 
-def verify(batch: Batch[stages.Reencoded], step: str | None = None) -> Batch[stages.Verified]:
+def verify(
+    batch: GroupInProgress[stages.Reencoded], step: str | None = None
+) -> GroupInProgress[stages.Verified]:
     return batch.through(partial(stages.check, taken=batch.tools.taken), step)
 
 

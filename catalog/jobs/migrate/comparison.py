@@ -33,8 +33,8 @@ from drydock.catalog.jobs.migrate.destination import recorded_choices
 from drydock.catalog.jobs.migrate.options import VerifyOptions
 from drydock.catalog.jobs.migrate.plan import (
     SHARED_TASK_FILES,
+    FileSet,
     Target,
-    Unit,
     plan_files,
     task_groups,
     units,
@@ -74,7 +74,7 @@ def verify(options: VerifyOptions) -> VerificationReport:
     with temporary_workspace() as workspace:
         comparison = _Comparison(old, new, found.context, workspace, work, files)
 
-        def compare(group: list[Unit]) -> list[_Outcome]:
+        def compare(group: list[FileSet]) -> list[_Outcome]:
             outcomes = steps.run(
                 "verify",
                 stages.name_of(group),
@@ -96,7 +96,7 @@ def verify(options: VerifyOptions) -> VerificationReport:
 class _Moved:
     """Rows that no one file holds as they were migrated."""
 
-    unit: Unit
+    unit: FileSet
     output: int
     directory: str
     labels: Labels
@@ -120,7 +120,7 @@ class _Comparison:
         new: Store,
         context: Context,
         workspace: Workspace,
-        work: list[Unit],
+        work: list[FileSet],
         files: list[Entry],
     ) -> None:
         self.old, self.new, self.context, self.workspace = old, new, context, workspace
@@ -140,7 +140,7 @@ class _Comparison:
                 f"see drydock history {new.uri}"
             )
 
-    def compare(self, unit: Unit) -> _Outcome:
+    def compare(self, unit: FileSet) -> _Outcome:
         try:
             converted = stages.convert(unit, self.old, self.context, self.workspace)
         except DrydockError as error:

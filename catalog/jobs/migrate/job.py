@@ -19,7 +19,7 @@ from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.spool import MEMORY_BUDGET
 from drydock.catalog.jobs.migrate import batch, joining
-from drydock.catalog.jobs.migrate.batch import Batch, Tools, raise_error
+from drydock.catalog.jobs.migrate.batch import GroupInProgress, Tools, raise_error
 from drydock.catalog.jobs.migrate.destination import (
     MigrationDetails,
     Progress,
@@ -29,10 +29,10 @@ from drydock.catalog.jobs.migrate.destination import (
     source_details,
 )
 from drydock.catalog.jobs.migrate.options import MigrateOptions
-from drydock.catalog.jobs.migrate.plan import Planned, Unit, plan_files, task_groups, units
+from drydock.catalog.jobs.migrate.plan import FileSet, Planned, plan_files, task_groups, units
 from drydock.catalog.jobs.migrate.prefetch import Prefetcher
 from drydock.catalog.jobs.migrate.preflight import (
-    Plan,
+    MigrationPlan,
     columns_to_drop,
     earlier_progress,
     forecast,
@@ -64,8 +64,8 @@ def migrate(options: MigrateOptions) -> MigrationReport:
 class Group(NamedTuple):
     """The units that share a task run, and those of the next, whose reading may begin early."""
 
-    units: Sequence[Unit]
-    following: Sequence[Unit] = ()
+    units: Sequence[FileSet]
+    following: Sequence[FileSet] = ()
 
 
 class Migration(ShardableJob[Group, MigrationReport]):
@@ -88,7 +88,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
         resume = self._options.resume
         self._plan = preflight(self.source, self.store, self._choices, resume, self.report)
 
-    def stages(self, files: Batch[Unit]) -> Batch[Verified]:
+    def stages(self, files: GroupInProgress[FileSet]) -> GroupInProgress[Verified]:
         return batch.verify(batch.reencode(batch.convert(files)))
 
     def plan(self, context: Context) -> list[Group]:
@@ -172,7 +172,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
         done = Progress.read(self.store).sources
         ours = {Entry(**source) for source in work["sources"] if source["path"] not in done}
         files = [file for file in plan_files(found, choices) if file.source.entry in ours]
-        self._plan = Plan(files, found.context)
+        self._plan = MigrationPlan(files, found.context)
         unseen = (
             "a worker does not see it as the plan did. Check that every machine has the same "
             f"source at {old.uri} and that nothing is writing to it, then run again with --resume."
@@ -193,7 +193,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
         return [Group(*pair) for pair in zip_longest(groups, following, fillvalue=())]
 
     def _changes(
-        self, attempt: Attempt, work: Iterable[Unit], following: Sequence[Unit] = ()
+        self, attempt: Attempt, work: Iterable[FileSet], following: Sequence[FileSet] = ()
     ) -> list[Change]:
         tools = Tools(
             self.source,
@@ -204,7 +204,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
             self._ahead,
             partial(_fail, attempt),
         )
-        done = self.stages(Batch(tools, [(unit, unit) for unit in work], following))
+        done = self.stages(GroupInProgress(tools, [(unit, unit) for unit in work], following))
         changes = [
             Change(
                 verified.files,
@@ -217,6 +217,6 @@ class Migration(ShardableJob[Group, MigrationReport]):
         return changes + self._changes(attempt, done.again) if done.again else changes
 
 
-def _fail(attempt: Attempt, unit: Unit, error: DrydockError) -> None:
+def _fail(attempt: Attempt, unit: FileSet, error: DrydockError) -> None:
     cause = Failure.of(name_of([unit]), error).message
     attempt.failures += [Failure(file.source.entry.path, cause) for file in unit]

@@ -17,7 +17,7 @@ from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.verification import cross_read
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate import stages
-from drydock.catalog.jobs.migrate.plan import Planned, Unit
+from drydock.catalog.jobs.migrate.plan import FileSet, Planned
 from drydock.catalog.legacy import conversion
 from drydock.catalog.legacy.alterations import Alterations
 from drydock.catalog.legacy.context import Context
@@ -30,11 +30,11 @@ SMALL_FILE_ROWS = 16_384
 class Joined(list[Planned]):
     """Small files of one origin, each with one target of its own."""
 
-    def apart(self) -> list[Unit]:
+    def apart(self) -> list[FileSet]:
         return [[file] for file in self]
 
 
-def join(units: Sequence[Unit]) -> Iterator[Unit]:
+def join(units: Sequence[FileSet]) -> Iterator[FileSet]:
     for origin, alike in groupby(units, _joinable_origin):
         neighbours = list(alike)
         if origin is None or len(neighbours) == 1:
@@ -45,7 +45,7 @@ def join(units: Sequence[Unit]) -> Iterator[Unit]:
             yield Joined(file for (file,) in neighbours[start : start + count])
 
 
-def _joinable_origin(unit: Unit) -> Origin | None:
+def _joinable_origin(unit: FileSet) -> Origin | None:
     source, origin = unit[0].source, unit[0].source.origin
     if origin is None or len(unit) > 1 or not 0 < source.rows <= SMALL_FILE_ROWS:
         return None

@@ -18,7 +18,7 @@ from drydock.catalog.formats.families import Family, Kind, Precision
 from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.jobs.migrate.choices import Choices
-from drydock.catalog.jobs.migrate.survey import Source, Survey
+from drydock.catalog.jobs.migrate.survey import SourceFile, Survey
 from drydock.catalog.legacy.origin import Origin
 
 SHARE_TASKS_ABOVE_FILES = 100
@@ -32,7 +32,7 @@ class Target(NamedTuple):
 
 
 class Planned(NamedTuple):
-    source: Source
+    source: SourceFile
     targets: dict[str | None, Target]
     """By current identifier."""
 
@@ -40,7 +40,7 @@ class Planned(NamedTuple):
     """For a coverage file, which needs a schema though it has no rows."""
 
 
-Unit = Sequence[Planned]
+FileSet = Sequence[Planned]
 """Sources that want a name in common, and so are migrated together. Nearly always just one."""
 
 
@@ -72,7 +72,7 @@ def _order(file: Planned) -> tuple[str, Interval, list[str | int]]:
     return *min(file.targets.values()), natural
 
 
-def _coverage(source: Source, span: Interval, choices: Choices) -> Interval:
+def _coverage(source: SourceFile, span: Interval, choices: Choices) -> Interval:
     named = coverage_of(source.entry.path)
     if source.origin and source.origin.unit_in_doubt and not (named and named.covers(span)):
         raise DataError(
@@ -89,8 +89,8 @@ def _coverage(source: Source, span: Interval, choices: Choices) -> Interval:
 
 def _plan_empty(found: Survey, planned: Iterable[Planned]) -> list[Planned]:
     """A file with no rows records a span known to be empty. It goes where its neighbours go."""
-    neighbours: dict[str, dict[str, Source]] = defaultdict(dict)
-    examples: dict[Family | None, Source] = {}
+    neighbours: dict[str, dict[str, SourceFile]] = defaultdict(dict)
+    examples: dict[Family | None, SourceFile] = {}
     for file in planned:
         examples[file.source.place.family] = file.source
         for target in file.targets.values():
@@ -115,7 +115,7 @@ def _plan_empty(found: Survey, planned: Iterable[Planned]) -> list[Planned]:
 
 
 def _home(
-    source: Source, beside: dict[str, Source], example: Source | None
+    source: SourceFile, beside: dict[str, SourceFile], example: SourceFile | None
 ) -> tuple[str, pa.Schema] | None:
     """`example` is a file of its type that has rows."""
     origin, family = source.origin, source.place.family
@@ -150,7 +150,7 @@ def _empty_schema(origin: Origin, identifier: str | None) -> pa.Schema:
     return origin.converter.shape.schema(origin.current_identifier(identifier), precision)
 
 
-def units(files: Sequence[Planned]) -> list[Unit]:
+def units(files: Sequence[Planned]) -> list[FileSet]:
     leader = list(range(len(files)))
 
     def find(index: int) -> int:
@@ -169,11 +169,11 @@ def units(files: Sequence[Planned]) -> list[Unit]:
     return list(grouped.values())
 
 
-def task_groups(work: Sequence[Unit], files_per_task: int | None) -> Iterator[list[Unit]]:
+def task_groups(work: Sequence[FileSet], files_per_task: int | None) -> Iterator[list[FileSet]]:
     """Neighbouring units that share a task run, since a run costs more than a small file does."""
     many = sum(map(len, work)) > SHARE_TASKS_ABOVE_FILES
     most = files_per_task or (SHARED_TASK_FILES if many else 1)
-    group: list[Unit] = []
+    group: list[FileSet] = []
     held = 0
     for unit in work:
         values = sum(f.source.rows * len(f.source.origin.schema) for f in unit if f.source.origin)

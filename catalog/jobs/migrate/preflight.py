@@ -19,14 +19,14 @@ from drydock.catalog.storage.store import Store
 
 
 @dataclass
-class Plan:
+class MigrationPlan:
     files: list[Planned]
     context: Context
 
 
 def preflight(
     old: Store, new: Store, choices: Choices, resume: bool, report: MigrationReport
-) -> Plan:
+) -> MigrationPlan:
     """Plan from listings and footers, or refuse with every problem listed. Writes nothing."""
     require_usable(old, new, resume)
     found = survey(old, choices)
@@ -51,7 +51,7 @@ def preflight(
         f"To merge them, run: drydock repair {new.uri}"
         for directory in overlapping_directories(files)
     ]
-    return Plan(files, found.context)
+    return MigrationPlan(files, found.context)
 
 
 def earlier_progress(old: Store, new: Store, choices: Choices, report: MigrationReport) -> Progress:

@@ -16,7 +16,7 @@ from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.ties import require_tie_order
 from drydock.catalog.formats.verification import cross_read, verify_encoded, verify_small
 from drydock.catalog.formats.writer import Draft, Encoded, encode
-from drydock.catalog.jobs.migrate.plan import Planned, Target, Unit
+from drydock.catalog.jobs.migrate.plan import FileSet, Planned, Target
 from drydock.catalog.journal.change import NewFile, free_path
 from drydock.catalog.legacy import conversion
 from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
@@ -71,7 +71,7 @@ def planned_tally(file: Planned, tally: Tally) -> None:
 
 
 def convert(
-    unit: Unit, store: Store, context: Context, workspace: Workspace, read: Read = read_tables
+    unit: FileSet, store: Store, context: Context, workspace: Workspace, read: Read = read_tables
 ) -> Converted:
     converted = Converted()
     parts: dict[Target, list[conversion.Series]] = {}
@@ -189,10 +189,10 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
     return Verified(files, tally)
 
 
-def name_of(work: Iterable[Unit]) -> str:
+def name_of(work: Iterable[FileSet]) -> str:
     first, *others = (file.source.entry.path for unit in work for file in unit)
     return f"{first} and {len(others)} more" if others else first
 
 
-def rows_in(work: Iterable[Unit]) -> int:
+def rows_in(work: Iterable[FileSet]) -> int:
     return sum(file.source.rows for unit in work for file in unit)

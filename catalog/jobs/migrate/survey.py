@@ -19,7 +19,7 @@ from drydock.catalog.formats.legacy_layouts import Place, locate, why_unknown
 from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.rules import RowError
 from drydock.catalog.jobs.migrate.choices import FACTS, FROM_PATH, Choices, matches
-from drydock.catalog.jobs.migrate.clues import Clues
+from drydock.catalog.jobs.migrate.lost_metadata import IntactFiles
 from drydock.catalog.journal.records import PENDING, require_migrated
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.context import Context, Supplied
@@ -33,7 +33,7 @@ from drydock.catalog.storage.store import STATE, Entry, Store
 STREAM_ROOTS = ("backtest", "sandbox", "live")
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     entry: Entry
     place: Place
     origin: Origin | None
@@ -46,7 +46,7 @@ class Source(NamedTuple):
 
 @dataclass
 class Survey:
-    sources: list[Source] = field(default_factory=list)
+    sources: list[SourceFile] = field(default_factory=list)
     context: Context = field(default_factory=Context)
     skipped: list[Omitted] = field(default_factory=list)
     unmigrated: list[Omitted] = field(default_factory=list)
@@ -85,7 +85,7 @@ def survey(store: Store, choices: Choices) -> Survey:
         else:
             found.unmigrated.append(Omitted(entry.path, why_unknown(directory)))
     reader = _Reader(store, found.context, choices)
-    # Files that lost their metadata wait for a second round, when the others have given clues.
+    # Files that lost their metadata wait for a second round, when the intact ones are known.
     while wanted:
         results = ordered_map(lambda file: reader.examine(*file), wanted, store.concurrency)
         examined, wanted = zip(wanted, results, strict=True), []
@@ -98,7 +98,7 @@ def survey(store: Store, choices: Choices) -> Survey:
                 found.sources.append(result)
         if wanted:
             intact = ((s.entry.directory, s.origin, s.spans) for s in found.sources if s.origin)
-            reader.clues = Clues(intact, found.context)
+            reader.intact_files = IntactFiles(intact, found.context)
     found.problems += _idle_facts(choices, found)
     return found
 
@@ -128,27 +128,27 @@ def _recognised(
     schema: pa.Schema,
     supplied: Supplied,
     first: dict[str, object],
-    clues: Clues | None,
+    intact_files: IntactFiles | None,
 ) -> Origin | None:
-    """None for a file that has lost some of its metadata, if there are no clues."""
+    """None for a file that has lost some of its metadata, if the intact files are not yet known."""
     trust_path = supplied.identifier == FROM_PATH
     if trust_path:
         supplied = supplied._replace(identifier=None)
     try:
         origin = recognise(place, schema, supplied, first)
     except IdentityLostError as lost:
-        if clues is None:
+        if intact_files is None:
             return None
-        identifier, clue = clues.identity(directory, place, lost.key, trust_path)
+        identifier, evidence = intact_files.identity(directory, place, lost.key, trust_path)
         origin = recognise(place, schema, supplied._replace(identifier=identifier), first)
-        how = f"from its path and {clue}" if clue else "from its path alone"
+        how = f"from its path and {evidence}" if evidence else "from its path alone"
         remarks = {**origin.remarks, Altered.IDENTIFIED: f"{identifier}, {how}"}
-        origin = replace(origin, identifier_from_path=clue is None, remarks=remarks)
+        origin = replace(origin, identifier_from_path=evidence is None, remarks=remarks)
     if not origin.lacks_precision:
         return origin
-    if clues is None:
+    if intact_files is None:
         return None
-    if recovered := clues.precision(directory, origin):
+    if recovered := intact_files.precision(directory, origin):
         remarks = {**origin.remarks, Altered.LABELLED: "{}, from {}".format(*recovered)}
         return replace(origin, precision=recovered[0], remarks=remarks)
     return origin
@@ -175,23 +175,23 @@ class _Reader:
         self.store = store
         self.context = context
         self.choices = choices
-        self.clues: Clues | None = None
+        self.intact_files: IntactFiles | None = None
         self._origins: dict[tuple[object, ...], Origin] = {}
 
-    def examine(self, entry: Entry, place: Place) -> Source | DrydockError | None:
-        """None for a file that needs clues, until there are some."""
+    def examine(self, entry: Entry, place: Place) -> SourceFile | DrydockError | None:
+        """None for a file that has lost metadata, until the intact ones are known."""
         if not entry.size:
-            return Source(entry, place, None, 0, {})
+            return SourceFile(entry, place, None, 0, {})
         try:
             facts = describe(self.store, entry)
             if (origin := self._origin(facts, place)) is None:
-                return None if facts.rows else Source(entry, place, None, 0, {})
+                return None if facts.rows else SourceFile(entry, place, None, 0, {})
             spans: dict[str | None, Interval] = {}
             if facts.span and origin.identifier_column is None:
                 spans = {origin.identifier: facts.span}
             elif facts.rows:
                 spans = self._scan(entry, origin)
-            return Source(entry, place, origin, facts.rows, spans)
+            return SourceFile(entry, place, origin, facts.rows, spans)
         except DrydockError as error:
             return error
 
@@ -203,8 +203,10 @@ class _Reader:
         # Equal schemas are one object, and the origin keeps it alive.
         key = (entry.directory, id(facts.schema), supplied, *first.items())
         if (origin := self._origins.get(key)) is None:
-            clues = self.clues if facts.rows else None
-            origin = _recognised(entry.directory, place, facts.schema, supplied, first, clues)
+            intact_files = self.intact_files if facts.rows else None
+            origin = _recognised(
+                entry.directory, place, facts.schema, supplied, first, intact_files
+            )
             if origin:
                 self._origins[key] = origin
         return origin

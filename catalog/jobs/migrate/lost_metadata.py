@@ -23,7 +23,7 @@ IDENTITY_OPTION = "Give it with --identity GLOB=ID"
 
 class Identity(NamedTuple):
     identifier: str
-    clue: str | None
+    evidence: str | None
     """What confirms the path. None if nothing does."""
 
 
@@ -45,7 +45,7 @@ def _may_have_lost_a_character(instrument_id: str) -> bool:
     )
 
 
-class Clues:
+class IntactFiles:
     """What the files that kept their metadata say."""
 
     def __init__(
@@ -102,9 +102,9 @@ class Clues:
         """The labels that a file lacks and what gave them, or None if only its values can."""
         identifier, kinds = origin.identifier or "", origin.converter.shape.labelled
         defined = self._context.precision_of(_instrument_of(identifier))
-        found, clue = {defined}, "the instrument"
+        found, evidence = {defined}, "the instrument"
         if defined == Precision():
-            found, clue = self._beside[directory].get(identifier, set()), "the files beside it"
+            found, evidence = self._beside[directory].get(identifier, set()), "the files beside it"
         stated = origin.precision._asdict()
         choices = {
             Precision(*(getattr(labels, k) if stated[k] is None else stated[k] for k in kinds))
@@ -116,4 +116,4 @@ class Clues:
                 f"{' and '.join(sorted(map(str, choices)))}. "
                 "Give it with --precision GLOB=PRICE/SIZE."
             )
-        return (choices.pop(), clue) if choices else None
+        return (choices.pop(), evidence) if choices else None
