@@ -22,7 +22,7 @@ from drydock.catalog.formats.conforming import columns_of, widened
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import BATCH_ROWS, WAY_OUT
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.scan import Query, Scan, ScannedFile, Segment
+from drydock.catalog.query.scan import FilePart, Query, Scan, ScannedFile
 from drydock.catalog.query.shapes import LABEL, common_schema
 from drydock.catalog.storage.store import Store
 
@@ -34,7 +34,7 @@ class _Read(NamedTuple):
     rank: int
     scan: Scan
     source: ScannedFile
-    segment: Segment
+    part: FilePart
 
 
 class _Held(NamedTuple):
@@ -82,21 +82,21 @@ class Merged:
 
     def _tables(self) -> Iterator[pa.Table]:
         ranked = (
-            (scan, source, segment)
+            (scan, source, part)
             for scan in self._scans
             for source in scan.sources
-            for segment in source.segments
+            for part in source.parts
         )
         reads = [_Read(rank, *read) for rank, read in enumerate(ranked)]
-        reads.sort(key=lambda read: read.segment.span.start)
+        reads.sort(key=lambda read: read.part.span.start)
         labels = _Labels([read.source for read in reads])
 
         def load(read: _Read) -> _Held:
-            table = read.scan.read(read.source, read.segment)
+            table = read.scan.read(read.source, read.part)
             return _Held(read, labels.shaped(read.source, table, read.scan.schema))
 
         workers = self._store.concurrency
-        if sum(read.segment.rows for read in reads) > len(reads) * ROWS_WORTH_A_THREAD:
+        if sum(read.part.rows for read in reads) > len(reads) * ROWS_WORTH_A_THREAD:
             workers = max(workers, min(os.cpu_count() or 1, MAX_DECODERS))
         carried: list[_Held] = []
         fresh: list[_Held] = []
@@ -105,8 +105,8 @@ class Merged:
             fresh.append(held)
             due -= held.rows.num_rows
             # No row that is still unread comes before this instant.
-            frontier = reads[position].segment.span.start if position < len(reads) else None
-            if frontier is None or (due <= 0 and frontier > held.read.segment.span.start):
+            frontier = reads[position].part.span.start if position < len(reads) else None
+            if frontier is None or (due <= 0 and frontier > held.read.part.span.start):
                 carried += (self._shaped(each, labels) for each in _filtered(fresh))
                 ready, carried = _cut(carried, frontier)
                 # Waiting for enough new rows keeps many identifiers from making this quadratic.
@@ -151,10 +151,10 @@ def _repeater(names: Collection[str | None]) -> Callable[[str | None, int], pa.A
     return repeat
 
 
-def _filtered(segments: Sequence[_Held]) -> Iterator[_Held]:
+def _filtered(parts: Sequence[_Held]) -> Iterator[_Held]:
     """Small files share one evaluation of their query's filter, which is dear to start."""
     by_scan = defaultdict(list)
-    for held in segments:
+    for held in parts:
         if held.rows.num_rows:
             by_scan[held.read.scan].append(held)
     for scan, group in by_scan.items():
@@ -167,12 +167,12 @@ def _filtered(segments: Sequence[_Held]) -> Iterator[_Held]:
             mask = mask[rows.num_rows :]
 
 
-def _cut(segments: Sequence[_Held], frontier: int | None) -> tuple[list[_Held], list[_Held]]:
+def _cut(parts: Sequence[_Held], frontier: int | None) -> tuple[list[_Held], list[_Held]]:
     """The rows before the frontier, and the rest."""
     before, after = [], []
-    for read, rows in segments:
+    for read, rows in parts:
         count = rows.num_rows
-        if frontier is not None and read.segment.span.end >= frontier:
+        if frontier is not None and read.part.span.end >= frontier:
             count = int(ts_init(rows).searchsorted(frontier))
         if count:
             before.append(_Held(read, rows[:count]))
@@ -181,15 +181,15 @@ def _cut(segments: Sequence[_Held], frontier: int | None) -> tuple[list[_Held], 
     return before, after
 
 
-def _in_order(segments: list[_Held], not_before: int) -> pa.Table:
-    segments.sort(key=lambda held: held.read.rank)
-    times = [ts_init(held.rows) for held in segments]
-    for held, instants in zip(segments, times, strict=True):
+def _in_order(parts: list[_Held], not_before: int) -> pa.Table:
+    parts.sort(key=lambda held: held.read.rank)
+    times = [ts_init(held.rows) for held in parts]
+    for held, instants in zip(parts, times, strict=True):
         if instants[0] < not_before:
             raise DataError(
                 f"{held.read.source.entry.path}: its statistics misstate its ts_init. {WAY_OUT}"
             )
-    table = pa.concat_tables(held.rows for held in segments)
+    table = pa.concat_tables(held.rows for held in parts)
     if all(earlier[-1] <= later[0] for earlier, later in pairwise(times)):
         return table
     return table.take(np.argsort(np.concatenate(times), kind="stable"))

@@ -66,7 +66,7 @@ class Query:
         return cls(data_type, chosen(identifiers), bounds, where, chosen(files))
 
 
-class Segment(NamedTuple):
+class FilePart(NamedTuple):
     """Neighbouring row groups of one file, which are read together."""
 
     groups: list[int]
@@ -82,7 +82,7 @@ class ScannedFile:
     entry: Entry
     identifier: str | None
     schema: pa.Schema
-    segments: list[Segment]
+    parts: list[FilePart]
 
 
 class Scan:
@@ -103,11 +103,11 @@ class Scan:
         if query.where and not self.predicate and self.sources:
             self._filter(query.where, self.schema)
 
-    def read(self, source: ScannedFile, segment: Segment) -> pa.Table:
-        """The segment's rows within the bounds, in `ts_init` order."""
-        with naming(source.entry), self._open(source.entry, segment.extent) as file:
+    def read(self, source: ScannedFile, part: FilePart) -> pa.Table:
+        """The part's rows within the bounds, in `ts_init` order."""
+        with naming(source.entry), self._open(source.entry, part.extent) as file:
             try:
-                first, *more = decode(file, None, segment.groups)[1]
+                first, *more = decode(file, None, part.groups)[1]
             finally:
                 require_unchanged(self.store, source.entry)
             table = pa.concat_tables([first, *more]) if more else first
@@ -117,7 +117,7 @@ class Scan:
         if (times[1:] < times[:-1]).any():
             order = np.argsort(times, kind="stable")
             table, times = table.take(order), times[order]
-        if self.bounds.covers(segment.span):
+        if self.bounds.covers(part.span):
             return table
         start, end = self.bounds
         return table[int(times.searchsorted(start)) : int(times.searchsorted(end, "right"))]
@@ -136,12 +136,12 @@ class Scan:
                 self._readable[key] = footer.schema
             facts = describe(self.store, entry, footer)
             identifier = identifier_of(self.store, family, entry, facts)
-            segments = list(self._segments(facts, footer))
+            parts = list(self._parts(facts, footer))
         return ScannedFile(
-            family, entry, identifier or named_by(family, entry), footer.schema, segments
+            family, entry, identifier or named_by(family, entry), footer.schema, parts
         )
 
-    def _segments(self, facts: FileFacts, footer: Footer) -> Iterator[Segment]:
+    def _parts(self, facts: FileFacts, footer: Footer) -> Iterator[FilePart]:
         entry = facts.entry
         runs: list[list[tuple[int, Interval]]] = []
         rows = 0
@@ -157,7 +157,7 @@ class Scan:
             span = Interval(min(s.start for _, s in run), max(s.end for _, s in run))
             in_part = len(groups) < len(footer.groups) and entry.size > STREAM_BUFFER_BYTES
             rows = sum(footer.groups[index].num_rows for index in groups)
-            yield Segment(groups, rows, span, _extent(entry, footer, groups) if in_part else None)
+            yield FilePart(groups, rows, span, _extent(entry, footer, groups) if in_part else None)
 
     def _schema(self, sources: Sequence[ScannedFile]) -> pa.Schema:
         stored = list({id(s.schema): s.schema for s in sources}.values())
