@@ -6,6 +6,7 @@ import secrets
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -188,6 +189,15 @@ class DirectoryEdit:
             shutil.copyfileobj(theirs, ours, COPY_BYTES)
         require_unchanged(source, entry)
         return self._admit(entry.name, Encoded(path), rows)
+
+    def fork(self) -> DirectoryEdit:
+        """A copy to go on with, so that an attempt that fails leaves this edit as it was."""
+        fork = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, list | dict | set):
+                setattr(fork, name, copy(value))
+        fork._expected, fork._written = deepcopy(self._expected), deepcopy(self._written)
+        return fork
 
     def drop(self, rows: Spool) -> None:
         """Allow for rows that are left out on purpose. The report counts them."""

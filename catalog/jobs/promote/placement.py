@@ -118,7 +118,7 @@ class Placement:
         if path in self.edits:
             return self.edits[path]
         if path in self._forecast:
-            edit = self._forecast[path]
+            edit = self._forecast[path].fork()
         else:
             listed = self._catalog.files(path)
             files = tuple(e for e in listed if e.directory == path and e.name.endswith(".parquet"))
