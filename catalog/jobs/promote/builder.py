@@ -76,7 +76,7 @@ class ChangeBuilder:
         deleted = {}
         if reader.status == "promoted" and not scope.refill:
             written = max(file.reading.file.entry.modified for file in files)
-            deleted = deleted_spans(reader.catalog, since=written * SECOND)
+            deleted = deleted_spans(reader.catalog, since=int(written * SECOND))
         for lineup in lineups:
             lineup.deleted = deleted
             if placed := self._attempt(lineup.series.family.path(lineup.series.identifier), lineup):
