@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import SCALE, is_text, whole
 from drydock.catalog.formats.families import Family, Kind, Precision
@@ -17,7 +18,6 @@ from drydock.catalog.formats.rules import RowError, check_measures, check_rows, 
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.casts import as_text
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.origin import Origin
 from drydock.catalog.legacy.precision import PrecisionFit, snapped
 from drydock.catalog.legacy.raws import NARROW, NARROW_UNIT
@@ -41,7 +41,7 @@ class Series:
 def convert(
     origin: Origin,
     tables: Iterable[pa.Table],
-    context: Context,
+    instruments: Instruments,
     workspace: Workspace,
     alterations: Alterations,
 ) -> list[Series]:
@@ -51,7 +51,7 @@ def convert(
     done = 0
     for table in converter.tables(tables, alterations):
         try:
-            batch = converter.adjust(Batch(table, context, alterations, origin.supplied))
+            batch = converter.adjust(Batch(table, instruments, alterations, origin.supplied))
             converted = converter.convert(batch)
             check_rows(origin.family, converted)
             if shape.measures:
@@ -74,7 +74,7 @@ def convert(
         done += table.num_rows
     if (counted := sum(builder.expected.rows for builder in builders.values())) != done:
         raise mismatch(f"{done:,} rows were read, and {counted:,} given an identifier")
-    return [builder.finish(context, alterations) for builder in builders.values()]
+    return [builder.finish(instruments, alterations) for builder in builders.values()]
 
 
 def by_identifier(origin: Origin, table: pa.Table) -> Iterator[tuple[str | None, Rows | None]]:
@@ -126,12 +126,12 @@ class _Builder:
             places.update(pc.unique(pc.binary_length(fractions)).drop_null().to_pylist())
             self.fit.needed[kind] = min(max([self.fit.needed[kind], *places]), SCALE)
 
-    def finish(self, context: Context, alterations: Alterations) -> Series:
+    def finish(self, instruments: Instruments, alterations: Alterations) -> Series:
         family, rows = self.origin.family, self.rows
         identifier = self.origin.current_identifier(self.identifier)
         if identifier != self.identifier:
             alterations.note(Altered.RENAMED, f"{self.identifier} to {identifier}", rows.rows)
-        precision = self._label(context, alterations) if self.shape.labelled else Precision()
+        precision = self._label(instruments, alterations) if self.shape.labelled else Precision()
         if not self.fit.exact:
             unit, kinds = self.fit.unit, self.shape.measures
             on_step = snapped(iter(rows), precision, unit, self.expected, alterations, kinds)
@@ -139,12 +139,12 @@ class _Builder:
         schema = self.shape.schema(identifier, precision)
         return Series(family, identifier, schema, rows, self.expected)
 
-    def _label(self, context: Context, alterations: Alterations) -> Precision:
+    def _label(self, instruments: Instruments, alterations: Alterations) -> Precision:
         family, stated, needed = self.origin.family, self.origin.precision, self.fit.needed
         instrument_id = self.identifier
         if self.shape.identity_key == "bar_type" and instrument_id:
             instrument_id = BarType.parse(instrument_id).instrument_id
-        instrument = context.precision_of(instrument_id)
+        instrument = instruments.precision_of(instrument_id)
         # Book writers labelled a file 0/0 when its first rows held no order.
         unlabelled = family.name in BOOKS and stated == (0, 0) and any(needed.values())
         chosen = {}

@@ -15,9 +15,9 @@ from drydock.catalog.formats.rules import check_identifier
 from drydock.catalog.legacy import custom
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import is_bytes
-from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Supplied
 from drydock.catalog.legacy.converter import Converter
 from drydock.catalog.legacy.registry import converter_for
+from drydock.catalog.legacy.supplied import NOTHING_SUPPLIED, Supplied
 from drydock.catalog.legacy.vocabulary import require_same_bars
 
 

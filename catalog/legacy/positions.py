@@ -31,7 +31,7 @@ def _precisions(kind: str, batch: Batch) -> list[int | None]:
         getattr(batch.supplied.precision, kind),
     )
     digits = {
-        name: getattr(batch.context.precision_of(name), kind) if supplied is None else supplied
+        name: getattr(batch.instruments.precision_of(name), kind) if supplied is None else supplied
         for name in set(ids)
     }
     return [digits[name] for name in ids]
@@ -46,7 +46,7 @@ def _stated_currencies(batch: Batch) -> list[str | None]:
     """The writer dropped the PnL's own currency. Its `currency` column is the quote currency."""
     if batch.supplied.pnl_currency:
         return [batch.supplied.pnl_currency] * batch.table.num_rows
-    instruments = map(batch.context.instruments.get, batch.column("instrument_id").to_pylist())
+    instruments = map(batch.instruments.get, batch.column("instrument_id").to_pylist())
     return [instrument and instrument.pnl_currency for instrument in instruments]
 
 

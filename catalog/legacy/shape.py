@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.formats.columns import whole
 from drydock.catalog.formats.families import Family, Precision, identity_labels
 from drydock.catalog.legacy.alterations import Alterations, Altered
-from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Context, Supplied
+from drydock.catalog.legacy.supplied import NOTHING_SUPPLIED, Supplied
 
 SOURCE_ROW = "source_row"
 """The column in which `Shape.regroup` gives the first source row of each of its rows."""
@@ -21,7 +22,7 @@ class Batch(NamedTuple):
     """Source rows, with what a function that derives a column from them may use."""
 
     table: pa.Table
-    context: Context
+    instruments: Instruments
     alterations: Alterations
     supplied: Supplied = NOTHING_SUPPLIED
 

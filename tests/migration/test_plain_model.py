@@ -7,6 +7,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import DECIMAL
 from drydock.catalog.formats.families import Precision
@@ -14,7 +15,6 @@ from drydock.catalog.formats.fixed_point import off_step
 from drydock.catalog.formats.legacy_layouts import locate
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.legacy.alterations import Alterations, Altered
-from drydock.catalog.legacy.context import Context as CatalogContext
 from drydock.catalog.legacy.conversion import convert
 from drydock.catalog.legacy.origin import recognise
 from support.legacy import legacy_table, raws
@@ -70,7 +70,7 @@ def converted(directory, table, tmp_path_factory):
     origin = recognise(locate(directory), table.schema)
     halves = [table.slice(0, 2), table.slice(2)]
     workspace = Workspace(tmp_path_factory.getbasetemp())
-    (series,) = convert(origin, halves, CatalogContext(), workspace, alterations)
+    (series,) = convert(origin, halves, Instruments(), workspace, alterations)
     result = pa.concat_tables(series.rows)
     written = Checksums()
     written.add(result)

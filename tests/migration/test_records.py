@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.columns import JSON, TIMESTAMP, whole
 from drydock.catalog.formats.legacy_layouts import locate
@@ -17,7 +18,6 @@ from drydock.catalog.jobs.migrate.comparison import verify
 from drydock.catalog.jobs.migrate.job import migrate
 from drydock.catalog.legacy import accounts, amounts, orders
 from drydock.catalog.legacy.alterations import Alterations, Altered
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.conversion import convert
 from drydock.catalog.legacy.origin import recognise
 from support.corpus import TEST_DATA
@@ -284,7 +284,7 @@ def test_an_events_rows_are_grouped_however_they_are_cut(
     tables = [table.slice(row, rows_per_table) for row in range(0, 7, rows_per_table)]
     origin, alterations = recognise(locate("account_state"), table.schema), Alterations()
 
-    (series,) = convert(origin, tables, Context(), Workspace(tmp_path), alterations)
+    (series,) = convert(origin, tables, Instruments(), Workspace(tmp_path), alterations)
 
     assert totals_of(row for part in series.rows for row in rows_of(part)) == [
         ["1.00 USD", "3 JPY"],

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from drydock.catalog import migrate, verify
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import DrydockError, VerificationError
 from drydock.catalog.formats import identifiers, legacy_layouts
 from drydock.catalog.formats.checksums import Checksums
@@ -13,7 +14,6 @@ from drydock.catalog.formats.columns import ENUM
 from drydock.catalog.formats.rules import ENUM_NAMES
 from drydock.catalog.legacy import market_data, positions
 from drydock.catalog.legacy.casts import cast_for
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.converter import Converter
 from drydock.catalog.legacy.registry import SHAPES
 from drydock.catalog.legacy.shape import Batch
@@ -83,7 +83,7 @@ def test_a_column_taken_from_one_that_verification_does_not_know(monkeypatch):
     shape, table = market_data.SHAPES[0], legacy_quotes().rename_columns({"bid_price": "last"})
     monkeypatch.setitem(shape.renamed, "bid_price", "last")
     with pytest.raises(VerificationError, match="bid_price was taken"):
-        Converter(shape, table.schema).witness(Batch(table, Context(), None))
+        Converter(shape, table.schema).witness(Batch(table, Instruments(), None))
 
 
 def test_swapped_amounts_of_a_position(new, monkeypatch):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError, TransientError
 from drydock.catalog.formats.spool import Workspace
@@ -15,7 +16,6 @@ from drydock.catalog.jobs.migrate.joining import Joined
 from drydock.catalog.jobs.migrate.plan import FileSet
 from drydock.catalog.jobs.migrate.prefetch import Prefetcher
 from drydock.catalog.jobs.migrate.survey import failure
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Store
 
@@ -27,7 +27,7 @@ W = TypeVar("W")
 @dataclass(frozen=True)
 class Tools:
     source: Store
-    context: Context
+    instruments: Instruments
     workspace: Workspace
     steps: Steps
 
@@ -89,7 +89,7 @@ def convert(
     batch: GroupInProgress[FileSet], step: str | None = None
 ) -> GroupInProgress[stages.Converted]:
     tools = batch.tools
-    given = tools.source, tools.context, tools.workspace
+    given = tools.source, tools.instruments, tools.workspace
 
     def one(unit: FileSet) -> stages.Converted:
         if isinstance(unit, Joined):

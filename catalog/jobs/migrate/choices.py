@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import Precision
-from drydock.catalog.legacy.context import NOTHING_SUPPLIED, Supplied
+from drydock.catalog.legacy.supplied import NOTHING_SUPPLIED, Supplied
 
 FROM_PATH = "path"
 """The identity that means: as the directory spells it."""

@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.engine.options import verb
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import DrydockError, RefusedError, VerificationError
@@ -44,7 +45,6 @@ from drydock.catalog.jobs.migrate.survey import survey
 from drydock.catalog.journal.records import commits
 from drydock.catalog.journal.view import visible_files
 from drydock.catalog.legacy.alterations import Tally
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
@@ -72,7 +72,7 @@ def verify(options: VerifyOptions) -> VerificationReport:
     steps.expect(stages.rows_in(work), "rows")
 
     with temporary_workspace() as workspace:
-        comparison = _Comparison(old, new, found.context, workspace, work, files)
+        comparison = _Comparison(old, new, found.instruments, workspace, work, files)
 
         def compare(group: list[FileSet]) -> list[_Outcome]:
             outcomes = steps.run(
@@ -118,12 +118,12 @@ class _Comparison:
         self,
         old: Store,
         new: Store,
-        context: Context,
+        instruments: Instruments,
         workspace: Workspace,
         work: list[FileSet],
         files: list[Entry],
     ) -> None:
-        self.old, self.new, self.context, self.workspace = old, new, context, workspace
+        self.old, self.new, self.instruments, self.workspace = old, new, instruments, workspace
         self.files = files
         self.named: dict[Target, list[Entry]] = defaultdict(list)
         for entry in files:
@@ -142,7 +142,7 @@ class _Comparison:
 
     def compare(self, unit: FileSet) -> _Outcome:
         try:
-            converted = stages.convert(unit, self.old, self.context, self.workspace)
+            converted = stages.convert(unit, self.old, self.instruments, self.workspace)
         except DrydockError as error:
             return _Outcome(failures=[Failure.of(stages.name_of([unit]), error)])
         outcome = _Outcome(converted.tally)
@@ -216,7 +216,7 @@ class _Comparison:
 
     def _require_tie_order(self, moved: list[_Moved], holders: list[Entry], rows: int) -> None:
         def again(source: _Moved) -> Iterator[pa.Table]:
-            converted = stages.convert(source.unit, self.old, self.context, self.workspace)
+            converted = stages.convert(source.unit, self.old, self.instruments, self.workspace)
             yield from converted.outputs[source.output].drafts[0].rows
 
         sources = [again(source) for source in sorted(moved, key=lambda source: source.place)]

@@ -172,7 +172,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
         done = Progress.read(self.store).sources
         ours = {Entry(**source) for source in work["sources"] if source["path"] not in done}
         files = [file for file in plan_files(found, choices) if file.source.entry in ours]
-        self._plan = MigrationPlan(files, found.context)
+        self._plan = MigrationPlan(files, found.instruments)
         unseen = (
             "a worker does not see it as the plan did. Check that every machine has the same "
             f"source at {old.uri} and that nothing is writing to it, then run again with --resume."
@@ -197,7 +197,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
     ) -> list[Change]:
         tools = Tools(
             self.source,
-            self._plan.context,
+            self._plan.instruments,
             attempt.workspace,
             self.steps,
             self._taken,

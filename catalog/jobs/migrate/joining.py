@@ -11,6 +11,7 @@ from itertools import groupby
 
 import pyarrow as pa
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.formats.families import Kind, Precision
 from drydock.catalog.formats.reader import BATCH_ROWS, read_tables, require_unchanged
 from drydock.catalog.formats.spool import Spool, Workspace
@@ -20,7 +21,6 @@ from drydock.catalog.jobs.migrate import stages
 from drydock.catalog.jobs.migrate.plan import FileSet, Planned
 from drydock.catalog.legacy import conversion
 from drydock.catalog.legacy.alterations import Alterations
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.origin import Origin
 from drydock.catalog.storage.store import Store
 
@@ -53,23 +53,23 @@ def _joinable_origin(unit: FileSet) -> Origin | None:
 
 
 def convert(
-    files: Joined, store: Store, context: Context, workspace: Workspace
+    files: Joined, store: Store, instruments: Instruments, workspace: Workspace
 ) -> stages.Converted:
-    if output := _together(files, store, context, workspace):
+    if output := _together(files, store, instruments, workspace):
         converted = stages.Converted([output])
         for file in files:
             stages.planned_tally(file, converted.tally)
         return converted
     converted = stages.Converted()
     for unit in files.apart():
-        alone = stages.convert(unit, store, context, workspace)
+        alone = stages.convert(unit, store, instruments, workspace)
         converted.outputs += alone.outputs
         converted.tally.include(alone.tally)
     return converted
 
 
 def _together(
-    files: Joined, store: Store, context: Context, workspace: Workspace
+    files: Joined, store: Store, instruments: Instruments, workspace: Workspace
 ) -> stages.Output | None:
     origin = files[0].source.origin
     assert origin is not None
@@ -80,7 +80,7 @@ def _together(
         tables += cross_read(store, entry, read_tables(store, entry), workspace)
     alterations = Alterations()
     joined = pa.concat_tables(tables).combine_chunks()
-    (series,) = conversion.convert(origin, [joined], context, workspace, alterations)
+    (series,) = conversion.convert(origin, [joined], instruments, workspace, alterations)
     if alterations or Precision.of(series.schema) != origin.precision:
         return None
     (rows,) = series.rows

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
 from drydock.catalog.formats.families import Kind, Precision
 from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
 from drydock.catalog.formats.legacy_layouts import Place
 from drydock.catalog.jobs.migrate.choices import FROM_PATH
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.conversion import BOOKS
 from drydock.catalog.legacy.origin import Origin
 
@@ -49,10 +49,10 @@ class IntactFiles:
     """What the files that kept their metadata say."""
 
     def __init__(
-        self, intact: Iterable[tuple[str, Origin, Iterable[str | None]]], context: Context
+        self, intact: Iterable[tuple[str, Origin, Iterable[str | None]]], instruments: Instruments
     ) -> None:
         """`intact` has each such file's directory, origin and identifiers."""
-        self._context = context
+        self._defined = instruments
         self._beside: dict[str, dict[str, set[Precision]]] = defaultdict(lambda: defaultdict(set))
         for directory, origin, identifiers in intact:
             if origin.family.kind is Kind.CUSTOM and not origin.converter.shape.identity_key:
@@ -101,7 +101,7 @@ class IntactFiles:
     def precision(self, directory: str, origin: Origin) -> tuple[Precision, str] | None:
         """The labels that a file lacks and what gave them, or None if only its values can."""
         identifier, kinds = origin.identifier or "", origin.converter.shape.labelled
-        defined = self._context.precision_of(_instrument_of(identifier))
+        defined = self._defined.precision_of(_instrument_of(identifier))
         found, evidence = {defined}, "the instrument"
         if defined == Precision():
             found, evidence = self._beside[directory].get(identifier, set()), "the files beside it"

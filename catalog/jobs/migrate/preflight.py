@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.jobs.migrate.choices import Choices
 from drydock.catalog.jobs.migrate.destination import Progress, recorded_choices, require_usable
@@ -14,14 +15,13 @@ from drydock.catalog.jobs.migrate.report import MigrationReport, Move
 from drydock.catalog.jobs.migrate.stages import planned_tally
 from drydock.catalog.jobs.migrate.survey import survey
 from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.storage.store import Store
 
 
 @dataclass
 class MigrationPlan:
     files: list[Planned]
-    context: Context
+    instruments: Instruments
 
 
 def preflight(
@@ -51,7 +51,7 @@ def preflight(
         f"To merge them, run: drydock repair {new.uri}"
         for directory in overlapping_directories(files)
     ]
-    return MigrationPlan(files, found.context)
+    return MigrationPlan(files, found.instruments)
 
 
 def earlier_progress(old: Store, new: Store, choices: Choices, report: MigrationReport) -> Progress:

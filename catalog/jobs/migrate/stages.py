@@ -8,6 +8,7 @@ from itertools import chain
 
 import pyarrow as pa
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.intervals import coverage_of, file_name
@@ -20,7 +21,6 @@ from drydock.catalog.jobs.migrate.plan import FileSet, Planned, Target
 from drydock.catalog.journal.change import NewFile, free_path
 from drydock.catalog.legacy import conversion
 from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.parallel import read_ahead
 from drydock.catalog.storage.store import Entry, Store
 
@@ -71,13 +71,17 @@ def planned_tally(file: Planned, tally: Tally) -> None:
 
 
 def convert(
-    unit: FileSet, store: Store, context: Context, workspace: Workspace, read: Read = read_tables
+    unit: FileSet,
+    store: Store,
+    instruments: Instruments,
+    workspace: Workspace,
+    read: Read = read_tables,
 ) -> Converted:
     converted = Converted()
     parts: dict[Target, list[conversion.Series]] = {}
     for file in unit:
         alterations = Alterations()
-        for series in _read(file, store, read, context, workspace, alterations):
+        for series in _read(file, store, read, instruments, workspace, alterations):
             target = file.targets.get(series.identifier)
             if not (target and series.rows.span and target.coverage.covers(series.rows.span)):
                 raise DataError("its rows are not where its footer says. Restore it from a backup.")
@@ -100,7 +104,7 @@ def _read(
     file: Planned,
     store: Store,
     read: Read,
-    context: Context,
+    instruments: Instruments,
     workspace: Workspace,
     alterations: Alterations,
 ) -> list[conversion.Series]:
@@ -110,7 +114,7 @@ def _read(
         return []
     tables = cross_read(store, entry, read(store, entry), workspace)
     ahead = read_ahead(tables) if rows * len(origin.schema) > 6 * BATCH_ROWS else tables
-    series = conversion.convert(origin, ahead, context, workspace, alterations)
+    series = conversion.convert(origin, ahead, instruments, workspace, alterations)
     if ahead is not tables:  # A long read could have met a change halfway.
         require_unchanged(store, entry)
     found = sum(one.expected.rows for one in series)

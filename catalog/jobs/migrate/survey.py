@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from drydock.catalog.dataset.facts import FileFacts, checked_times, describe
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.engine.report import Failure, Omitted
 from drydock.catalog.errors import DataError, DrydockError, RefusedError
 from drydock.catalog.formats.columns import is_text
@@ -22,11 +23,11 @@ from drydock.catalog.jobs.migrate.choices import FACTS, FROM_PATH, Choices, matc
 from drydock.catalog.jobs.migrate.lost_metadata import IntactFiles
 from drydock.catalog.journal.records import PENDING, require_migrated
 from drydock.catalog.legacy.alterations import Alterations, Altered
-from drydock.catalog.legacy.context import Context, Supplied
 from drydock.catalog.legacy.conversion import by_identifier
 from drydock.catalog.legacy.custom import TELLING_COLUMNS
 from drydock.catalog.legacy.origin import IdentityLostError, Origin, recognise
 from drydock.catalog.legacy.shape import Batch
+from drydock.catalog.legacy.supplied import Supplied
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
@@ -47,7 +48,7 @@ class SourceFile(NamedTuple):
 @dataclass
 class Survey:
     sources: list[SourceFile] = field(default_factory=list)
-    context: Context = field(default_factory=Context)
+    instruments: Instruments = field(default_factory=Instruments)
     skipped: list[Omitted] = field(default_factory=list)
     unmigrated: list[Omitted] = field(default_factory=list)
     problems: list[Failure] = field(default_factory=list)
@@ -84,7 +85,7 @@ def survey(store: Store, choices: Choices) -> Survey:
             wanted.append((entry, place))
         else:
             found.unmigrated.append(Omitted(entry.path, why_unknown(directory)))
-    reader = _Reader(store, found.context, choices)
+    reader = _Reader(store, found.instruments, choices)
     # Files that lost their metadata wait for a second round, when the intact ones are known.
     while wanted:
         results = ordered_map(lambda file: reader.examine(*file), wanted, store.concurrency)
@@ -98,7 +99,7 @@ def survey(store: Store, choices: Choices) -> Survey:
                 found.sources.append(result)
         if wanted:
             intact = ((s.entry.directory, s.origin, s.spans) for s in found.sources if s.origin)
-            reader.intact_files = IntactFiles(intact, found.context)
+            reader.intact_files = IntactFiles(intact, found.instruments)
     found.problems += _idle_facts(choices, found)
     return found
 
@@ -171,9 +172,9 @@ def _require_catalog(store: Store, entries: list[Entry]) -> None:
 
 
 class _Reader:
-    def __init__(self, store: Store, context: Context, choices: Choices) -> None:
+    def __init__(self, store: Store, instruments: Instruments, choices: Choices) -> None:
         self.store = store
-        self.context = context
+        self.instruments = instruments
         self.choices = choices
         self.intact_files: IntactFiles | None = None
         self._origins: dict[tuple[object, ...], Origin] = {}
@@ -242,5 +243,5 @@ class _Reader:
     def _learn(self, origin: Origin, table: pa.Table) -> None:
         # A bad value fails this file when it is converted. It need not stop the others.
         with suppress(DataError):
-            batch = origin.converter.adjust(Batch(table, self.context, Alterations()))
-            self.context.learn([origin.converter.convert(batch)])
+            batch = origin.converter.adjust(Batch(table, self.instruments, Alterations()))
+            self.instruments.learn(origin.family, [origin.converter.convert(batch)])

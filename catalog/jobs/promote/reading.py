@@ -11,6 +11,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of, whole
@@ -25,7 +26,6 @@ from drydock.catalog.jobs.promote.layout import StagedFile
 from drydock.catalog.jobs.promote.segments import Segment, StagedSeries
 from drydock.catalog.legacy import custom
 from drydock.catalog.legacy.alterations import Alterations
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.legacy.conversion import convert
 from drydock.catalog.legacy.origin import Origin, recognise
 from drydock.catalog.storage.store import Store
@@ -55,12 +55,12 @@ def read_staged(
     staging: Store,
     file: StagedFile,
     place: Place,
-    context: Callable[[], Context],
+    instruments: Callable[[], Instruments],
     workspace: Workspace,
     *,
     cross_check: bool = False,
 ) -> Reading:
-    """Every whole batch. `context` is called only for a 1.x file."""
+    """Every whole batch. `instruments` is called only for a 1.x file."""
     with staging.open(file.entry) as opened:
         reading = Reading(file, IpcStream(opened, file.entry.size, cross_check=cross_check))
         with closing(reading.stream.tables()) as tables:
@@ -70,7 +70,7 @@ def read_staged(
                 _read_current(reading, place, chain([first], tables), workspace)
             else:
                 origin = recognise(place, first.schema, first=_first_row(first))
-                _read_legacy(reading, origin, chain([first], tables), context(), workspace)
+                _read_legacy(reading, origin, chain([first], tables), instruments(), workspace)
     return reading
 
 
@@ -78,12 +78,12 @@ def _read_legacy(
     reading: Reading,
     origin: Origin,
     tables: Iterable[pa.Table],
-    context: Context,
+    instruments: Instruments,
     workspace: Workspace,
 ) -> None:
     for what, detail in origin.remarks.items():
         reading.alterations.note(what, detail.partition(";")[0])  # The rest is about migrate.
-    for converted in convert(origin, tables, context, workspace, reading.alterations):
+    for converted in convert(origin, tables, instruments, workspace, reading.alterations):
         family, schema = converted.family, converted.schema
         segment = Segment(
             reading.file, StagedSeries.of(family, converted.identifier, schema), workspace

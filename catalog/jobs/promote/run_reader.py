@@ -9,18 +9,17 @@ from functools import cached_property
 
 from blake3 import blake3
 
+from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import ConflictError, DataError, MissingError
 from drydock.catalog.formats.families import Kind
 from drydock.catalog.formats.intervals import hull
 from drydock.catalog.formats.spool import Workspace
-from drydock.catalog.jobs.promote.definitions import Definitions
 from drydock.catalog.jobs.promote.layout import StagedFile, StagedRun, Stream
 from drydock.catalog.jobs.promote.ledger import Ledger, Portion
 from drydock.catalog.jobs.promote.markers import root_uri
 from drydock.catalog.jobs.promote.placement import Lineup
 from drydock.catalog.jobs.promote.reading import Reading, read_staged
 from drydock.catalog.jobs.promote.segments import Segment, StagedSeries
-from drydock.catalog.legacy.context import Context
 from drydock.catalog.storage.store import Store
 
 
@@ -39,7 +38,7 @@ class RunReader:
             self.staging,
             file,
             stream.place,
-            lambda: self._context,
+            lambda: self._instruments,
             self.workspace,
             cross_check=cross_check,
         )
@@ -103,12 +102,12 @@ class RunReader:
         return []
 
     @cached_property
-    def _context(self) -> Context:
-        context = Context()
+    def _instruments(self) -> Instruments:
+        instruments = Instruments(self.catalog)
         for reading in self._definitions():
             for segment in reading.segments:
-                context.learn(segment.rows)
-        return Context(Definitions(context, self.catalog))
+                instruments.learn(segment.series.family, segment.rows)
+        return instruments
 
     def _definitions(self) -> Iterator[Reading]:
         """Open files too: a 1.x node keeps its instruments' file open until it stops."""
@@ -116,7 +115,7 @@ class RunReader:
             assert stream.place is not None
             for file in stream.files:
                 with suppress(MissingError, ConflictError, DataError):  # Its promotion reports it.
-                    yield read_staged(self.staging, file, stream.place, Context, self.workspace)
+                    yield read_staged(self.staging, file, stream.place, Instruments, self.workspace)
 
 
 def _continues(segment: Segment, file: StagedFile, portion: Portion) -> bool:
