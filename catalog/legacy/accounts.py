@@ -23,7 +23,7 @@ from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.amounts import EXACT, exact_texts, require_same_amounts
 from drydock.catalog.legacy.precision import NOISE_RATIO
 from drydock.catalog.legacy.records import compact, record_shape
-from drydock.catalog.legacy.shape import SOURCE_ROW, Batch, Derived
+from drydock.catalog.legacy.shape import SOURCE_ROW, Derived, SourceRows
 
 EVENT = (
     *("account_id", "account_type", "base_currency", "reported", "is_reported", "info"),
@@ -121,7 +121,7 @@ def _require_same_rows(rows: dict[str, pa.Array], events: dict[str, pa.Array]) -
     before.require_in(after)
 
 
-def _present(entries: Entries, batch: Batch) -> tuple[dict[str, pa.Array], list[int]]:
+def _present(entries: Entries, batch: SourceRows) -> tuple[dict[str, pa.Array], list[int]]:
     """The values of the rows that hold one of these entries, and the event that each is of."""
     lists = dict(zip(entries.keys, map(batch.column, entries.columns(entries.keys)), strict=True))
     values = {key: column.flatten() for key, column in lists.items()}
@@ -132,7 +132,7 @@ def _present(entries: Entries, batch: Batch) -> tuple[dict[str, pa.Array], list[
     return {key: column.take(rows) for key, column in values.items()}, owners
 
 
-def _documents(entries: Entries, batch: Batch) -> pa.Array:
+def _documents(entries: Entries, batch: SourceRows) -> pa.Array:
     values, owners = _present(entries, batch)
     texts = {key: values[key].to_pylist() for key in entries.keys if key not in entries.amounts}
     codes = texts["currency"]
@@ -155,7 +155,7 @@ def _documents(entries: Entries, batch: Batch) -> pa.Array:
     return pa.array([compact(event) for event in events], pa.string()).cast(pa.json_())
 
 
-def _reconcile(texts: dict[str, list[Any]], batch: Batch) -> None:
+def _reconcile(texts: dict[str, list[Any]], batch: SourceRows) -> None:
     """1.x required that total = locked + free. Restore that where only float noise broke it."""
     for row, amounts in enumerate(zip(texts["total"], texts["locked"], texts["free"], strict=True)):
         total, locked, free = map(Decimal, amounts)
@@ -165,7 +165,7 @@ def _reconcile(texts: dict[str, list[Any]], batch: Batch) -> None:
             batch.alterations.note(Altered.SNAPPED, "balance_free, to the total less the locked")
 
 
-def _audit(batch: Batch, records: pa.Table) -> None:
+def _audit(batch: SourceRows, records: pa.Table) -> None:
     """Parse the JSON back, and hold every entry against the row that it came from."""
     for name, entries in LISTS.items():
         values, owners = _present(entries, batch)

@@ -16,8 +16,8 @@ from drydock.catalog.legacy.casts import is_bytes
 from drydock.catalog.legacy.custom import described
 from drydock.catalog.legacy.market_data import CURRENT_SIDES
 from drydock.catalog.legacy.raws import is_raw, to_decimals
-from drydock.catalog.legacy.shape import Batch, Derived, Labels, Shape
-from drydock.catalog.legacy.witness import witness_decimals
+from drydock.catalog.legacy.second_reading import reread_decimals
+from drydock.catalog.legacy.shape import Derived, Labels, Shape, SourceRows
 
 # Odds run from 1 to 1,000, so a raw is at most 1e12 at scale 9, and at least 1e16 at scale 16.
 LEAST_WIDE_ODDS = 10**14
@@ -51,7 +51,7 @@ def _at_scale_16(raws: pa.Array, _: str) -> pa.Array:
 
 
 def _bsp_number(
-    name: str, at_scale_9: Callable[[pa.Array, str], pa.Array], batch: Batch
+    name: str, at_scale_9: Callable[[pa.Array, str], pa.Array], batch: SourceRows
 ) -> pa.Array:
     """A 64-bit raw at the scale of the build that wrote it, which only the odds can show."""
     odds, sizes, raws = batch.column("price"), batch.column("size"), batch.column(name)
@@ -65,7 +65,7 @@ def _bsp(name: str) -> Derived:
     return Derived(
         [name],
         partial(_bsp_number, name, to_decimals),
-        partial(_bsp_number, name, witness_decimals),
+        partial(_bsp_number, name, reread_decimals),
     )
 
 

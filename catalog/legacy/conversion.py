@@ -21,13 +21,13 @@ from drydock.catalog.legacy.casts import as_text
 from drydock.catalog.legacy.origin import Origin
 from drydock.catalog.legacy.precision import PrecisionFit, snapped
 from drydock.catalog.legacy.raws import NARROW, NARROW_UNIT
-from drydock.catalog.legacy.shape import SOURCE_ROW, Batch
+from drydock.catalog.legacy.shape import SOURCE_ROW, SourceRows
 
 BOOKS = ("OrderBookDelta", "OrderBookDepth")
 
 
 @dataclass
-class Series:
+class ConvertedRows:
     """One identifier's rows, converted and still in their stored order."""
 
     family: Family
@@ -44,14 +44,14 @@ def convert(
     instruments: Instruments,
     workspace: Workspace,
     alterations: Alterations,
-) -> list[Series]:
+) -> list[ConvertedRows]:
     """A series for each identifier that has rows. Whatever changes is counted in `alterations`."""
     converter, shape = origin.converter, origin.converter.shape
     builders: dict[str | None, _Builder] = {}
     done = 0
     for table in converter.tables(tables, alterations):
         try:
-            batch = converter.adjust(Batch(table, instruments, alterations, origin.supplied))
+            batch = converter.adjust(SourceRows(table, instruments, alterations, origin.supplied))
             converted = converter.convert(batch)
             check_rows(origin.family, converted)
             if shape.measures:
@@ -107,8 +107,8 @@ class _Builder:
         self.fit = PrecisionFit(origin.precision, _raw_unit(origin))
         self.text_places: dict[str, set[int]] = {}
 
-    def add(self, source: Batch, converted: pa.Table) -> None:
-        self.expected.add(self.origin.converter.witness(source))
+    def add(self, source: SourceRows, converted: pa.Table) -> None:
+        self.expected.add(self.origin.converter.second_reading(source))
         if self.shape.labelled:
             closes = self.origin.family.name == "InstrumentClose"
             for name, kind in (
@@ -126,7 +126,7 @@ class _Builder:
             places.update(pc.unique(pc.binary_length(fractions)).drop_null().to_pylist())
             self.fit.needed[kind] = min(max([self.fit.needed[kind], *places]), SCALE)
 
-    def finish(self, instruments: Instruments, alterations: Alterations) -> Series:
+    def finish(self, instruments: Instruments, alterations: Alterations) -> ConvertedRows:
         family, rows = self.origin.family, self.rows
         identifier = self.origin.current_identifier(self.identifier)
         if identifier != self.identifier:
@@ -137,7 +137,7 @@ class _Builder:
             on_step = snapped(iter(rows), precision, unit, self.expected, alterations, kinds)
             rows = Spool(rows.workspace, on_step)
         schema = self.shape.schema(identifier, precision)
-        return Series(family, identifier, schema, rows, self.expected)
+        return ConvertedRows(family, identifier, schema, rows, self.expected)
 
     def _label(self, instruments: Instruments, alterations: Alterations) -> Precision:
         family, stated, needed = self.origin.family, self.origin.precision, self.fit.needed

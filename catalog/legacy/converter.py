@@ -14,9 +14,9 @@ from drydock.catalog.formats.columns import DECIMAL, whole
 from drydock.catalog.formats.rules import ENUM_NAMES, RowError
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.casts import Cast, cast_for
-from drydock.catalog.legacy.shape import Batch, Derived, Shape
+from drydock.catalog.legacy.second_reading import second_reading
+from drydock.catalog.legacy.shape import Derived, Shape, SourceRows
 from drydock.catalog.legacy.vocabulary import require_same_words, source_column
-from drydock.catalog.legacy.witness import witness
 
 
 class _Carried(NamedTuple):
@@ -37,14 +37,16 @@ class Converter:
         self._target = shape.target
         self._adjusted = {name: how for name, how in shape.adjusted.items() if name in source.names}
         self._carried: dict[str, _Carried] = {}
-        self._computed: dict[str, Callable[[Batch], pa.Array]] = {}
-        self._witnesses: dict[str, Callable[[Batch], pa.Array]] = {}
+        self._computed: dict[str, Callable[[SourceRows], pa.Array]] = {}
+        self._second_readings: dict[str, Callable[[SourceRows], pa.Array]] = {}
         self._used = {"instrument_id", shape.identity_key} if shape.identity_key else set()
         adjusted = source if self.misfits else self._adjusted_schema(source)
         for target in self._target:
             self._fit(target, adjusted)
             if target.name not in shape.derived and (name := source_column(target.name, source)):
-                self._witnesses[target.name] = partial(_witnessed, name, shape.family.name, target)
+                self._second_readings[target.name] = partial(
+                    _read_again, name, shape.family.name, target
+                )
         self.unused = [name for name in source.names if name not in self._used]
         """The source's columns that the current format has no place for."""
 
@@ -87,8 +89,8 @@ class Converter:
     def _derive(self, name: str, derived: Derived) -> None:
         self._computed[name] = derived.compute
         self._used.update(derived.uses)
-        if derived.witness:
-            self._witnesses[name] = derived.witness
+        if derived.second_reading:
+            self._second_readings[name] = derived.second_reading
 
     def tables(self, source: Iterable[pa.Table], alterations: Alterations) -> Iterator[pa.Table]:
         """The source with a row for each current row. Values that have no place are counted."""
@@ -110,7 +112,7 @@ class Converter:
         if kept != read:
             alterations.note(Altered.GROUPED, "a row for each balance or margin, now one", read)
 
-    def adjust(self, batch: Batch) -> Batch:
+    def adjust(self, batch: SourceRows) -> SourceRows:
         """Make the shape's deliberate changes, and count them."""
         table = batch.table
         for name, adjustments in self._adjusted.items():
@@ -129,13 +131,13 @@ class Converter:
             table = table.set_column(table.schema.get_field_index(name), name, column)
         return batch._replace(table=table)
 
-    def witness(self, batch: Batch) -> dict[str, pa.Array]:
+    def second_reading(self, batch: SourceRows) -> dict[str, pa.Array]:
         """The source's columns under their current names, for checksums."""
-        if unseen := self._carried.keys() - self._witnesses.keys():
+        if unseen := self._carried.keys() - self._second_readings.keys():
             raise mismatch(f"{min(unseen)} was taken from a column that does not hold it")
-        return {name: read(batch) for name, read in self._witnesses.items()}
+        return {name: read(batch) for name, read in self._second_readings.items()}
 
-    def convert(self, batch: Batch) -> pa.Table:
+    def convert(self, batch: SourceRows) -> pa.Table:
         columns = [
             how.cast(batch.column(how.source))
             if (how := self._carried.get(name))
@@ -145,11 +147,11 @@ class Converter:
         return pa.Table.from_arrays(columns, schema=self._target)
 
 
-def _witnessed(name: str, family: str, target: pa.Field, batch: Batch) -> pa.Array:
-    return witness(batch.column(name), family, target)
+def _read_again(name: str, family: str, target: pa.Field, batch: SourceRows) -> pa.Array:
+    return second_reading(batch.column(name), family, target)
 
 
-def _filled(target: pa.Field, default: object, batch: Batch) -> pa.Array:
+def _filled(target: pa.Field, default: object, batch: SourceRows) -> pa.Array:
     rows = batch.table.num_rows
     if default is None:
         return pa.nulls(rows, target.type)

@@ -14,7 +14,7 @@ from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
 from drydock.catalog.formats.families import Family, data_type_text
 from drydock.catalog.formats.legacy_layouts import same_letters
 from drydock.catalog.legacy.casts import is_nanoseconds
-from drydock.catalog.legacy.shape import Batch, Derived, Shape
+from drydock.catalog.legacy.shape import Derived, Shape, SourceRows
 
 TIMES = ("ts_event", "ts_init")
 TYPE_COLUMN = "type"
@@ -106,7 +106,7 @@ def described(family: Family) -> Derived:
     return Derived([], partial(_data_types, family))
 
 
-def _data_types(family: Family, batch: Batch) -> pa.Array:
+def _data_types(family: Family, batch: SourceRows) -> pa.Array:
     describe = partial(data_type_text, family)
     column = identifier_column(batch.table.schema)
     if batch.supplied.identifier or column is None:

@@ -12,15 +12,15 @@ from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import cast_for
 from drydock.catalog.legacy.raws import is_raw
-from drydock.catalog.legacy.shape import Batch, Derived, Shape
-from drydock.catalog.legacy.witness import witness_decimals
+from drydock.catalog.legacy.second_reading import reread_decimals
+from drydock.catalog.legacy.shape import Derived, Shape, SourceRows
 
 SLOTS = range(10)
 SIDES = ("bid", "ask")
 PARTS = tuple(field.name for field in LEVEL)
 
 
-def _slots(batch: Batch, side: str, part: str) -> list[pa.Array | None]:
+def _slots(batch: SourceRows, side: str, part: str) -> list[pa.Array | None]:
     """A part of each slot, whether the file keeps it flat, in a list of ten, or not at all."""
     schema, listed = batch.table.schema, f"{side}_{part}"
 
@@ -39,7 +39,7 @@ def _zeros(kind: pa.DataType, count: int) -> pa.Array:
     return pa.repeat(pa.scalar(0, kind), count)
 
 
-def _interleaved(batch: Batch, side: str, field: pa.Field) -> pa.Array:
+def _interleaved(batch: SourceRows, side: str, field: pa.Field) -> pa.Array:
     """One part of every slot, row by row. Undefined values are null, and absent ones zero."""
     stored, rows = _slots(batch, side, field.name), batch.table.num_rows
     if all(slot is None for slot in stored):
@@ -63,7 +63,7 @@ def _cast(slot: pa.Array, field: pa.Field) -> pa.Array:
     return (cast_for(slot.type, field) or pa.Array.cast)(slot)
 
 
-def _levels(side: str, batch: Batch) -> pa.Array:
+def _levels(side: str, batch: SourceRows) -> pa.Array:
     price, size, count, order_id = (_interleaved(batch, side, field) for field in LEVEL)
     occupied = _is_set(size)
     if price.null_count:
@@ -90,10 +90,10 @@ def _is_set(values: pa.Array) -> Mask:
     return is_set & true_rows(values.is_valid()) if values.null_count else is_set
 
 
-def _witness(side: str, batch: Batch) -> Slots:
+def _second_reading(side: str, batch: SourceRows) -> Slots:
     fields, occupancy = [], []
     for price, size, *numbers in zip(*(_slots(batch, side, part) for part in PARTS), strict=True):
-        price, size = witness_decimals(price, "price"), witness_decimals(size, "size")
+        price, size = reread_decimals(price, "price"), reread_decimals(size, "size")
         halves = words(size, 2)
         occupied = np.logical_or(halves[::2], halves[1::2])
         for measures in (price, size):
@@ -116,7 +116,7 @@ def _is_ten_measures(arrow_type: pa.DataType) -> bool:
 def _side(side: str) -> Derived:
     listed = [f"{side}_{part}" for part in PARTS]
     flat = [f"{name}_{index}" for name in listed for index in SLOTS]
-    return Derived(listed + flat, partial(_levels, side), partial(_witness, side))
+    return Derived(listed + flat, partial(_levels, side), partial(_second_reading, side))
 
 
 DEPTH = FAMILIES["OrderBookDepth"]

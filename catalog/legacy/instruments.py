@@ -14,7 +14,7 @@ from drydock.catalog.formats.instants import LAST_INSTANT
 from drydock.catalog.legacy.adjustments import JSON_NULL, UPPER_CASE, on_text
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import as_text, exactly
-from drydock.catalog.legacy.shape import Adjustment, Batch, Derived, Shape
+from drydock.catalog.legacy.shape import Adjustment, Derived, Shape, SourceRows
 
 
 def _within_range(expiries: pa.Array) -> pa.Array:
@@ -23,11 +23,11 @@ def _within_range(expiries: pa.Array) -> pa.Array:
     return pc.min_element_wise(expiries, pa.scalar(LAST_INSTANT, pa.uint64()), skip_nulls=False)
 
 
-def _symbol(batch: Batch) -> pa.Array:
+def _symbol(batch: SourceRows) -> pa.Array:
     return pc.replace_substring_regex(as_text("id", batch.column("id")), r"\.[^.]*$", "")
 
 
-def _least_step(batch: Batch) -> pa.Array:
+def _least_step(batch: SourceRows) -> pa.Array:
     precisions = batch.column("price_precision").to_pylist()
     return pa.array([format(Decimal(1).scaleb(-(digits or 0)), "f") for digits in precisions])
 

@@ -14,7 +14,7 @@ from drydock.catalog.legacy.adjustments import on_text
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import as_text, exactly, is_bytes
 from drydock.catalog.legacy.records import record_shape
-from drydock.catalog.legacy.shape import Adjustment, Batch, Derived
+from drydock.catalog.legacy.shape import Adjustment, Derived, SourceRows
 from drydock.catalog.legacy.vocabulary import require_same_words
 
 EXPIRY = "expire_time_ns"
@@ -45,11 +45,11 @@ def _parse(options: pa.Array) -> pa.Array:
     return pa.StructArray.from_arrays([options, fields], ["document", "fields"])
 
 
-def _decoded(key: str, batch: Batch) -> pa.Array:
+def _decoded(key: str, batch: SourceRows) -> pa.Array:
     return batch.column("options").field("fields").field(key)
 
 
-def _searched(key: str, batch: Batch) -> pa.Array:
+def _searched(key: str, batch: SourceRows) -> pa.Array:
     """The same value, found without a JSON parser."""
     documents = batch.column("options").field("document")
     found = pc.extract_regex(documents, rf'[{{,]\s*"{key}"\s*:\s*"?(?P<value>[^",}}\s]*)')
@@ -60,14 +60,14 @@ def _unless(text: pa.Array, nothing: str) -> pa.Array:
     return pc.if_else(pc.equal(text, nothing), pa.scalar(None, pa.string()), text)
 
 
-def _column(key: str, batch: Batch) -> pa.Array:
+def _column(key: str, batch: SourceRows) -> pa.Array:
     """The column of that name, which no known writer filled."""
     if key not in batch.table.column_names:
         return pa.nulls(batch.table.num_rows, pa.string())
     return as_text(key, batch.column(key))
 
 
-def _value(key: str, option: pa.Array, batch: Batch) -> pa.Array:
+def _value(key: str, option: pa.Array, batch: SourceRows) -> pa.Array:
     text = pc.coalesce(_unless(option, "None"), _column(key, batch))
     if key == EXPIRY:
         return exactly(key, pa.uint64(), _unless(text, "0")).view(TIMESTAMP)
@@ -86,7 +86,7 @@ def _option(key: str) -> Derived:
     )
 
 
-def _count_changes(batch: Batch, _: pa.Table) -> None:
+def _count_changes(batch: SourceRows, _: pa.Table) -> None:
     note = batch.alterations.note
     for key, count in Counter(_decoded("others", batch).flatten().to_pylist()).items():
         note(Altered.DROPPED, f"options.{key}, which the current format has no column for", count)

@@ -13,7 +13,7 @@ from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.amounts import exact_texts, require_same_amounts
 from drydock.catalog.legacy.records import record_shape
-from drydock.catalog.legacy.shape import Batch, Derived, Shape
+from drydock.catalog.legacy.shape import Derived, Shape, SourceRows
 from drydock.catalog.legacy.vocabulary import price_or_size, source_column
 
 # By current column: the source column, and which of the instrument's precisions it has.
@@ -25,7 +25,7 @@ MEASURES = {
 }
 
 
-def _precisions(kind: str, batch: Batch) -> list[int | None]:
+def _precisions(kind: str, batch: SourceRows) -> list[int | None]:
     ids, supplied = (
         batch.column("instrument_id").to_pylist(),
         getattr(batch.supplied.precision, kind),
@@ -37,12 +37,12 @@ def _precisions(kind: str, batch: Batch) -> list[int | None]:
     return [digits[name] for name in ids]
 
 
-def _measure(source: str, kind: str, batch: Batch) -> pa.Array:
+def _measure(source: str, kind: str, batch: SourceRows) -> pa.Array:
     texts = exact_texts(source, batch.column(source), _precisions(kind, batch), batch.alterations)
     return pa.array(texts, pa.string())
 
 
-def _stated_currencies(batch: Batch) -> list[str | None]:
+def _stated_currencies(batch: SourceRows) -> list[str | None]:
     """The writer dropped the PnL's own currency. Its `currency` column is the quote currency."""
     if batch.supplied.pnl_currency:
         return [batch.supplied.pnl_currency] * batch.table.num_rows
@@ -50,7 +50,7 @@ def _stated_currencies(batch: Batch) -> list[str | None]:
     return [instrument and instrument.pnl_currency for instrument in instruments]
 
 
-def _money(name: str, floats: pa.Array, batch: Batch) -> pa.Array:
+def _money(name: str, floats: pa.Array, batch: SourceRows) -> pa.Array:
     stated, quoted = _stated_currencies(batch), batch.column("currency").to_pylist()
     codes = [known or quote for known, quote in zip(stated, quoted, strict=True)]
     precisions = [CURRENCY_PRECISIONS.get(code) for code in codes]
@@ -70,12 +70,12 @@ def _pnl(name: str) -> Derived:
     return Derived([name], lambda batch: _money(name, batch.column(name), batch))
 
 
-def _no_pnl(batch: Batch) -> pa.Array:
+def _no_pnl(batch: SourceRows) -> pa.Array:
     zeros = pa.repeat(0.0, batch.table.num_rows)
     return _money("unrealized_pnl", zeros, batch)
 
 
-def _audit(floats: Iterable[str], batch: Batch, records: pa.Table) -> None:
+def _audit(floats: Iterable[str], batch: SourceRows, records: pa.Table) -> None:
     for name in floats:
         texts = whole(records[name])
         require_same_amounts(

@@ -13,7 +13,7 @@ from drydock.catalog.formats.families import FAMILIES, Family, Kind
 from drydock.catalog.formats.record_rules import TEXT_LIST, TEXT_MAP, check_records
 from drydock.catalog.legacy.adjustments import JSON_NULL, on_matching, on_text
 from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.legacy.shape import Adjustment, Batch, Derived, Shape
+from drydock.catalog.legacy.shape import Adjustment, Derived, Shape, SourceRows
 from drydock.catalog.legacy.unregistered import note_currencies
 
 
@@ -58,7 +58,7 @@ def _float_as_text(column: pa.Array) -> pa.Array:
 
 
 def _copy_of(name: str) -> Derived:
-    def times(batch: Batch) -> pa.Array:
+    def times(batch: SourceRows) -> pa.Array:
         return batch.column(name)
 
     return Derived([name], lambda batch: times(batch).view(TIMESTAMP), times)
@@ -91,11 +91,11 @@ FLAGS = ("reconciliation", "due_post_only", "is_quote_quantity", "quote_quantity
 
 
 def record_shape(
-    family: Family, audit: Callable[[Batch, pa.Table], None] | None = None, **differences: Any
+    family: Family, audit: Callable[[SourceRows, pa.Table], None] | None = None, **differences: Any
 ) -> Shape:
     """A shape with what all records have in common, and then its `differences`."""
 
-    def audit_all(batch: Batch, records: pa.Table) -> None:
+    def audit_all(batch: SourceRows, records: pa.Table) -> None:
         check_records(family.name, records)
         note_currencies(records, batch.alterations)
         if audit:

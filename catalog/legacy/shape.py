@@ -18,7 +18,7 @@ SOURCE_ROW = "source_row"
 """The column in which `Shape.regroup` gives the first source row of each of its rows."""
 
 
-class Batch(NamedTuple):
+class SourceRows(NamedTuple):
     """Source rows, with what a function that derives a column from them may use."""
 
     table: pa.Table
@@ -36,8 +36,8 @@ class Derived(NamedTuple):
     uses: Collection[str]
     """The source columns that it accounts for. Any other with no place is reported as dropped."""
 
-    compute: Callable[[Batch], pa.Array]
-    witness: Callable[[Batch], pa.Array] | None = None
+    compute: Callable[[SourceRows], pa.Array]
+    second_reading: Callable[[SourceRows], pa.Array] | None = None
     """An independent reading of the source that has the result's checksum."""
 
 
@@ -89,7 +89,7 @@ class Shape:
     It runs first, and must itself check that what it yields holds the source's rows.
     """
 
-    audit: Callable[[Batch, pa.Table], None] | None = None
+    audit: Callable[[SourceRows, pa.Table], None] | None = None
     """Given the source and what it became, raises for a wrong value and counts what is left."""
 
     columns: pa.Schema | None = None

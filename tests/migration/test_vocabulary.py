@@ -16,9 +16,9 @@ from drydock.catalog.legacy import market_data, positions
 from drydock.catalog.legacy.casts import cast_for
 from drydock.catalog.legacy.converter import Converter
 from drydock.catalog.legacy.registry import SHAPES
-from drydock.catalog.legacy.shape import Batch
+from drydock.catalog.legacy.second_reading import second_reading
+from drydock.catalog.legacy.shape import SourceRows
 from drydock.catalog.legacy.vocabulary import require_same_bars, require_same_words, source_column
-from drydock.catalog.legacy.witness import witness
 from support.corpus import TEST_DATA
 from support.legacy import legacy_quotes, legacy_trades, write_legacy
 
@@ -36,7 +36,9 @@ def test_any_two_names_of_an_enum_swapped(family, column):
     field, names = pa.field(column, ENUM), ENUM_NAMES[family, column]
     known = [code for code, name in enumerate(names) if name]
     codes = pa.array(known, pa.uint8())
-    expected = Checksums.of([pa.table({"ts_init": known, column: witness(codes, family, field)})])
+    expected = Checksums.of(
+        [pa.table({"ts_init": known, column: second_reading(codes, family, field)})]
+    )
 
     def converted(table):
         cast = cast_for(codes.type, field, table)
@@ -83,7 +85,7 @@ def test_a_column_taken_from_one_that_verification_does_not_know(monkeypatch):
     shape, table = market_data.SHAPES[0], legacy_quotes().rename_columns({"bid_price": "last"})
     monkeypatch.setitem(shape.renamed, "bid_price", "last")
     with pytest.raises(VerificationError, match="bid_price was taken"):
-        Converter(shape, table.schema).witness(Batch(table, Instruments(), None))
+        Converter(shape, table.schema).second_reading(SourceRows(table, Instruments(), None))
 
 
 def test_swapped_amounts_of_a_position(new, monkeypatch):

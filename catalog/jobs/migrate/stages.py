@@ -78,7 +78,7 @@ def convert(
     read: Read = read_tables,
 ) -> Converted:
     converted = Converted()
-    parts: dict[Target, list[conversion.Series]] = {}
+    parts: dict[Target, list[conversion.ConvertedRows]] = {}
     for file in unit:
         alterations = Alterations()
         for series in _read(file, store, read, instruments, workspace, alterations):
@@ -107,7 +107,7 @@ def _read(
     instruments: Instruments,
     workspace: Workspace,
     alterations: Alterations,
-) -> list[conversion.Series]:
+) -> list[conversion.ConvertedRows]:
     entry, _, origin, rows, _ = file.source
     require_unchanged(store, entry)
     if origin is None or not rows:
@@ -123,9 +123,9 @@ def _read(
     return series
 
 
-def _outputs(target: Target, sharing: list[conversion.Series], tally: Tally) -> list[Output]:
+def _outputs(target: Target, sharing: list[conversion.ConvertedRows], tally: Tally) -> list[Output]:
     """Series that want one name are merged, unless their identities or labels differ."""
-    alike: list[list[conversion.Series]] = []
+    alike: list[list[conversion.ConvertedRows]] = []
     for series in sharing:
         for group in alike:
             if (group[0].identifier, group[0].schema.metadata) == (
@@ -148,7 +148,7 @@ def _outputs(target: Target, sharing: list[conversion.Series], tally: Tally) -> 
     return outputs
 
 
-def _expected(sources: list[conversion.Series], merged: Spool) -> Checksums:
+def _expected(sources: list[conversion.ConvertedRows], merged: Spool) -> Checksums:
     """The sources' checksums. Sorting and merging make new ties, whose order is proved here."""
     if len(sources) == 1 and sources[0].rows.in_order:
         return sources[0].expected

@@ -26,7 +26,7 @@ from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.conversion import by_identifier
 from drydock.catalog.legacy.custom import TELLING_COLUMNS
 from drydock.catalog.legacy.origin import IdentityLostError, Origin, recognise
-from drydock.catalog.legacy.shape import Batch
+from drydock.catalog.legacy.shape import SourceRows
 from drydock.catalog.legacy.supplied import Supplied
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
@@ -243,5 +243,5 @@ class _Reader:
     def _learn(self, origin: Origin, table: pa.Table) -> None:
         # A bad value fails this file when it is converted. It need not stop the others.
         with suppress(DataError):
-            batch = origin.converter.adjust(Batch(table, self.instruments, Alterations()))
+            batch = origin.converter.adjust(SourceRows(table, self.instruments, Alterations()))
             self.instruments.learn(origin.family, [origin.converter.convert(batch)])

@@ -11,13 +11,13 @@ from drydock.catalog.formats.columns import DECIMAL, ENUM, is_text, words
 from drydock.catalog.legacy.vocabulary import names_by_code, price_or_size
 
 
-def witness(column: pa.Array, family: str, target: pa.Field) -> pa.Array:
+def second_reading(column: pa.Array, family: str, target: pa.Field) -> pa.Array:
     """An array with the checksum that `column` must have once it is of the target's type."""
     kind = column.type
     if kind == target.type or pa.types.is_null(kind):
         return column
     if target.type == DECIMAL:
-        return witness_decimals(column, price_or_size(target.name), target.nullable)
+        return reread_decimals(column, price_or_size(target.name), target.nullable)
     if target.type == ENUM and pa.types.is_integer(kind):
         names = pa.array(names_by_code(family, target.name))
         # Unknown codes are for the cast to report.
@@ -26,7 +26,7 @@ def witness(column: pa.Array, family: str, target: pa.Field) -> pa.Array:
     return column.cast(pa.float64()) if pa.types.is_floating(kind) else column
 
 
-def witness_decimals(column: pa.Array, kind: str, maybe_undefined: bool = True) -> pa.Array:
+def reread_decimals(column: pa.Array, kind: str, maybe_undefined: bool = True) -> pa.Array:
     if is_text(column.type) or pa.types.is_decimal(column.type):
         return (
             column.cast(pa.string()).cast(DECIMAL) if is_text(column.type) else column.cast(DECIMAL)
