@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Annotated
+
+import pyarrow as pa
 
 from drydock.catalog.bundles.recording import is_data
 from drydock.catalog.cache.store import CachedStore, through_cache
@@ -40,10 +42,12 @@ from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
 from drydock.catalog.engine.sources import read_source
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import DATA, FAMILIES, Family, Kind, families_named
 from drydock.catalog.formats.identifiers import BAR_TYPE, directory_name
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
-from drydock.catalog.formats.reader import naming
+from drydock.catalog.formats.reader import naming, read_tables
+from drydock.catalog.formats.ties import require_tie_order
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import PENDING, Added, commits
 from drydock.catalog.parallel import ordered_map
@@ -163,13 +167,22 @@ class Fetch(SingleCommitJob[FetchReport]):
         if bounds.covers(coverage_of(entry.path) or ALL_TIME):
             edit.copy(self._source, entry)
             return
-        draft = read_source(self._source, entry, attempt.workspace).draft
-        if draft.coverage.intersects(bounds):
-            rows = draft.rows.between(bounds)
-            edit.put(
-                replace(draft, rows=rows, coverage=draft.coverage.within(bounds)),
-                Checksums.of(rows),
-            )
+        file = read_source(self._source, entry, attempt.workspace)
+        if not file.draft.coverage.intersects(bounds):
+            return
+
+        def wanted() -> Iterator[pa.Table]:
+            """Read and chosen again, by other code than made the draft."""
+            for table in read_tables(self._source, entry):
+                times = ts_init(table)
+                yield table.filter((times >= bounds.start) & (times <= bounds.end))
+
+        rows, expected = file.draft.rows.between(bounds), Checksums.of(wanted())
+        if not file.ordered:
+            require_tie_order([wanted()], [rows], rows.rows, attempt.workspace)
+            expected.order = Checksums.of(rows).order
+        coverage = file.draft.coverage.within(bounds)
+        edit.put(replace(file.draft, rows=rows, coverage=coverage), expected)
 
     def count(self, added: Sequence[Added], retired: Sequence[Entry], details: NoDetails) -> None:
         self.report.files_added, self.report.files_removed = len(added), len(retired)

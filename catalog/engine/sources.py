@@ -21,6 +21,7 @@ from drydock.catalog.formats.reader import (
     require_unchanged,
 )
 from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.formats.verification import cross_read
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.storage.store import Entry, Store
 
@@ -63,7 +64,7 @@ def read_source(
                 if skim and labels_of(schema).get("price_precision") != "0":
                     wanted = pa.schema([f for f in wanted if f.name in ("ts_init", "data_type")])
                     tables = read_tables(store, entry, wanted.names)
-                for table in tables:
+                for table in tables if skim else cross_read(store, entry, tables, workspace):
                     checked_times(table, rows.rows)
                     checksums.add(table)
                     _require_values(table, wanted)

@@ -2,8 +2,10 @@
 
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft, encode
 from drydock.catalog.jobs.migrate import stages
@@ -45,3 +47,20 @@ def plant_in_file(monkeypatch, fault):
         return encode(Draft(draft.directory, draft.schema, rows, draft.coverage), *options)
 
     monkeypatch.setattr(stages, "encode", faulty)
+
+
+def plant_after(monkeypatch, owner, name, fault):
+    """Pass what a function returns through `fault`."""
+    sound = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given, **options: fault(sound(*given, **options)))
+
+
+def bid_as_ask(table):
+    """A fault that a second pass through the same code would not show."""
+    is_quotes = "bid_price" in table.column_names
+    return _with(table, "bid_price", table["ask_price"]) if is_quotes else table
+
+
+def reversed_ties(table):
+    rows = np.arange(len(table))
+    return table.take(np.lexsort((-rows, ts_init(table))))

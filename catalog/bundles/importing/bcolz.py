@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from drydock.catalog.errors import DataError, RefusedError, explaining_storage
+from drydock.catalog.formats.checksums import mismatch
 
 Stored = npt.NDArray[np.uint32]
 
@@ -40,11 +41,23 @@ def read_columns(table: Path, names: Iterable[str]) -> dict[str, Stored]:
     columns = {name: _column(table / name) for name in names}
     if len({len(values) for values in columns.values()}) > 1:
         raise damaged(table, "its columns differ in length")
+    for name, values in columns.items():
+        _require_same_start(table / name, values)
     return columns
 
 
 def damaged(path: Path, cause: str) -> DataError:
     return DataError(f"{path}: {cause}. Restore it from a backup, or ingest it again in zipline.")
+
+
+def _require_same_start(folder: Path, values: Stored) -> None:
+    """A second opinion on `_column`, which has found the first chunk safe to decode."""
+    if len(values):
+        with explaining_storage(path := folder / "data/__0.blp"):
+            frame = path.read_bytes()[HEADER_BYTES:]
+        first = np.frombuffer(from_zipline_extra("numcodecs").Blosc().decode(frame), "<u4")
+        if not np.array_equal(values[: len(first)], first):
+            raise mismatch(f"the values read from {folder} do not begin as its first chunk does")
 
 
 def _column(folder: Path) -> Stored:

@@ -19,6 +19,7 @@ from drydock.catalog.bundles.calendars import (
     calendar_named,
     venue_calendar,
 )
+from drydock.catalog.bundles.importing import audit
 from drydock.catalog.bundles.importing.csv_layout import PADDING, TIME_ROLES, read_layout
 from drydock.catalog.bundles.importing.csv_numbers import Numbers, decimal_mark, read_numbers
 from drydock.catalog.bundles.importing.csv_times import (
@@ -65,8 +66,25 @@ class CsvFile:
             cause = f"the table has {self.layout.width} cells a row, and it has {cells}"
             self.source.reject(np.array([self.first_place + line]), [cause])
 
-        for cells, lines in read_ahead(self.layout.blocks(self.layout.columns, ragged)):
-            yield from self._convert(cells, self.first_place + lines)
+        blocks = read_ahead(self.layout.blocks(self.layout.columns, ragged))
+        batches = (it for cells, at in blocks for it in self._convert(cells, self.first_place + at))
+        for batch in batches:
+            yield batch
+            if len(batch.bars):
+                self._audit(batch.bars[: audit.SAMPLE_ROWS].drop_columns("ts_init"))
+                break
+        yield from batches
+
+    def _audit(self, sample: pa.Table) -> None:
+        layout, by_header = self.layout, not self.options.columns
+        bars = {bar["place"] - self.first_place: bar for bar in sample.to_pylist()}
+        columns = {name: layout.columns[name] for name in PRICES}
+        if self._volume_role:
+            columns["volume"] = layout.columns[self._volume_role]
+        lines = layout.lines(max(bars))
+        audit.require_as_written(
+            lines, layout.separator, self._mark, columns, bars, by_header=by_header
+        )
 
     def _convert(self, cells: Cells, places: Integers) -> Iterator[BarBatch]:
         times = self._time_text(cells)

@@ -94,6 +94,10 @@ class CsvLayout:
                     held = (role for role in roles if role in self.columns)
                     yield {role: whole(table.column(self.columns[role])) for role in held}, lines
 
+    def lines(self, count: int) -> Iterator[str]:
+        with _opened(self.path, self.encoding) as text:
+            yield from islice(text, count)
+
     def _parse(
         self, block: str, first: int, ragged: Callable[[int, int], None] | None
     ) -> tuple[pa.Table, Integers]:

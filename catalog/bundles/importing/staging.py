@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.source import Action, Asset, BarBatch, BarSource
 from drydock.catalog.bundles.quality.counting import VALUES
-from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import DECIMAL, Mask, true_rows, ts_init, whole
 from drydock.catalog.formats.constraints import broken_rules
 from drydock.catalog.formats.families import FAMILIES, Precision, measure
@@ -138,6 +138,8 @@ def _without_repeats(source: BarSource, series: SpooledBars) -> Iterator[pa.Tabl
         if not first.all():
             repeats = table.filter(~first)
             originals = table.take(times.searchsorted(ts_init(repeats)))
+            if pc.any(pc.less(repeats["place"], originals["place"])).as_py():
+                raise mismatch("bars of one close are in another order than in the source")
             other = differing(repeats, originals)
             rivals = originals["place"].to_numpy()[other].tolist()
             source.reject(

@@ -22,6 +22,7 @@ from drydock.catalog.bundles.calendars import (
     date_of,
     venue_calendar,
 )
+from drydock.catalog.bundles.importing.audit import require_as_stored
 from drydock.catalog.bundles.importing.bcolz import (
     Stored,
     damaged,
@@ -137,6 +138,8 @@ class ZiplineSource(BarSource):
         self.tallies[ZERO_PRICE] += int(np.count_nonzero(zero))
         self.tallies[OVERFLOW] += int(np.count_nonzero(overflow))
         bars = {name: self._decimals(stored[name], scales[name]) for name in FIELDS}
+        for name, decimals in bars.items():
+            require_as_stored(name, stored[name], scales[name], decimals)
         bars |= {"ts_init": pa.array(closes, TIMESTAMP), "place": sid * MINUTES + closes // MINUTE}
         return BarBatch(self._asset(sid), length, pa.table(bars), self.actions.pop(sid, ()))
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.checksums import mismatch
 from drydock.catalog.formats.columns import (
     DECIMAL,
     JSON,
@@ -111,9 +110,6 @@ class Converter:
         if not sure.all():
             spelled = _float_text(name, pc.if_else(sure, None, values))
             decimals = pc.coalesce(_from_text(name, spelled), decimals)
-        back = decimals.cast(pa.float64()).fill_null(0).to_numpy()
-        if (np.abs(back - floats) > 4 * NOISE * np.abs(floats)).any():
-            raise mismatch(f"the decimals made of {name} differ from its floats")
         return decimals
 
     def _levels(self, name: str, values: pa.Array) -> pa.Array:

@@ -29,6 +29,7 @@ from drydock.catalog.formats.reader import BATCH_ROWS, naming
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoding
+from drydock.catalog.jobs.write.audit import require_same_ends, require_same_values
 from drydock.catalog.jobs.write.conversion import Converter
 from drydock.catalog.jobs.write.intake import Tabular, to_table
 from drydock.catalog.jobs.write.layouts import FileLayout, FileLayouts
@@ -85,6 +86,7 @@ def write(
     families = families_named(data_type)
     with _refusing(data_type):
         table = to_table(data, families)
+        require_same_ends(data, table)
         refuse_legacy(store, data_type)
         if not table.num_rows:
             report.notices.append("There are no rows. extend_coverage records a span as empty.")
@@ -200,6 +202,7 @@ def _converted(layout: FileLayout, report: WriteReport) -> list[pa.Table]:
             raise error.at(
                 row if layout.positions is None else int(layout.positions[row])
             ) from None
+        require_same_values(layout.table.slice(first, BATCH_ROWS), table)
         tables.append(table)
     if converter.snapped:
         report.notices.append(
