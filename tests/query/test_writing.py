@@ -16,7 +16,7 @@ from drydock.catalog.formats.families import Precision
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.rules import RowError
 from drydock.catalog.formats.spool import Spool
-from drydock.catalog.jobs.write.conversion import Converter
+from drydock.catalog.jobs.write.conversion import InputCaster
 from drydock.catalog.journal.records import commits
 from support.corpus import CORPUS, snapshot
 from support.tables import (
@@ -102,14 +102,14 @@ def test_a_pandas_index_can_be_ts_init_in_any_zone_and_unit(catalog):
 def test_a_float_of_fifteen_digits_becomes_the_decimal_that_it_was_read_from(steps, places):
     exact = Decimal(steps).scaleb(-places)
     floats = pa.array([float(exact), None])
-    converted = Converter(Precision(places)).column("price", floats, DECIMAL)
+    converted = InputCaster(Precision(places)).column("price", floats, DECIMAL)
     assert converted.to_pylist() == [exact, None]
 
 
 @given(st.floats(), st.integers(0, 16))
 def test_any_float_is_refused_or_kept_to_within_noise(value, places):
     try:
-        [kept] = Converter(Precision(places)).column("price", pa.array([value]), DECIMAL)
+        [kept] = InputCaster(Precision(places)).column("price", pa.array([value]), DECIMAL)
     except RowError:
         return
     assert abs(kept.as_py() - Decimal(value)) <= abs(Decimal(value)) * Decimal(2) ** -49

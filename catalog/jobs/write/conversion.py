@@ -41,7 +41,7 @@ NUMBERS_AS_TEXT = {"rate", *INSTRUMENT_NUMBERS}
 FITS_DECIMAL = r"^[+-]?(0*\d{0,22}(\.\d{0,16}0{0,16})?|\d(\.\d{0,20})?[eE](-[0-3]?\d|\+?[01]?\d))$"
 
 
-class Converter:
+class InputCaster:
     def __init__(self, precision: Precision) -> None:
         self.precision = precision
         self.snapped = 0

@@ -30,7 +30,7 @@ from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoding
 from drydock.catalog.jobs.write.audit import require_same_ends, require_same_values
-from drydock.catalog.jobs.write.conversion import Converter
+from drydock.catalog.jobs.write.conversion import InputCaster
 from drydock.catalog.jobs.write.intake import Tabular, to_table
 from drydock.catalog.jobs.write.layouts import FileLayout, FileLayouts
 from drydock.catalog.journal.change import Change, NewFile
@@ -187,7 +187,7 @@ def _layouts(
 def _converted(layout: FileLayout, report: WriteReport) -> list[pa.Table]:
     family = layout.family
     precision = Precision.of(layout.schema) if family.labelled else Precision()
-    converter = Converter(precision)
+    converter = InputCaster(precision)
     tables: list[pa.Table] = []
     for first in range(0, layout.table.num_rows, BATCH_ROWS):
         try:
