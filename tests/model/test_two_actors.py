@@ -62,7 +62,7 @@ def test_with_a_link_for_a_renamed_ticker(play, disk, seed, tmp_path):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_with_two_catalogs_that_share_their_data(play, disk, seed, tmp_path):
-    shared = ("data", "data/quotes")[seed % 2]
+    shared = ("data", "data/quotes")[seed // 2 % 2]
     link = tmp_path / "other" / shared
     link.parent.mkdir(parents=True)
     link.symlink_to(tmp_path / "catalog" / shared)

@@ -28,6 +28,7 @@ JOBS = {
     "undo": 4,
     "vacuum": 2,
 }
+CHANGERS = {"write": 1, "promote": 3, "consolidate": 3, "delete": 2}
 FAULTS = {None: 4, "kill": 4, "pause": 10, "cancel": 1, "lost reply": 1}
 REACH = {"rows": 4, "removals": 5, "changes": 14, "all": 90}
 OWN_RECORD = re.compile(r"_drydock/pending/([^/]+)/")
@@ -67,7 +68,7 @@ class History:
     """`stores` has each actor's catalog. Nautilus reads and appends at `place`."""
 
     def __init__(self, seed, place, stores, staging, clocks, counts, leased):
-        self.random = random.Random(seed)
+        self.seed, self.random = seed, random.Random(seed)
         self.place, self.staging, self.clocks, self.counts = place, staging, clocks, counts
         self.leased = leased
         self.actors = {name: Actor(clocks) for name in "AB"}
@@ -88,8 +89,9 @@ class History:
         try:
             for identifier in IDENTIFIERS * 3:
                 self.append(identifier)
-            for _ in range(turns):
-                self.step()
+            move = self.step if self.seed % 2 else self.duel
+            while self.turn < turns:
+                move()
             self.finish()
         except AssertionError as error:
             raise AssertionError("\n".join([*self.story, str(error)])) from error
@@ -107,17 +109,36 @@ class History:
             dies = Fault("kill", "all", 0)
             self.resume(self.random.choice(paused), self.random.choice([None, dies, self.fault()]))
         else:
-            weights = JOBS | ({"undo": 12} if paused or self.unsettled else {})
-            name = self.random.choice(idle)
-            lately = [job for job in self.jobs[-4:] if job.troubled and job.again]
-            # Undo knows only its own catalog's promotions, so two catalogs never write one row.
-            lately = [j for j in lately if j.name != "write" or j.catalog == self.stores[name].uri]
-            if lately and self.random.random() < 0.2:
-                job = self.random.choice(lately).again(name)
-            else:
-                job = getattr(self, self.choose(weights))(name)
             calm = (paused or self.unsettled) and self.random.random() < 0.7
-            self.start(name, job, None if calm else self.fault())
+            weights = JOBS | ({"undo": 12} if paused or self.unsettled else {})
+            self.begin(self.random.choice(idle), weights, None if calm else self.fault())
+
+    def duel(self):
+        """One actor stops in the middle of a change, and the other works on the same rows."""
+        late, prompt = self.random.sample(list(self.actors), 2)
+        if self.random.random() < 0.6:  # Something to undo, or to recover.
+            self.begin(prompt, CHANGERS, self.random.choice([None, self.midway("kill")]))
+        self.begin(late, CHANGERS | {"undo": 4}, self.midway("pause"))
+        if not self.actors[late].paused:
+            return
+        for _ in range(self.random.randint(1, 3)):
+            fault = self.midway("kill") if self.random.random() < 0.15 else None
+            self.begin(prompt, JOBS | {"undo": 12, "vacuum": 4}, fault, repeats=0.3)
+        self.resume(late, self.random.choice([None, Fault("kill", "all", 0)]))
+
+    def midway(self, kind):
+        among, reach = self.random.choice([("rows", 5), ("removals", 4), ("changes", 9)])
+        return Fault(kind, among, self.random.randrange(reach))
+
+    def begin(self, name, weights, fault, repeats=0.2):
+        lately = [job for job in self.jobs[-4:] if job.troubled and job.again]
+        # Undo knows only its own catalog's promotions, so two catalogs never write one row.
+        lately = [j for j in lately if j.name != "write" or j.catalog == self.stores[name].uri]
+        if lately and self.random.random() < repeats:
+            job = self.random.choice(lately).again(name)
+        else:
+            job = getattr(self, self.choose(weights))(name)
+        self.start(name, job, fault)
 
     def finish(self):
         for name, actor in self.actors.items():
