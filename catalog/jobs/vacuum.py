@@ -158,10 +158,11 @@ def _expired(
 
 
 def _now(store: Store) -> int:
-    """No later than an object store's own clock, which has just stamped this run's lease."""
-    leases = [] if store.location[0] == "file" else store.files(LEASES)
-    stamped = max((int(entry.modified * SECOND) for entry in leases), default=0)
-    return min(time.time_ns(), stamped) if stamped else time.time_ns()
+    """No later than the clock of the store or file server, which has just stamped this lock."""
+    stamped = store.files(LEASES)
+    if not any(entry.name.isdecimal() for entry in stamped):  # This machine dates its own disk.
+        return time.time_ns()
+    return min(time.time_ns(), max(int(entry.modified * SECOND) for entry in stamped))
 
 
 def _recovered_at(store: Store, note: Entry) -> int:

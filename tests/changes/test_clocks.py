@@ -105,3 +105,11 @@ def test_an_object_stores_clock_holds_back_a_fast_vacuum(remote_place, root):
     catalog.consolidate()
     with clock_off_by(8 * DAY):
         assert catalog.vacuum().files_kept == 3
+
+
+def test_a_file_servers_clock_holds_back_a_fast_vacuum(root, monkeypatch):
+    monkeypatch.setattr("drydock.catalog.storage.mounts.is_on_own_disk", lambda path: False)
+    hourly(root)
+    Catalog(root).consolidate()
+    with clock_off_by(8 * DAY):
+        assert Catalog(root).vacuum().files_kept == 3

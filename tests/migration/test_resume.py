@@ -9,7 +9,7 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
-from drydock.catalog import migrate
+from drydock.catalog import Catalog, migrate, verify
 from drydock.catalog.errors import JobFailedError, RefusedError
 from support.corpus import snapshot
 from support.legacy import UNIT, legacy_days, legacy_quotes, legacy_trades, write_legacy
@@ -112,3 +112,27 @@ def test_resume_continues_only_its_own_source(new, stopped, tmp_path):
     legacy_days(tmp_path / "other")
     with pytest.raises(RefusedError, match="holds a migration from"):
         migrate(tmp_path / "other", new, resume=True)
+
+
+@pytest.mark.parametrize("kept", [0, 7])
+def test_the_mark_of_an_unfinished_migration_counts_even_if_cut_short(old, new, stopped, kept):
+    os.truncate(new / "_drydock/migration.json", kept)
+    with pytest.raises(RefusedError, match="--resume"):
+        Catalog(new).query("quotes")
+    migrate(old, new, resume=True)
+    verify(old, new)
+
+
+@pytest.mark.parametrize("kept", [0, 20])
+def test_a_source_record_that_is_cut_short_names_a_way_on(old, new, stopped, kept, tmp_path):
+    os.truncate(new / "_drydock/source.json", kept)
+    with pytest.raises(RefusedError, match=r"source\.json is damaged\. Start again"):
+        migrate(old, new, resume=True)
+    migrate(old, again := tmp_path / "again")
+    rows = Catalog(again).query("quotes")
+    os.truncate(again / "_drydock/source.json", kept)
+    assert Catalog(again).query("quotes") == rows
+    with pytest.raises(RefusedError, match="delete it and run drydock verify again"):
+        verify(old, again)
+    (again / "_drydock/source.json").unlink()
+    verify(old, again)

@@ -31,6 +31,7 @@ JOBS = {
 CHANGERS = {"write": 1, "promote": 3, "consolidate": 3, "delete": 2}
 FAULTS = {None: 4, "kill": 4, "pause": 10, "cancel": 1, "lost reply": 1}
 REACH = {"rows": 4, "removals": 5, "changes": 14, "all": 90}
+MOST_UNSETTLED = 4  # The orders in which they may have taken effect grow as a factorial.
 OWN_RECORD = re.compile(r"_drydock/pending/([^/]+)/")
 
 
@@ -92,6 +93,8 @@ class History:
             move = self.step if self.seed % 2 else self.duel
             while self.turn < turns:
                 move()
+                if sum(job.ended for job in self.unsettled) > MOST_UNSETTLED:
+                    self.finish()
             self.finish()
         except AssertionError as error:
             raise AssertionError("\n".join([*self.story, str(error)])) from error
@@ -363,8 +366,7 @@ class History:
 
     def close(self, job, took_effect=None):
         for identifier, outcomes in self.outcomes.items():
-            if job.intents[identifier] in outcomes.open:
-                outcomes.end(job.intents[identifier], took_effect)
+            outcomes.end(job.intents[identifier], took_effect)
 
     def settle(self, job):
         """A run that succeeds has seen to all that its catalog's earlier runs left."""

@@ -22,6 +22,9 @@ class Intent:
 
     undoes: "Intent | None" = None
 
+    def __bool__(self):
+        return bool(self.writes or self.deletes or self.promotes or self.undoes)
+
 
 class Effect(NamedTuple):
     of: Intent
@@ -66,7 +69,11 @@ class Outcomes:
         self.open = []
 
     def begin(self, intent):
-        self.open.append(intent)
+        if intent:
+            self.open.append(intent)
+            self._branch()
+
+    def _branch(self):
         fresh = self.states
         while fresh:
             following = {s.after(i) for s in fresh for i in self.open if i not in s.done}
@@ -75,12 +82,14 @@ class Outcomes:
 
     def end(self, intent, took_effect=None):
         """With None, it can no longer take effect, and may have."""
+        if intent not in self.open:
+            return
         self.open.remove(intent)
         if took_effect:
             self.states = {s for s in self.states if intent in s.done}
         elif took_effect is not None:
             self.states = {s for s in self.states if intent not in s.done} or self.states
-        assert self.states
+        self.states = {s._replace(done=s.done.intersection(self.open)) for s in self.states}
 
     def observe(self, read, unstaged):
         """Raises unless the rows read are those of a possible state, once each."""
@@ -91,8 +100,4 @@ class Outcomes:
         assert not rows - nearest, f"{len(rows - nearest)} rows should not be there"
         self.states = {s for s in self.states if s.rows == rows and not s.unaccounted(unstaged)}
         assert self.states, "promoted rows are lost, and no promotion would add them again"
-        if not self.open:  # Nothing can depend on it now, and states that differ by it merge.
-            self.states = {state._replace(done=NOTHING) for state in self.states}
-        else:
-            self.begin(marker := Intent())
-            self.end(marker, took_effect=True)
+        self._branch()
