@@ -188,3 +188,30 @@ def test_undo_is_refused_while_a_stalled_run_may_yet_remove_the_staged_files(sta
     assert "may yet remove its staged files" in str(prompt.outcome)
     assert len(stored(catalog)) == 2
     assert not list(catalog.glob("_drydock/removing/*"))
+
+
+@pytest.mark.parametrize("removed_first", [False, True])
+def test_a_removal_that_commits_nothing_rests_on_the_rows_it_read(staging, catalog, removed_first):
+    stage(staging, rows := quotes(minutes(2)))
+    promote(staging, catalog)
+    promote(staging, catalog, remove_staged=removed_first)
+    Catalog(catalog).delete_range(start=START)
+    backfill = Catalog(catalog).write("quotes", rows)
+    assert promote(staging, catalog, remove_staged=True).run_id is None
+    if removed_first:
+        Catalog(catalog).undo(backfill.run_id)
+    else:
+        with pytest.raises(RefusedError, match="removed the staged files"):
+            Catalog(catalog).undo(backfill.run_id)
+    assert len(stored(catalog)) == (0 if removed_first else 2)
+
+
+def test_a_promotion_rests_on_a_directory_under_any_of_its_names(staging, catalog):
+    backfill = Catalog(catalog).write("quotes", rows := quotes(minutes(2)))
+    (catalog / "data/quotes/EURUSD.SIM").rename(catalog / "data/quotes/NEW.SIM")
+    (catalog / "data/quotes/EURUSD.SIM").symlink_to("NEW.SIM")
+    stage(staging, rows)
+    promote(staging, catalog, remove_staged=True)
+    with pytest.raises(RefusedError, match="A later promotion rests"):
+        Catalog(catalog).undo(backfill.run_id)
+    assert len(stored(catalog, "data/quotes/NEW.SIM")) == 2

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
+import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from blake3 import blake3
 
+from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.writer import DIGEST_CHUNK_BYTES
-from drydock.catalog.jobs.promote.layout import local_root
+from drydock.catalog.jobs.promote.layout import StagedFile, Stream, local_root
 from drydock.catalog.jobs.promote.ledger import Ledger
 from drydock.catalog.jobs.promote.report import PromotionReport
-from drydock.catalog.journal.records import Commit, write_state
+from drydock.catalog.jobs.promote.run_reader import RunReader
+from drydock.catalog.journal.records import Commit, read_state, write_state
 from drydock.catalog.journal.run import Run
 from drydock.catalog.journal.runs import newest_first, undone_by
 from drydock.catalog.storage.local import LocalStore
@@ -25,6 +29,7 @@ from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 REMOVING = f"{STATE}/removing"
+UNSTAGED = f"{STATE}/unstaged"
 FOUND_IN = "found_in"
 ADD_NO_ROWS = {"consolidate", "delete", "extend-coverage", "repair", "reset-names"}
 """The jobs whose retired files hold every row of the files that they add."""
@@ -33,29 +38,54 @@ ADD_NO_ROWS = {"consolidate", "delete", "extend-coverage", "repair", "reset-name
 def guard_promotions(catalog: Store, wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
     if wanted[0].job == PromotionReport.job:
         _require_staged(catalog, wanted)
-    _require_unrelied_on(wanted, later)
+    if wanted[0].job not in ADD_NO_ROWS:
+        _require_unrelied_on(catalog, wanted, later)
 
 
-def _require_unrelied_on(wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
-    """Refuse if one of the `later` commits found its staged rows where `wanted` added rows.
+def _require_unrelied_on(catalog: Store, wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
+    """Refuse if a later promotion found its staged rows where `wanted` added rows.
 
     It goes by directory and time, as the files may have been consolidated in between.
     """
-    if wanted[0].job in ADD_NO_ROWS:
-        return
+    run, home = wanted[0].run, cache(Aliases(catalog).home)
     ours: dict[str, list[Interval]] = defaultdict(list)
     for path in (added.path for commit in wanted for added in commit.added):
-        ours[path.rpartition("/")[0]].append(coverage_of(path) or ALL_TIME)
+        ours[home(path.rpartition("/")[0])].append(coverage_of(path) or ALL_TIME)
+
+    def refuse_within(directory: str, spans: Iterable[Sequence[int]], way_on: str) -> None:
+        if any(Interval(*span).intersects(own) for span in spans for own in ours[home(directory)]):
+            raise RefusedError(
+                f"A later promotion rests on run {run}: it found its rows in {directory}, {way_on}"
+            )
+
     for commit in (commit for commit in later if commit.job == PromotionReport.job):
+        way_on = f"and will not add them again. First undo run {commit.run}, or use drydock delete."
         for directory in commit.details["rows_found"]:
             # Release 0.1 recorded only the directory.
             spans = commit.details.get(FOUND_IN, {}).get(directory, [ALL_TIME])
-            if any(Interval(*span).intersects(own) for span in spans for own in ours[directory]):
-                raise RefusedError(
-                    f"A later promotion rests on run {wanted[0].run}: it found its rows in "
-                    f"{directory}, and will not add them again. First undo run {commit.run}, "
-                    "or use drydock delete."
-                )
+            refuse_within(directory, spans, way_on)
+    own = {commit.details.get("staged_run") for commit in wanted}
+    for entry in catalog.files(UNSTAGED):
+        if entry.name > run and entry.name.endswith(".json"):
+            note = read_state(catalog, entry.path)
+            for directory, spans in note[FOUND_IN].items() if note["staged_run"] not in own else ():
+                refuse_within(directory, spans, "and removed the staged files. Use drydock delete.")
+
+
+def note_reliance(run: Run, reader: RunReader, stream: Stream, files: Sequence[StagedFile]) -> None:
+    """Before removing files that an earlier run promoted: their rows may since have been deleted
+    and written again, and no commit of this run says that it rests on them.
+    """
+    committed = {name for commit in run.committed for name in commit.details["promoted_files"]}
+    found: dict[str, list[Interval]] = defaultdict(list)
+    for file in files:
+        line = reader.ledger.current(file, reader.root)
+        if line and stream.family and file.name not in committed:
+            for portion in line.portions.values():
+                found[stream.family.path(portion.promoted_as)].append(portion.span)
+    if found:
+        note = write_state({"staged_run": reader.run.path, FOUND_IN: found})
+        run.store.create(f"{UNSTAGED}/{run.id}-{secrets.token_hex(4)}.json", note)
 
 
 @contextmanager
