@@ -267,6 +267,8 @@ def damaged_state(store: Store, path: str) -> RefusedError:
         advice = f"Restore it from a backup, or go on without it: drydock repair {store.uri}"
     elif path == f"{STATE}/source.json":
         advice = "Restore it from a backup, or delete it and run drydock verify again."
+    elif path.startswith(f"{STATE}/unstaged/"):
+        advice = "Restore it from a backup, or delete it and run drydock undo again."
     return DamagedStateError(f"{store.uri}/{path} is damaged. {advice}")
 
 

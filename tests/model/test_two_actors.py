@@ -1,7 +1,7 @@
 """Every job, by two actors, with faults at any step. A run that reports success has lost and
 doubled nothing, and after recovery nor has any other.
 
-MODEL_SEEDS=100:400 plays those seeds (a tenth of them on S3), and with `-s` prints the counts.
+MODEL_SEEDS=100:400 plays those seeds (a ninth of them on S3), and with `-s` prints the counts.
 """
 
 import os
@@ -82,7 +82,7 @@ def test_on_a_mount_without_flock(play, disk, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", SEEDS[::10])
+@pytest.mark.parametrize("seed", SEEDS[::9])
 def test_on_s3(play, servers):
     place = servers.place("s3")
     play(place, [place.store(), place.store()], leased=True, turns=12)

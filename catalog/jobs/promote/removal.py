@@ -19,7 +19,7 @@ from drydock.catalog.jobs.promote.report import PromotionReport
 from drydock.catalog.jobs.promote.run_reader import RunReader
 from drydock.catalog.jobs.promote.sealing import NotSealedError, sealed
 from drydock.catalog.jobs.promote.segments import Segment, origins_in
-from drydock.catalog.jobs.promote.undoing import barring_undo
+from drydock.catalog.jobs.promote.undoing import barring_undo, note_reliance
 from drydock.catalog.journal.run import Run
 
 
@@ -38,6 +38,7 @@ def remove_staged(
         elif reader.staging.stat(file.entry.path) == file.entry:
             verified.append(file)
     if verified:
+        note_reliance(held, reader, stream, verified)
         with barring_undo(held, reader.run.path):
             for file in verified:
                 reader.staging.delete(file.entry.path)
