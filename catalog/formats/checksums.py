@@ -13,6 +13,7 @@ from __future__ import annotations
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,8 @@ class Checksums:
         if isinstance(rows, pa.Table):
             rows = dict(zip(rows.column_names, map(whole, rows.columns), strict=True))
         times = words(rows["ts_init"])
-        weights = mix(times) | ONE
+        weights = mix(times)
+        weights |= ONE
         turns = self._turns(times, weights)
         self.rows += len(weights)
         for name, column in rows.items():
@@ -81,12 +83,16 @@ class Checksums:
         if not carried and not follows.any():
             self._last = int(times[-1]), 1
             return None
-        steps = np.ones(len(times), np.int64)
-        starts = np.flatnonzero(~follows) + 1
-        steps[0], steps[starts] = carried, 1 - np.diff(starts, prepend=-carried)
-        places = np.cumsum(steps, out=steps).view(np.uint64)
+        rows, places = _row_numbers(len(times)), _scratch(len(times))
+        places[0] = 0
+        np.multiply(rows[1:], ~follows, out=places[1:])
+        np.maximum.accumulate(places, out=places)  # The row at which each tie begins.
+        continuing = places.searchsorted(ONE)
+        np.subtract(rows, places, out=places)
+        places[:continuing] += np.uint64(carried)
         self._last = int(times[-1]), int(places[-1]) + 1
-        return mix(places * weights)
+        places *= weights
+        return mix(places)
 
     def remove(self, rows: pa.Table) -> None:
         """Allow for rows that are dropped on purpose, and reported."""
@@ -152,13 +158,17 @@ def _weighted(column: pa.Array | Slots, weights: Hashes) -> int:
     plain = len(column) and not column.null_count
     if plain and _is_wide(kind):
         halves = words(column, 2)
-        return int(weights.dot(halves[::2])) + int(weights.dot(halves[1::2])) * int(ODD)
+        return _dot(weights, halves[::2]) + _dot(weights, halves[1::2]) * int(ODD)
     if plain and pa.types.is_struct(kind):
         return _weighted_fields(map(column.field, range(kind.num_fields)), weights)
     if plain and pa.types.is_list(kind) and (width := _common_length(column)):
         spread = np.multiply.outer(weights, np.arange(1, 2 * width, 2, dtype=np.uint64)).ravel()
         return _weighted(column.flatten(), spread) + int(weights.sum()) * width * int(PER_ITEM)
-    return int(weights.dot(row_hashes(column)))
+    return _dot(weights, row_hashes(column))
+
+
+def _dot(weights: Hashes, hashes: Hashes) -> int:
+    return int(np.einsum("i,i", weights, hashes))  # For integers, quicker than `dot`.
 
 
 def _weighted_fields(fields: Iterable[pa.Array | None], weights: Hashes) -> int:
@@ -207,8 +217,7 @@ def _present(array: pa.Array) -> Hashes:
         return combined
     if pa.types.is_dictionary(kind):
         indices = array.indices.fill_null(0) if array.null_count else array.indices
-        taken: Hashes = row_hashes(array.dictionary).take(indices.to_numpy())
-        return taken
+        return words(pa.array(row_hashes(array.dictionary)).take(indices))
     if pa.types.is_boolean(kind):
         return _present(array.cast(pa.uint8()))
     if pa.types.is_primitive(kind):
@@ -218,7 +227,9 @@ def _present(array: pa.Array) -> Hashes:
         values = np.frombuffer(
             array.buffers()[1], layout, len(array), array.offset * kind.byte_width
         )
-        return values.astype(np.uint64)
+        hashes = _scratch(len(values))
+        np.copyto(hashes, values, casting="unsafe")
+        return hashes
     if pa.types.is_struct(kind):
         hashes = np.zeros(len(array), np.uint64)
         for index in range(kind.num_fields):
@@ -273,6 +284,16 @@ def _texts(array: pa.Array) -> Hashes:
 
 
 def mix(values: Hashes) -> Hashes:
-    mixed = values * ODD
-    mixed ^= mixed >> HALF
+    mixed: Hashes = np.multiply(values, ODD, out=_scratch(len(values)))
+    mixed ^= np.right_shift(mixed, HALF, out=_scratch(len(values)))
     return mixed
+
+
+def _scratch(count: int) -> Hashes:
+    """Arrow's pool reuses its pages. NumPy's fresh ones cost more than the arithmetic."""
+    return np.frombuffer(pa.allocate_buffer(8 * count), np.uint64)
+
+
+@lru_cache(maxsize=2)  # Batches are mostly of one length.
+def _row_numbers(count: int) -> Hashes:
+    return np.arange(count, dtype=np.uint64)
