@@ -166,8 +166,8 @@ def test_verify_does_not_trust_the_reader(root, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("owner", "name", "fault"),
     [
-        (conversion.Converter, "table", bid_as_ask),
-        (conversion.Converter, "table", reversed_ties),
+        (conversion.InputCaster, "table", bid_as_ask),
+        (conversion.InputCaster, "table", reversed_ties),
         (intake, "_python_columns", lambda columns: [(n, v[::-1]) for n, v in columns]),
     ],
 )

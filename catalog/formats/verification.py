@@ -71,7 +71,8 @@ def cross_read(
             )
             batches = plain.iter_batches(len(first), use_threads=False)
             for ours, theirs in _aligned([first], (pa.table(batch) for batch in batches)):
-                Checksums.of([theirs]).require_exactly(Checksums.of([ours]))
+                if not ours.equals(theirs):  # NaNs are unequal too.
+                    Checksums.of([theirs]).require_exactly(Checksums.of([ours]))
             trusted.add(columns)
     yield first
     del first
