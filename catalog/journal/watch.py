@@ -115,6 +115,10 @@ class Watch:
                 self.expected[path] = spare_of(added.digest)
                 yield f"Kept {late}, as no other file has all its rows. Run drydock check."
                 continue
+            if path not in self.at_risk:  # This run may stall in its turn, with the delete sent.
+                self.at_risk.append(path)
+                lock.confirm()
+                self.save(store)
             lock.confirm()
             store.delete(commit.in_trash(path))
             store.move_all([(path, commit.in_trash(path))])

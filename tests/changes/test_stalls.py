@@ -179,3 +179,22 @@ def test_a_cancelled_run_waits_for_its_threads_commits_and_allows_no_more(root):
     with pytest.raises(LockLostError, match="was stopped"):
         runs[0].commit(Change(retired=files[2:]))
     assert len(data(root)) == 1
+
+
+def test_the_run_that_clears_a_late_upload_away_may_stall_too(root):
+    def stall_once(wanted, successor):
+        def stall(operation, path):
+            if operation == wanted and path.startswith("data/") and wanted not in met:
+                met.append(wanted)
+                successor(Leased(root, holders))
+
+        return Leased(root, holders, before=stall)
+
+    hourly(root, hours=2)
+    before, holders, met = stored(root), [], []
+    with pytest.raises(DrydockError):
+        redo(stall_once("create", vacuum))
+    with pytest.raises(DrydockError):
+        vacuum(stall_once("delete", redo))
+    vacuum(Leased(root, holders))
+    assert (met, stored(root)) == (["create", "delete"], before)
