@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated
 
 from drydock.catalog.api import Catalog
-from drydock.catalog.bundles.calendars import calendar_named
 from drydock.catalog.bundles.options import BundleOptions
 from drydock.catalog.bundles.quality.series import (
     FAILED,
@@ -22,6 +21,7 @@ from drydock.catalog.database import history, names
 from drydock.catalog.database.connection import Row, database_path, transaction
 from drydock.catalog.database.fields import when
 from drydock.catalog.database.metadata import BundleMetadata
+from drydock.catalog.dataset.hours import keep_calendar
 from drydock.catalog.dataset.selection import select
 from drydock.catalog.engine.options import (
     CatalogArgument,
@@ -35,6 +35,8 @@ from drydock.catalog.engine.options import (
     verb,
 )
 from drydock.catalog.engine.report import Report, Section, format_size
+from drydock.catalog.errors import StorageError
+from drydock.catalog.formats.calendars import calendar_named
 from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.storage.locations import StorageOptions, open_store
@@ -160,6 +162,11 @@ def add(given: AddOptions) -> Report:
         "source_type": given.source_type,
         "source_url": given.source_url,
     }
+    if calendar:
+        try:
+            keep_calendar(store, calendar)
+        except StorageError as error:
+            notices.append(f"Only validation will use the calendar, as it cannot be kept: {error}")
     with transaction():
         names.give_name(name, store, rename=True)
         BundleMetadata.update(name, **{key: value for key, value in stated.items() if value})

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.calendars import Calendar, calendar_named
 from drydock.catalog.bundles.importing.csv_times import NONE, read_stamps
 from drydock.catalog.bundles.quality.counting import VALUES, FaultCounter
 from drydock.catalog.bundles.quality.series import SeriesQuality, bundle_fields, overall
@@ -18,6 +17,7 @@ from drydock.catalog.database.connection import Row, transaction
 from drydock.catalog.database.history import FileRecord, Provenance
 from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.errors import RefusedError, explaining_storage
+from drydock.catalog.formats.calendars import Calendar, calendar_named
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, whole
 from drydock.catalog.formats.instants import DAY
 from drydock.catalog.formats.writer import digest

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from drydock.catalog.errors import DataError
+from drydock.catalog.formats.instants import DAY, UNITS
 
 KEPT_IN_DIRECTORY = " !$&'()+,:;=@"
 AGGREGATION = (
@@ -23,6 +24,16 @@ LARGER_UNIT = {
     "HOUR": (24, "DAY"),
 }
 MONTHS_IN_YEAR = 12
+STEP_LENGTHS = {
+    "MILLISECOND": UNITS["ms"],
+    "SECOND": UNITS["s"],
+    "MINUTE": UNITS["m"],
+    "HOUR": UNITS["h"],
+    "DAY": DAY,
+    "WEEK": 7 * DAY,
+    "MONTH": 31 * DAY,
+    "YEAR": 366 * DAY,
+}
 
 
 def directory_name(identifier: str) -> str:
@@ -52,6 +63,11 @@ class BarType(NamedTuple):
                 f"{text!r} is not a bar type. One reads EUR/USD.SIM-1-MINUTE-LAST-EXTERNAL."
             )
         return cls(match[1], int(match[2]), match[3], match[4], match[5], match[6] or "")
+
+    @property
+    def length(self) -> int | None:
+        """Of a bar that is cut by time, in nanoseconds. A month or a year is at its longest."""
+        return self.step * STEP_LENGTHS.get(self.aggregation, 0) or None
 
     def respelled(self) -> "BarType":
         """The same bars as Nautilus 2.x spells them, or a `DataError` if it has no spelling."""

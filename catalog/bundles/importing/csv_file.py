@@ -12,13 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.calendars import (
-    NO_DAY,
-    ROUND_THE_CLOCK,
-    Integers,
-    calendar_named,
-    venue_calendar,
-)
 from drydock.catalog.bundles.importing import audit
 from drydock.catalog.bundles.importing.csv_layout import PADDING, TIME_ROLES, read_layout
 from drydock.catalog.bundles.importing.csv_numbers import Numbers, decimal_mark, read_numbers
@@ -33,6 +26,13 @@ from drydock.catalog.bundles.importing.options import bar_spec
 from drydock.catalog.bundles.importing.source import Action, Asset, BarBatch, BarSource
 from drydock.catalog.bundles.quality.counting import PRICES
 from drydock.catalog.errors import DataError
+from drydock.catalog.formats.calendars import (
+    NO_DAY,
+    ROUND_THE_CLOCK,
+    Integers,
+    calendar_named,
+    venue_calendar,
+)
 from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, Mask, true_rows
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND, format_duration, parse_duration

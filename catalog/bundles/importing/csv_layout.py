@@ -20,10 +20,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from drydock.catalog.bundles.calendars import Integers
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.bundles.quality.counting import PRICES
 from drydock.catalog.errors import DataError, storage_error
+from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.columns import whole
 from drydock.catalog.formats.fixed_point import where
 

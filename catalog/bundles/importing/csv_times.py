@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.calendars import Integers
+from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.columns import Mask, true_rows
 from drydock.catalog.formats.instants import (
     DAY,

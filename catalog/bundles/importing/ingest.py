@@ -11,7 +11,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-from drydock.catalog.bundles.calendars import calendar_named, venue_calendar
 from drydock.catalog.bundles.importing.csv_source import CsvSource
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan, ImportedSeries
@@ -26,6 +25,7 @@ from drydock.catalog.bundles.tracker import fingerprints
 from drydock.catalog.database import history, names
 from drydock.catalog.database.history import FileRecord, Provenance
 from drydock.catalog.database.metadata import BundleMetadata, require_name
+from drydock.catalog.dataset.hours import keep_calendar
 from drydock.catalog.dataset.selection import refuse_legacy
 from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.options import (
@@ -41,6 +41,7 @@ from drydock.catalog.engine.run import run
 from drydock.catalog.engine.single_commit import SingleCommitJob
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
+from drydock.catalog.formats.calendars import calendar_named, venue_calendar
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.home import drydock_home
@@ -316,7 +317,8 @@ def _record(
     record_run(store, report.run_id, report.job, history.DONE, provenance)
     BundleMetadata.update(name, source_options={"source": report.source, **reader.options.given()})
     imported = {one.bar_type for one in report.series}
-    _adopt_calendar(name, reader.calendar, {BarType.parse(it).instrument_id for it in imported})
+    instruments = {BarType.parse(it).instrument_id for it in imported}
+    _adopt_calendar(name, store, reader.calendar, instruments)
     validation = assess(name, store, only_new=True, steps=steps)
     report.quality = [one for one in validation.series if one.identifier in imported]
     if faults := quality_faults(report.quality):
@@ -326,10 +328,11 @@ def _record(
         )
 
 
-def _adopt_calendar(name: str, calendar: str | None, instruments: set[str]) -> None:
+def _adopt_calendar(name: str, store: Store, calendar: str | None, instruments: set[str]) -> None:
     """Only where the venues do not imply it, and the bundle has nothing that it may not fit."""
     symbols = BundleMetadata.get_symbols(name)
     if calendar and {it["symbol"] for it in symbols} <= instruments:
         implied = (venue_calendar(venue) for venue in {it["exchange"] for it in symbols})
         if any(it is None or calendar_named(it).name != calendar for it in implied):
             BundleMetadata.update(name, calendar=calendar)
+            keep_calendar(store, calendar)

@@ -5,12 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from drydock.catalog.bundles.calendars import calendar_named, venue_calendar
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.bundles.importing.source import Asset
 from drydock.catalog.bundles.importing.staging import AssetRows
 from drydock.catalog.bundles.importing.zipline_assets import shortest
 from drydock.catalog.errors import DataError
+from drydock.catalog.formats.calendars import calendar_named, venue_calendar
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
 from drydock.catalog.formats.families import FAMILIES, Family, Precision
 from drydock.catalog.formats.instants import LAST_INSTANT

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from drydock.catalog.bundles.calendars import Integers
 from drydock.catalog.bundles.importing.options import ImportOptions
+from drydock.catalog.formats.calendars import Integers
 
 BAD_ROWS_LISTED = 20
 

@@ -14,14 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.calendars import (
-    NO_DAY,
-    Calendar,
-    Integers,
-    calendar_named,
-    date_of,
-    venue_calendar,
-)
 from drydock.catalog.bundles.importing.audit import require_as_stored
 from drydock.catalog.bundles.importing.bcolz import (
     Stored,
@@ -35,6 +27,14 @@ from drydock.catalog.bundles.importing.source import Asset, BarBatch, BarSource
 from drydock.catalog.bundles.importing.zipline_assets import assets_file, read_actions, read_assets
 from drydock.catalog.bundles.quality.counting import PRICES, VALUES
 from drydock.catalog.errors import DataError
+from drydock.catalog.formats.calendars import (
+    NO_DAY,
+    Calendar,
+    Integers,
+    calendar_named,
+    date_of,
+    venue_calendar,
+)
 from drydock.catalog.formats.columns import DECIMAL, SCALE, TIMESTAMP
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND, format_instant, parse_instant
 from drydock.catalog.formats.reader import BATCH_ROWS

@@ -11,7 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.calendars import Calendar, Integers
+from drydock.catalog.formats.calendars import Calendar, Integers
 from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows, ts_init, whole, words
 from drydock.catalog.formats.constraints import broken_rules
 from drydock.catalog.formats.identity import row_keys

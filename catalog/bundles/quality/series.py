@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from drydock.catalog.bundles.calendars import Calendar, date_of
 from drydock.catalog.bundles.quality.counting import FaultCounts
 from drydock.catalog.database.connection import Row
 from drydock.catalog.engine.report import Section
+from drydock.catalog.formats.calendars import Calendar, date_of
 from drydock.catalog.formats.instants import DAY, SECOND, format_instant, parse_instant
 
 PASSED, FAILED, PARTLY_CHECKED, NOT_CHECKED = "passed", "failed", "partly checked", "not checked"

@@ -10,32 +10,20 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from drydock.catalog.bundles.calendars import Calendar
 from drydock.catalog.bundles.quality.counting import VALUES, FaultCounter, FaultCounts
 from drydock.catalog.database.connection import rows, transaction
 from drydock.catalog.database.fields import file_path
 from drydock.catalog.dataset.facts import describe
 from drydock.catalog.errors import DataError
+from drydock.catalog.formats.calendars import Calendar
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.identifiers import BarType
-from drydock.catalog.formats.instants import DAY, UNITS
 from drydock.catalog.formats.intervals import Interval, hull, overlapping
 from drydock.catalog.formats.reader import STREAM_BUFFER_BYTES, read_tables
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.parallel import read_ahead
 from drydock.catalog.storage.store import Entry, Store
-
-STEP_LENGTHS = {
-    "MILLISECOND": UNITS["ms"],
-    "SECOND": UNITS["s"],
-    "MINUTE": UNITS["m"],
-    "HOUR": UNITS["h"],
-    "DAY": DAY,
-    "WEEK": 7 * DAY,
-    "MONTH": 31 * DAY,
-    "YEAR": 366 * DAY,
-}
 
 
 @dataclass
@@ -52,10 +40,7 @@ class Stretch:
 
 def step_of(family: Family, identifier: str) -> int | None:
     """The length of a series' bars, if they are bars cut by time."""
-    if family.name != "Bar":
-        return None
-    bar_type = BarType.parse(identifier)
-    return bar_type.step * STEP_LENGTHS.get(bar_type.aggregation, 0) or None
+    return BarType.parse(identifier).length if family.name == "Bar" else None
 
 
 def survey(store: Store, family: Family, entry: Entry) -> Stretch | None:

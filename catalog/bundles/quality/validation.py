@@ -10,7 +10,6 @@ from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import partial
 from typing import Annotated
 
-from drydock.catalog.bundles.calendars import ROUND_THE_CLOCK, calendar_named, venue_calendar
 from drydock.catalog.bundles.options import BundleOptions
 from drydock.catalog.bundles.quality import stretches
 from drydock.catalog.bundles.quality.checksums import compare_checksums
@@ -37,6 +36,7 @@ from drydock.catalog.engine.options import (
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, MissingError, StorageError
+from drydock.catalog.formats.calendars import ROUND_THE_CLOCK, calendar_named, venue_calendar
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import temporary_workspace

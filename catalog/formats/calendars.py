@@ -3,7 +3,7 @@
 import difflib
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.instants import DAY, EPOCH, LAST_INSTANT, SECOND
+from drydock.catalog.formats.intervals import Interval
 
 Integers = npt.NDArray[np.int64]
 
@@ -32,6 +33,9 @@ class Calendar:
     closes: Integers
     breaks: Integers
     """When each lunch break starts, on the days that have one."""
+
+    resumptions: Integers
+    """When each of those ends."""
 
     def knows(self, first_day: int, last_day: int) -> bool:
         return bool(self.days[0] <= first_day and last_day <= self.days[-1])
@@ -60,13 +64,32 @@ class Calendar:
     def days_between(self, first_day: int, last_day: int) -> Integers:
         return self.days[(self.days >= first_day) & (self.days <= last_day)]
 
+    def is_open_during(self, span: Interval) -> bool:
+        """Whether the market is open at any instant of it, the opening and the close included."""
+        starts, ends, _ = self._trading
+        return bool(ends.searchsorted(span.start) < starts.searchsorted(span.end, "right"))
+
+    def open_time(self, start: int, end: int) -> int:
+        """For how many nanoseconds the market is open between two instants."""
+        starts, ends, earlier = self._trading
+        places = (starts.searchsorted([start, end], "right") - 1).clip(min=0)
+        into = np.clip([start, end], starts[places], ends[places]) - starts[places]
+        return int(np.diff(earlier[places] + into)[0])
+
+    @cached_property
+    def _trading(self) -> tuple[Integers, Integers, Integers]:
+        """When each unbroken spell of trading starts and ends, and the time traded before it."""
+        starts = np.sort(np.append(self.opens, self.resumptions))
+        ends = np.sort(np.append(self.closes, self.breaks))
+        return starts, ends, np.cumsum(ends - starts) - (ends - starts)
+
 
 @cache
 def calendar_named(name: str) -> Calendar:
     """A calendar of `exchange_calendars`, over all the years that it knows since 1970."""
     if name == ROUND_THE_CLOCK:
         days = np.arange(LAST_INSTANT // DAY - 1)
-        return Calendar(name, "UTC", days, days * DAY, (days + 1) * DAY, days[:0])
+        return Calendar(name, "UTC", days, days * DAY, (days + 1) * DAY, days[:0], days[:0])
     import exchange_calendars
 
     if (spelling := _names().get(name.upper())) is None:
@@ -88,6 +111,7 @@ def calendar_named(name: str) -> Calendar:
         _nanoseconds(found.opens),
         _nanoseconds(found.closes),
         _nanoseconds(found.break_starts.dropna()),
+        _nanoseconds(found.break_ends.dropna()),
     )
 
 
