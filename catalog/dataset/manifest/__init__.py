@@ -1,0 +1,1 @@
+"""What a catalog should hold, and how the disk differs from that."""
