@@ -16,6 +16,8 @@ os.environ.update(
     PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
 )
 os.environ.pop("PREFECT_API_URL", None)
+# Commits do not wait for readers, except in the tests that have one.
+os.environ["DRYDOCK_GUARD_SECONDS"] = "0"
 
 pytest_plugins = ["support.servers"]
 

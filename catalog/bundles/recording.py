@@ -14,6 +14,7 @@ from drydock.catalog.engine.report import Report
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.families import DATA, Family, Kind
 from drydock.catalog.formats.identifiers import directory_name
+from drydock.catalog.formats.intervals import is_data_file
 from drydock.catalog.journal.records import JOURNAL, Commit, new_run_id
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.secrets import scrub
@@ -118,7 +119,7 @@ def read_symbols(name: str, store: Store, new_paths: Collection[str] | None = No
 
 
 def is_data(path: str) -> bool:
-    return path.startswith(f"{DATA}/") and path.endswith(".parquet")
+    return path.startswith(f"{DATA}/") and is_data_file(path)
 
 
 def _data_changes(store: Store, path: str) -> Commit:

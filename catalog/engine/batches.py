@@ -16,6 +16,12 @@ def batched(changes: Iterable[Change]) -> Iterator[list[Change]]:
     return gathered(([change] for change in changes), COMMIT_FILES, COMMIT_BYTES)
 
 
+def is_last(batch: Change) -> bool:
+    """Whether `batched` gave it for want of more changes."""
+    files, size = len(batch.added) + len(batch.retired), sum(f.added.size for f in batch.added)
+    return files < COMMIT_FILES and size < COMMIT_BYTES
+
+
 def gathered(
     groups: Iterable[Sequence[Change]], files: int, size: int = PIPELINED_COMMIT_BYTES
 ) -> Iterator[list[Change]]:

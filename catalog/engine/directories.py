@@ -88,6 +88,9 @@ class DirectoryJob(Job[Directory, R]):
     def subject(self, unit: Directory) -> str:
         return unit.path
 
+    def reach(self, unit: Directory) -> list[str]:
+        return [unit.path]
+
     def describe(self, attempt: Attempt, change: Change) -> Change:
         covered, uncovered = attempt.names[change.details["directory"]].apply(change)
         return replace(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -93,7 +93,10 @@ class Job(ABC, Generic[Unit, R]):
 
     @abstractmethod
     def plan(self, context: Context) -> Iterable[Unit]:
-        """With one worker, a generator is resumed only when its last unit is done."""
+        """With one worker, a generator is resumed only when its last unit is done.
+
+        A unit with a `reach` may still be committing.
+        """
 
     @abstractmethod
     def prepare(self, attempt: Attempt, unit: Unit) -> Iterable[Change]:
@@ -114,6 +117,13 @@ class Job(ABC, Generic[Unit, R]):
     def parts(self, unit: Unit) -> Sequence[Unit]:
         """Smaller units to try when this one has failed, so that less of it fails."""
         return ()
+
+    def reach(self, unit: Unit) -> Collection[str] | None:
+        """The only directories that a unit reads or changes, if that is known.
+
+        Its last commit may then wait for readers while units that reach others are prepared.
+        """
+        return None
 
     def describe(self, attempt: Attempt, change: Change) -> Change:
         """Add the details that depend on which changes share a commit."""

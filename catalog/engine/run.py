@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from drydock.catalog.dataset.relisting import persistently
-from drydock.catalog.engine.batches import batched, gathered, joined
+from drydock.catalog.engine.batches import batched, gathered, is_last, joined
 from drydock.catalog.engine.job import Attempt, Context, Job, R, Unit
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.report import Failure
@@ -16,12 +18,14 @@ from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, DrydockError, LockLostError
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.guard import fixed_wait, waits_for_readers
 from drydock.catalog.journal.records import PENDING, commits, unsettled_notices
 from drydock.catalog.parallel import ordered_map, read_ahead
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Store
 
 ATTEMPTS = 4
+WAITING_COMMITS = 32
 
 
 def run(job: Job[Unit, R], pool: Pool | None = None) -> R:
@@ -80,6 +84,7 @@ def _context(job: Job[Unit, R]) -> Iterator[Context]:
         with temporary_workspace() as workspace:
             yield Context(store, workspace, None)
         return
+    fixed_wait()  # A bad one is refused before anything is changed.
     with changing(store, report.job, job.steps, migrating=job.fills_new_catalog) as held:
         try:
             yield Context(store, held.workspace, held)
@@ -91,9 +96,27 @@ class _ReportedError(DataError):
     """Fails a task run over failures that its attempt has already."""
 
 
+def _is_worth_leaving(attempt: Attempt, change: Change) -> bool:
+    """Whether the commit will wait for readers, and nothing of its unit comes after it."""
+    paths = [*(file.added.path for file in change.added), *(e.path for e in change.retired)]
+    followed = attempt.afterwards or attempt.failures or not is_last(change)
+    return not followed and waits_for_readers(paths)
+
+
+class _Outcome(NamedTuple):
+    attempt: Attempt
+    planned: list[Change]
+    """What a dry run would have committed."""
+
+    committing: Future[object] | None = None
+    """Its last commit, if that was left to wait for readers."""
+
+
 class _Worker(Generic[Unit]):
     def __init__(self, job: Job[Unit, Any], context: Context) -> None:
         self._job, self._context, self._run = job, context, context.run
+        self._committers = ThreadPoolExecutor(WAITING_COMMITS)
+        self._waiting: deque[tuple[Unit, Future[object]]] = deque()
 
     def work_through(self, units: Iterable[Unit]) -> None:
         job = self._job
@@ -103,9 +126,10 @@ class _Worker(Generic[Unit]):
             for batch in read_ahead(gathered(prepared, job.store.concurrency)):
                 self._publish(batch)
         else:
-            for results in ordered_map(self._perform, units, job.workers):
-                for attempt, planned in results:
-                    self._account(attempt, planned)
+            with self._committers:
+                for unit, outcomes in ordered_map(self._begin, self._in_turn(units), job.workers):
+                    self._account_all(unit, outcomes)
+                self._await_commits()
         if self._run:
             try:
                 self._run.settle()
@@ -114,21 +138,64 @@ class _Worker(Generic[Unit]):
             except DrydockError as error:
                 job.report.failures.append(Failure.of(PENDING, error))
 
-    def _perform(self, unit: Unit) -> list[tuple[Attempt, list[Change]]]:
+    def _in_turn(self, units: Iterable[Unit]) -> Iterator[Unit]:
+        """Each unit, once there is room and no commit is waiting within its reach."""
+        for unit in units:
+            while self._waiting and self._holds_up(self._job.reach(unit)):
+                self._await_commit()
+            yield unit
+
+    def _holds_up(self, reach: Collection[str] | None) -> bool:
+        if reach is None or self._waiting[0][1].done() or len(self._waiting) >= WAITING_COMMITS:
+            return True
+        wanted = set(reach)
+        return any(wanted.intersection(self._job.reach(unit) or ()) for unit, _ in self._waiting)
+
+    def _await_commits(self) -> None:
+        while self._waiting:
+            self._await_commit()
+
+    def _await_commit(self) -> None:
+        unit, committing = self._waiting.popleft()
+        try:
+            committing.result()
+        except LockLostError:
+            raise
+        except DrydockError:  # A task run of its own tries again, and reports what lasts.
+            wait([other for _, other in self._waiting])
+            self._account_all(unit, self._perform(unit, tried=True))
+
+    def _account_all(self, unit: Unit, outcomes: Iterable[_Outcome]) -> None:
+        for attempt, planned, committing in outcomes:
+            self._account(attempt, planned)
+            if committing:
+                self._waiting.append((unit, committing))
+
+    def _begin(self, unit: Unit) -> tuple[Unit, list[_Outcome]]:
+        return unit, self._perform(unit, may_leave=self._job.reach(unit) is not None)
+
+    def _perform(
+        self, unit: Unit, *, tried: bool = False, may_leave: bool = False
+    ) -> list[_Outcome]:
         """One task run that prepares and commits a unit, or one more for each of its parts."""
         job, subject = self._job, self._job.subject(unit)
-        attempt, tried = Attempt(self._context, subject), False
+        attempt, weight = Attempt(self._context, subject), 0 if tried else job.weight(unit)
         planned: list[Change] = []
+        committing: Future[object] | None = None
 
         def once() -> None:
-            nonlocal attempt, tried, planned
+            nonlocal attempt, tried, planned, committing
             attempt, tried, planned = Attempt(self._context, subject, again=tried), True, []
             if self._run:
                 self._run.lock.confirm()
                 self._run.settle()
             commit = self._run.commit if self._run else planned.append
             for batch in batched(job.prepare(attempt, unit)):
-                commit(job.describe(attempt, joined(batch)))
+                change = job.describe(attempt, joined(batch))
+                if may_leave and self._run and _is_worth_leaving(attempt, change):
+                    committing = self._committers.submit(commit, change)
+                else:
+                    commit(change)
             for tidy in attempt.afterwards if self._run else ():
                 tidy()
             if attempt.failures:
@@ -143,8 +210,8 @@ class _Worker(Generic[Unit]):
             if parts := job.parts(unit):
                 return [result for part in parts for result in self._perform(part)]
             attempt.failures.append(Failure.of(subject, error))
-        job.steps.advance(job.weight(unit))
-        return [(attempt, planned)]
+        job.steps.advance(weight)
+        return [_Outcome(attempt, planned, committing)]
 
     def _account(self, attempt: Attempt, planned: Iterable[Change] = ()) -> None:
         self._job.report.failures += attempt.failures

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 STAMP = r"(\d{4}-\d\d-\d\dT(?:[01]\d|2[0-3])-[0-5]\d-[0-5]\d)-(\d{9})Z"
 FILE_NAME = re.compile(rf"{STAMP}_{STAMP}(?:_.*)?\.parquet", re.ASCII)
+GUARD_PREFIX = "0-drydock-guard-"
 
 
 class Interval(NamedTuple):
@@ -108,6 +109,15 @@ def file_name(coverage: Interval, suffix: str = "") -> str:
     """Nautilus ignores a `suffix`, so it can tell apart two files of one interval."""
     stamps = [format_instant(ns).replace(":", "-").replace(".", "-") for ns in coverage]
     return "_".join([*stamps, suffix] if suffix else stamps) + ".parquet"
+
+
+def is_guard(path: str) -> bool:
+    """Whether it is the unreadable file that keeps Nautilus out of a changing directory."""
+    return path.startswith(GUARD_PREFIX, path.rfind("/") + 1) and path.endswith(".parquet")
+
+
+def is_data_file(path: str) -> bool:
+    return path.endswith(".parquet") and not is_guard(path)
 
 
 def coverage_of(path: str) -> Interval | None:

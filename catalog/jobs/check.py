@@ -46,6 +46,7 @@ from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.families import DATA, Family
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.rules import check_identifier
+from drydock.catalog.journal.guard import stray_guards
 from drydock.catalog.journal.records import PENDING
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.coverage import overlaps
@@ -133,13 +134,16 @@ def _leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
     repair = command("repair", store)
     for entry in store.files(PENDING):
         if entry.name.endswith(".json"):
-            message = "a change began and has not finished, so Nautilus may see rows twice."
+            message = "a change began and has not finished, so Nautilus may fail meanwhile."
             yield Finding(entry.path, message, "unfinished change", repair)
     for files in ordered_map(store.files, roots, store.concurrency):
         for entry in files:
             if TEMPORARY.search(entry.path):
                 message = "it is a writer's temporary file, safe to remove once an hour old."
                 yield Finding(entry.path, message, "leftover", repair)
+        for entry in stray_guards(store, files):
+            message = "it is the guard of a change that is not on record, and keeps Nautilus out."
+            yield Finding(entry.path, message, "stray guard", repair)
 
 
 class _Checker:

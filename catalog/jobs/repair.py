@@ -30,11 +30,19 @@ from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.formats.coverage_files import placeholder_schema
 from drydock.catalog.formats.families import DATA, Kind, families_named, family_at
-from drydock.catalog.formats.intervals import Interval, coverage_of, hull, overlapping
+from drydock.catalog.formats.intervals import (
+    Interval,
+    coverage_of,
+    hull,
+    is_data_file,
+    is_guard,
+    overlapping,
+)
 from drydock.catalog.formats.reader import WAY_OUT, naming, read_footer
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.guard import stray_guards
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.store import Entry
@@ -68,12 +76,13 @@ class Repair(DirectoryJob[RepairReport]):
         self._set_aside = options.set_aside
 
     def due(self, directories: list[Directory]) -> list[Directory]:
-        """Those selected, and those where a first write left nothing but a temporary file."""
+        """Those selected, and those where a first write left only a temporary file or a guard."""
         found = {directory.path: directory for directory in directories}
         families = {family for name in self.types or () for family in families_named(name)}
         aliases = Aliases(self.store)
         for entry in self.store.files(DATA):
-            family = family_at(entry.directory) if TEMPORARY.search(entry.name) else None
+            left = TEMPORARY.search(entry.name) or is_guard(entry.path)
+            family = family_at(entry.directory) if left else None
             if family and (self.types is None or family in families):
                 homes = [family.path(identifier) for identifier in self.identifiers or ()]
                 if self.identifiers is None or entry.directory in homes:
@@ -103,8 +112,15 @@ class Repair(DirectoryJob[RepairReport]):
         edit = attempt.edit(directory)
         for entry in contents.keys() - spans.keys():
             edit.remove(entry, 0, "remove: no rows, and no interval in its name")
-        for entry in _stale_temporary_files(attempt, directory):
+        listed = [e for e in self.store.files(directory.path) if e.directory == directory.path]
+        for entry in _stale_temporary_files(attempt, listed):
             edit.remove(entry, 0, "remove: a stale temporary file")
+        for guard in () if attempt.failures else stray_guards(self.store, listed):
+            attempt.afterwards.append(partial(self.store.delete, guard.path))
+            attempt.notices.append(
+                f"{guard.path}: a stray guard, which repair removes. If this catalog is a copy "
+                "that was made during a change, hold the directory against the original."
+            )
         yield edit.finish()
 
     def _unreadable(self, directory: Directory) -> list[Entry]:
@@ -166,7 +182,7 @@ def _labelled(attempt: Attempt, directory: Directory, empty: Draft) -> Draft:
     family, name = directory.family, directory.path.rpartition("/")[2]
     # Listed afresh, since this run may have replaced the neighbours.
     for entry in attempt.store.files(directory.path):
-        if entry.size and entry.name.endswith(".parquet"):
+        if entry.size and is_data_file(entry.path):
             with naming(entry):
                 return replace(empty, schema=read_footer(attempt.store, entry).schema)
     if family.kind is Kind.CUSTOM:
@@ -177,10 +193,10 @@ def _labelled(attempt: Attempt, directory: Directory, empty: Draft) -> Draft:
     return replace(empty, schema=placeholder_schema(family, unquote(name)))
 
 
-def _stale_temporary_files(attempt: Attempt, directory: Directory) -> Iterator[Entry]:
+def _stale_temporary_files(attempt: Attempt, listed: Sequence[Entry]) -> Iterator[Entry]:
     """Nautilus takes no lock, so only age shows that a write of its own is dead."""
-    for entry in attempt.store.files(directory.path):
-        if entry.directory != directory.path or not TEMPORARY.search(entry.name):
+    for entry in listed:
+        if not TEMPORARY.search(entry.name):
             continue
         if entry.name.endswith(TEMPORARY_SUFFIX) or time.time() - entry.modified > STALE_SECONDS:
             yield entry

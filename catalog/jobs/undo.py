@@ -107,11 +107,16 @@ class Undo(Job[Commit, UndoReport]):
 
     def prepare(self, attempt: Attempt, unit: Commit) -> Iterator[Change]:
         assert attempt.context.run
+        if self.report.failures:  # One that was still committing when this was planned.
+            return
         if unit.id not in undone_by(attempt.context.run.committed):  # Its reply may have been lost.
             yield _reversal(self.store, unit)
 
     def subject(self, unit: Commit) -> str:
         return unit.paths[0].rpartition("/")[0]
+
+    def reach(self, unit: Commit) -> set[str]:
+        return {path.rpartition("/")[0] for path in unit.paths}
 
     def count(self, added: Sequence[Added], retired: Sequence[Entry], details: UndoDetails) -> None:
         self.report.restored += (file.path for file in added)

@@ -46,16 +46,38 @@ def release_claims(store: Store, commit: Commit) -> None:
                 (directory / f"{commit.id}{CLAIM_SUFFIX}").unlink()
 
 
+def claimant(store: Store, directory: str) -> Path | None:
+    """The other catalog that has an open commit in this directory, if one has."""
+    if is_shareable(store):
+        root = Path(*store.location[1:])
+        with suppress(OSError):
+            for _, owner in _claims((root / directory).resolve()):
+                if owner not in (None, root):
+                    return owner
+    return None
+
+
+def claimed_by(owner: Path, directory: object) -> ConflictError:
+    return ConflictError(
+        f"{directory}: a run of another catalog is changing it, or was cut short. "
+        f"Let it end, or settle it with: drydock vacuum {owner}"
+    )
+
+
 def _require_unclaimed(directory: Path, root: Path, retiring: set[str]) -> None:
+    for claim, owner in _claims(directory):
+        if owner is None:
+            if claim.name not in retiring:  # As `repair` does with what a kill left.
+                claim.unlink(missing_ok=True)
+        elif owner != root:
+            raise claimed_by(owner, directory)
+
+
+def _claims(directory: Path) -> Iterator[tuple[Path, Path | None]]:
+    """Each claim, with its catalog if its commit is still open."""
     for name in os.listdir(directory):  # noqa: PTH208 - a Path for each of many files is slow
         if name.endswith(CLAIM_SUFFIX):
             claim = directory / name
             record = Path(os.path.normpath(directory / os.fsdecode(claim.read_bytes())))
-            if not record.is_file():
-                if name not in retiring:  # As `repair` does with what a kill left.
-                    claim.unlink(missing_ok=True)
-            elif (owner := record.parents[PENDING.count("/") + 2].resolve()) != root:
-                raise ConflictError(
-                    f"{directory}: a run of another catalog is changing it, or was cut short. "
-                    f"Let it end, or settle it with: drydock vacuum {owner}"
-                )
+            owner = record.parents[PENDING.count("/") + 2].resolve() if record.is_file() else None
+            yield claim, owner

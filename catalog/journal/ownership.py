@@ -15,7 +15,7 @@ from pathlib import Path
 from drydock.catalog.errors import ConflictError, explaining_storage
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.instants import SECOND
-from drydock.catalog.formats.intervals import coverage_of, union
+from drydock.catalog.formats.intervals import coverage_of, is_data_file, union
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.formats.writer import digest
 from drydock.catalog.journal.records import Added, Commit, clashing
@@ -131,7 +131,7 @@ def succeeded(
     found: set[str] = set()
     for directory in {path.rpartition("/")[0] for path in gone}:
         heirs = {e.path for e in store.files(directory) if e.directory == directory}
-        heirs = {path for path in heirs.difference(known) if path.endswith(".parquet")}
+        heirs = {path for path in heirs.difference(known) if is_data_file(path)}
         covered = union(filter(None, map(coverage_of, heirs)))
         for path in clashing(gone, heirs):
             span = coverage_of(path)

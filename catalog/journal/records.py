@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 from drydock.catalog.errors import MissingError, RefusedError, StorageError, TransientError
 from drydock.catalog.formats.instants import SECOND
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, union
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, is_data_file, union
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
@@ -177,13 +177,13 @@ def clashing(paths: Iterable[str], others: Iterable[str]) -> set[str]:
     names = set(others)
     spans: dict[str, list[Interval]] = defaultdict(list)
     for path in names:
-        if path.endswith(".parquet"):
+        if is_data_file(path):
             spans[path.rpartition("/")[0]].append(coverage_of(path) or ALL_TIME)
     covered = {directory: union(found) for directory, found in spans.items()}
 
     def clashes(path: str) -> bool:
         there = covered.get(path.rpartition("/")[0])
-        if not there or not path.endswith(".parquet"):
+        if not there or not is_data_file(path):
             return path in names
         span = coverage_of(path) or ALL_TIME
         index = bisect_left(there, span.start, key=lambda other: other.end)

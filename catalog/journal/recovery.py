@@ -18,6 +18,7 @@ from drydock.catalog.errors import (
 )
 from drydock.catalog.journal.claims import CLAIM_SUFFIX
 from drydock.catalog.journal.commit import close, require_outputs, retire
+from drydock.catalog.journal.guard import Guard
 from drydock.catalog.journal.ownership import holds as holds
 from drydock.catalog.journal.ownership import is_marked, is_shareable, owns, same_bytes, succeeded
 from drydock.catalog.journal.records import (
@@ -121,7 +122,7 @@ def settle(
     withdrawing = store.stat(commit.record(WITHDRAWN)) is not None
     lock.confirm()
     if interrupted:
-        sweep(store, [added.path for added in commit.added])
+        sweep(store, commit.paths, sparing=commit.paths)
     if lock.lapses:
         retiring = not found.absent or found.trashed or found.in_both or withdrawing
         at_risk = [entry.path for entry in commit.retired if retiring]
@@ -129,13 +130,18 @@ def settle(
         Watch.begin(store, commit, found.marks, at_risk if interrupted else ())
     if interrupted and commit.retired:
         note_recovery(store, commit)
+    guard = Guard(store, lock, commit)
+    moved = bool(found.published or found.trashed or found.in_both)
     while not (withdrawing or overtaken) and found.goes_forward():
         try:
+            if found.waiting or found.in_both:
+                guard.resume(moved=moved)
             for source in found.in_both:
                 store.delete(source.path)
             retire(store, lock, commit, found.waiting)
             if not found.absent:
                 require_outputs(store, commit)
+            guard.lift()
             close(store, commit)
         except (TransientError, LockLostError):
             raise
@@ -148,16 +154,20 @@ def settle(
             withdrawing = not raced
         else:
             return True, found.warning(*found.absent)
+    if found.published or found.trashed:
+        guard.resume(moved=moved)
     _take_back(store, lock, commit, found, interrupted)
+    guard.lift()
+    store.delete(commit.record(PENDING))
     return False, found.warning(*(path for path in found.absent if _is_rival(store, path, foreign)))
 
 
-def sweep(store: Store, paths: Sequence[str]) -> None:
+def sweep(store: Store, paths: Sequence[str], sparing: Collection[str] = ()) -> None:
     """Remove what an unfinished write of these files left beside them."""
     for directory in {path.rpartition("/")[0] for path in paths}:
         for entry in store.files(directory):
             left = entry.name.endswith(TEMPORARY_SUFFIX) and not entry.name.endswith(CLAIM_SUFFIX)
-            if left and entry.directory == directory:
+            if left and entry.directory == directory and entry.path not in sparing:
                 store.delete(entry.path)
 
 
@@ -191,7 +201,6 @@ def _take_back(
     for path in clashing(outputs, _orphaned(store, commit, gone, interrupted)):
         if store.stat(commit.in_trash(path)) and not store.stat(path):
             store.move_all([(commit.in_trash(path), path)])
-    store.delete(commit.record(PENDING))
 
 
 def _doubtful(store: Store, commit: Commit, found: _Progress) -> set[str]:

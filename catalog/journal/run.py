@@ -15,6 +15,7 @@ from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.journal import commit as protocol
 from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.claims import claiming, release_claims
+from drydock.catalog.journal.guard import Guard
 from drydock.catalog.journal.ownership import excluding_rivals, new_mark
 from drydock.catalog.journal.records import (
     JOURNAL,
@@ -180,7 +181,7 @@ class Run:
         except LockLostError:
             raise
         except BaseException as error:
-            # Even on a signal, whatever it raises: until then Nautilus may read rows twice.
+            # Even on a signal, whatever it raises: until then its guards keep Nautilus out.
             self._open.append(attempt)
             with self._settling:
                 finished = self._try_settling(attempt)
@@ -193,6 +194,8 @@ class Run:
         store, commit = self.store, attempt.commit
         protocol.begin(store, self.workspace, commit)
         attempt.recorded = True
+        guard = Guard(store, self.lock, commit)
+        guard.place()
         protocol.publish(store, self.lock, self.workspace, commit, change.added, attempt.unsent)
         if commit.retired:
             if not store.stat(commit.record(PENDING)):
@@ -203,6 +206,7 @@ class Run:
             protocol.require_outputs(store, commit)
             protocol.retire(store, self.lock, commit, commit.retired)
             protocol.require_outputs(store, commit)
+        guard.lift()
         protocol.close(store, commit)
 
     def _try_settling(self, attempt: _Attempt) -> bool:

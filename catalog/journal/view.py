@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 
 from drydock.catalog.errors import MissingError, TransientError
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, overlapping
+from drydock.catalog.formats.intervals import (
+    ALL_TIME,
+    Interval,
+    coverage_of,
+    is_data_file,
+    overlapping,
+)
 from drydock.catalog.journal.records import (
     JOURNAL,
     PENDING,
@@ -68,7 +74,7 @@ def _any_overlap(files: Sequence[Entry]) -> bool:
 
 
 def _parquet_files(store: Store, directory: str) -> list[Entry]:
-    return [entry for entry in store.files(directory) if entry.path.endswith(".parquet")]
+    return [entry for entry in store.files(directory) if is_data_file(entry.path)]
 
 
 def _latest_records(store: Store) -> list[Entry]:

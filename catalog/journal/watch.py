@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, fields
 
+from drydock.catalog.journal.guard import lift_late_guards
 from drydock.catalog.journal.ownership import owns, succeeded
 from drydock.catalog.journal.records import (
     SPARES,
@@ -159,6 +160,7 @@ def keep_watch(store: Store, lock: Lock, *, adopting: bool = False) -> list[str]
         notices += watch.restore(store, lock)
         notices += watch.clear_strays(store, lock, adopting)
         lock.confirm()
+        lift_late_guards(store, watch.commit)
         if entry.modified - (watch.began or entry.modified) > WATCH_SECONDS:
             store.delete(entry.path)
         else:

@@ -72,7 +72,7 @@ def test_a_source_that_changes_meanwhile_is_planned_again(root, moment, act):
 def test_sources_return_if_the_output_was_removed_after_a_crash(root):
     sources, before = hourly(root), data(root)
     crash(root, "rename", 1)
-    (output,) = set((root / QUOTES).glob("*.parquet")) - {root / path for path in sources}
+    (output,) = set((root / QUOTES).glob("2*.parquet")) - {root / path for path in sources}
     output.unlink()
     assert "Took back" in recover(root)
     assert data(root) == before
@@ -92,7 +92,7 @@ def test_an_output_renamed_after_its_sources_went_is_not_doubled(root):
 def test_an_output_stays_if_its_source_was_removed_after_a_crash(root, published):
     sources = hourly(root, hours=4)
     before = stored(root)
-    crash(root, *(("create", 2) if published == 1 else ("rename", 0)), period="2h")
+    crash(root, *(("create", 3) if published == 1 else ("rename", 0)), period="2h")
     (root / sources[0]).unlink()
     assert "Another writer" in recover(root)
     Catalog(root).repair()

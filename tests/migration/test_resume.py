@@ -63,7 +63,7 @@ def test_a_kill_at_each_step_then_resume_gives_the_same_catalog(old, new, tmp_pa
                 break
             assert code == -signal.SIGKILL
             killed = tmp_path / f"killed{step}"
-            for path in killed.rglob("*.parquet"):
+            for path in killed.rglob("2*.parquet"):
                 assert pq.ParquetFile(path).read().num_rows
             report = migrate(old, killed, resume=True)
             assert snapshot(killed / "data") == snapshot(new / "data")
@@ -84,7 +84,7 @@ def stopped(old, new):
 
 
 def test_resume_does_only_what_is_left(old, new, stopped):
-    before = {path: path.stat().st_ino for path in new.rglob("*.parquet")}
+    before = {path: path.stat().st_ino for path in new.rglob("2*.parquet")}
     report = migrate(old, new, resume=True)
     assert (report.resumed_files, report.migrated_files, report.written_rows) == (3, 4, 12)
     assert all(path.stat().st_ino == inode for path, inode in before.items())
@@ -103,7 +103,7 @@ def test_resume_refuses_when_a_migrated_source_has_changed_or_gone(old, new, sto
 
 
 def test_resume_refuses_when_an_output_has_gone(old, new, stopped):
-    next(new.rglob("*.parquet")).unlink()
+    next(new.rglob("2*.parquet")).unlink()
     with pytest.raises(RefusedError, match="gone in the destination"):
         migrate(old, new, resume=True)
 

@@ -149,7 +149,7 @@ def test_recovery_takes_links_back(root, archive):
     links = links_in(root)
     with suppress(Crash):
         Catalog(FaultyStore(root, at=1, on=["rename"])).consolidate()
-    (output,) = (path for path in (root / QUOTES).iterdir() if not path.is_symlink())
+    (output,) = (path for path in (root / QUOTES).glob("2*") if not path.is_symlink())
     output.unlink()
     Catalog(root).vacuum()
     assert links_in(root) == links

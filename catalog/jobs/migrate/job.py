@@ -43,6 +43,7 @@ from drydock.catalog.jobs.migrate.shards import shares_of
 from drydock.catalog.jobs.migrate.stages import Verified, name_of, rows_in
 from drydock.catalog.jobs.migrate.survey import survey
 from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.guard import guard_migration, lift_migration_guards
 from drydock.catalog.journal.permits import Record
 from drydock.catalog.journal.records import UNFINISHED_MIGRATION, Added
 from drydock.catalog.legacy.alterations import Tally
@@ -100,6 +101,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
         require_usable(old, new, self._options.resume)  # Another run may have begun meanwhile.
         done = earlier_progress(old, new, self._choices, self.report)
         begin(old, new, self._choices)
+        guard_migration(new, (it.directory for file in files for it in file.targets.values()))
         self._tally, self.report.resumed_files = done.tally, len(done.sources)
         return self._groups(context, (f for f in files if f.source.entry.path not in done.sources))
 
@@ -144,6 +146,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
             )
         else:
             context.run.lock.confirm()
+            lift_migration_guards(self.store)
             self.store.delete(UNFINISHED_MIGRATION)
 
     def next_steps(self) -> list[str]:

@@ -15,7 +15,7 @@ from drydock.catalog.engine.report import Failure, Omitted
 from drydock.catalog.errors import DataError, DrydockError, RefusedError
 from drydock.catalog.formats.columns import is_text
 from drydock.catalog.formats.families import DATA, Kind
-from drydock.catalog.formats.intervals import Interval, hull
+from drydock.catalog.formats.intervals import Interval, hull, is_guard
 from drydock.catalog.formats.legacy_layouts import Place, locate, why_unknown
 from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.rules import RowError
@@ -81,6 +81,9 @@ def survey(store: Store, choices: Choices) -> Survey:
             found.unmigrated.append(Omitted(entry.path, "outside data/"))
         elif not entry.name.endswith(".parquet"):
             found.unmigrated.append(Omitted(entry.path, "not a Parquet file"))
+        elif is_guard(entry.path):
+            cause = "a change to its directory is under way or was cut short. Run drydock check."
+            found.refuse(entry.path, RefusedError(cause))
         elif place := locate(directory, choices.supplied(entry.path).type_name):
             wanted.append((entry, place))
         else:

@@ -17,7 +17,7 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import Mask, ts_init, words
 from drydock.catalog.formats.families import Family, Kind
-from drydock.catalog.formats.intervals import Interval, hull
+from drydock.catalog.formats.intervals import Interval, hull, is_data_file
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.promote.labels import by_precision, timed_labels
@@ -121,7 +121,7 @@ class Placement:
             edit = self._forecast[path].fork()
         else:
             listed = self._catalog.files(path)
-            files = tuple(e for e in listed if e.directory == path and e.name.endswith(".parquet"))
+            files = tuple(e for e in listed if e.directory == path and is_data_file(e.path))
             names = FileNames(Directory(family, path, files, files))
             edit = DirectoryEdit(self._catalog, self._workspace, names)
         return self.edits.setdefault(path, edit)

@@ -24,7 +24,7 @@ from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.constraints import check_constraints
 from drydock.catalog.formats.families import Family, Kind, Precision, families_named
 from drydock.catalog.formats.instants import Instant, format_instant
-from drydock.catalog.formats.intervals import Interval, coverage_of
+from drydock.catalog.formats.intervals import Interval, coverage_of, is_data_file
 from drydock.catalog.formats.reader import BATCH_ROWS, naming
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool
@@ -153,7 +153,7 @@ def require_disjoint(
     spans = {file.added.path: coverage_of(file.added.path) for file in added}
     for entry in listed:
         spans[entry.path] = coverage_of(entry.path)
-        if not spans[entry.path] and entry.size and entry.path.endswith(".parquet"):
+        if not spans[entry.path] and entry.size and is_data_file(entry.path):
             with naming(entry):
                 spans[entry.path] = describe(store, entry).span
     for path, span in spans.items():
