@@ -13,15 +13,9 @@ import pyarrow as pa
 
 from drydock.catalog.bundles.recording import is_data
 from drydock.catalog.cache.store import CachedStore, through_cache
+from drydock.catalog.dataset.extract import with_instruments
 from drydock.catalog.dataset.relisting import persistently
-from drydock.catalog.dataset.selection import (
-    EMPTY_LIST,
-    Directory,
-    chosen,
-    identifier_of,
-    select,
-    selects_nothing,
-)
+from drydock.catalog.dataset.selection import Directory, chosen
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.options import (
@@ -43,15 +37,13 @@ from drydock.catalog.engine.sources import read_source
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
-from drydock.catalog.formats.families import DATA, FAMILIES, Family, Kind, families_named
-from drydock.catalog.formats.identifiers import BAR_TYPE, directory_name
+from drydock.catalog.formats.families import DATA, Kind
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
-from drydock.catalog.formats.reader import naming, read_tables
+from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.ties import require_tie_order
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import PENDING, Added, commits
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.scan import bar_types_of
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import Entry, Store
@@ -198,32 +190,7 @@ def _choose(
     names: list[str] | None,
     bounds: Interval,
 ) -> list[Directory]:
-    def stated_by(file: tuple[Family, Entry]) -> str | None:
-        with naming(file[1]):
-            return identifier_of(store, *file)
-
-    if selects_nothing(types, names):
-        raise RefusedError(f"There is nothing to fetch. {EMPTY_LIST}")
-    families = {family for name in types or () for family in families_named(name)}
-    if names and (not families or FAMILIES["Bar"] in families):
-        bar_types = [bar_type for name in names for bar_type in bar_types_of(store, name)]
-        names = bar_types if families == {FAMILIES["Bar"]} else names + bar_types
-    found = [it for it in select(store, types, names, bounds) if it.selected]
-    if not found:
-        raise RefusedError(f"{store.uri} holds nothing in that selection. Widen --start and --end.")
-
-    # An instrument is defined long before its rows, so the bounds do not apply to it.
-    data = [it for it in found if it.family.kind is not Kind.INSTRUMENT]
-    files = [(it.family, entry) for it in found for entry in {it.selected[0], it.selected[-1]}]
-    stated = ordered_map(stated_by, files, store.concurrency)
-    needed = {bars[1] if (bars := BAR_TYPE.fullmatch(it)) else it for it in filter(None, stated)}
-    instruments = select(store, "instruments", sorted(needed), missing_ok=True) if needed else []
-    defined = {directory.path.rpartition("/")[2] for directory in instruments}
-    undefined = [name for name in sorted(needed) if directory_name(name) not in defined]
-    report.notices = [
-        f"{name} has no instrument there, which a backtest needs." for name in undefined
-    ]
-    directories = sorted([*data, *instruments], key=lambda directory: directory.path)
+    directories, report.notices = with_instruments(store, types, names, bounds)
     report.files = {it.path: len(it.selected) for it in directories}
     report.selected_bytes = sum(entry.size for it in directories for entry in it.selected)
     return directories

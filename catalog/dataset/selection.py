@@ -18,11 +18,13 @@ from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.families import (
     CUSTOM,
     DATA,
+    FAMILIES,
     Family,
     Kind,
     families_named,
     family_at,
 )
+from drydock.catalog.formats.identifiers import BAR_TYPE
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.legacy_layouts import is_legacy_directory, locate
 from drydock.catalog.formats.reader import Footer, read_footer, read_tables
@@ -187,6 +189,17 @@ def directory_of(family: Family, identifier: str | None) -> str:
         return family.path(identifier)
     except DataError as error:
         raise RefusedError(str(error)) from None
+
+
+def bar_types_of(store: Store, identifier: str) -> list[str]:
+    """As in Nautilus, an instrument ID stands for all of its bar types."""
+    if BAR_TYPE.fullmatch(identifier):
+        return [identifier]
+    bars = FAMILIES["Bar"]
+    prefix = directory_of(bars, identifier).rpartition("/")[2]
+    names = [name for name in store.directories(bars.path()) if name.startswith(f"{prefix}-")]
+    candidates = (BAR_TYPE.fullmatch(identifier + name.removeprefix(prefix)) for name in names)
+    return [match[0] for match in candidates if match and match[1] == identifier] or [identifier]
 
 
 def listed(names: Names) -> list[str]:

@@ -15,8 +15,8 @@ import pyarrow as pa
 from drydock.catalog.dataset.facts import FileFacts, describe
 from drydock.catalog.dataset.selection import (
     Names,
+    bar_types_of,
     chosen,
-    directory_of,
     identifier_of,
     needs_migration,
     select,
@@ -25,7 +25,6 @@ from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.columns import TIMESTAMP, ts_init
 from drydock.catalog.formats.conforming import is_legacy, unreadable_because
 from drydock.catalog.formats.families import FAMILIES, Family, Kind, families_named
-from drydock.catalog.formats.identifiers import BAR_TYPE
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval
 from drydock.catalog.formats.reader import (
@@ -239,14 +238,3 @@ def _files(store: Store, query: Query, bounds: Interval) -> list[tuple[Family, E
             "Give its path from the catalog's root, beginning with data/."
         )
     return [file for file in files if file[1].path in wanted]
-
-
-def bar_types_of(store: Store, identifier: str) -> list[str]:
-    """As in Nautilus, an instrument ID stands for all of its bar types."""
-    if BAR_TYPE.fullmatch(identifier):
-        return [identifier]
-    bars = FAMILIES["Bar"]
-    prefix = directory_of(bars, identifier).rpartition("/")[2]
-    names = [name for name in store.directories(bars.path()) if name.startswith(f"{prefix}-")]
-    candidates = (BAR_TYPE.fullmatch(identifier + name.removeprefix(prefix)) for name in names)
-    return [match[0] for match in candidates if match and match[1] == identifier] or [identifier]
