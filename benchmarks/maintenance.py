@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Consolidation: against Nautilus, in one huge directory, and on a night with nothing to do.
+"""Consolidation: against Nautilus, in one huge directory, with nothing to do, and of daily bars.
 
-    maintenance.py [hourly] [huge] [idle] [--scale 1.0]
+    maintenance.py [hourly] [huge] [idle] [daily] [--scale 1.0]
 
 Each figure is a whole process, imports and verification included.
 """
@@ -12,10 +12,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import workloads
 from measure import DRYDOCK, Usage, measure, measure_python, median
 
 from drydock.catalog import Catalog, migrate
+from drydock.catalog.formats.calendars import calendar_named
 from drydock.catalog.formats.instants import DAY, HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
 
@@ -48,7 +50,7 @@ def hourly(scratch: Path, scale: float) -> None:
     contenders = {
         "Nautilus": lambda: measure_python(NAUTILUS, copy),
         "Drydock, library": lambda: measure_python(LIBRARY, copy, "1d"),
-        "Drydock, command": lambda: measure(DRYDOCK, "consolidate", copy),
+        "Drydock, command": lambda: measure(DRYDOCK, "consolidate", copy, "--period", "1d"),
     }
     usages: dict[str, list[Usage]] = {name: [] for name in contenders}
     for _ in range(REPEATS):
@@ -84,13 +86,42 @@ def idle(scratch: Path, scale: float) -> None:
         for start in range(workloads.START - 998 * DAY, workloads.START, DAY):
             os.link(sample, copy / file_name(Interval(start, start + DAY - 1)))
     catalog = scratch / "idle"
-    assert not Catalog(catalog).consolidate().directories
+    assert not Catalog(catalog).consolidate(period="1d").directories
     print(f"idle: {files_in(catalog):,} files with nothing to do")
     print(f"  library: {measure_python(LIBRARY, catalog, '1d')}")
-    print(f"  command: {measure(DRYDOCK, 'consolidate', catalog)}")
+    print(f"  command: {measure(DRYDOCK, 'consolidate', catalog, '--period', '1d')}")
 
 
-CASES = {case.__name__: case for case in (hourly, huge, idle)}
+def daily(scratch: Path, scale: float) -> None:
+    """Ten years of daily bars. At a scale of 1, one in 100 instruments has a file for each bar."""
+    closes = calendar_named("XNYS").closes
+    closes = closes[closes <= workloads.START][-10 * 252 :].tolist()
+    prices = dict.fromkeys(("open", "high", "low", "close", "volume"), "1.00")
+    catalog, instruments = Catalog(scratch / "daily"), max(1, round(500 * scale))
+    for number in range(instruments):
+        bar_type = f"S{number}.XNYS-1-DAY-LAST-EXTERNAL"
+        rows = {name: [value] * len(closes) for name, value in prices.items()}
+        catalog.write_bars(rows | {"ts_event": closes, "ts_init": closes}, bar_type)
+        if number % 100 == 0:
+            (whole,) = (scratch / "daily/data/bars" / bar_type).iterdir()
+            table = pq.read_table(whole)
+            whole.unlink()
+            for row, close in enumerate(closes):
+                pq.write_table(
+                    table.slice(row, 1), whole.with_name(file_name(Interval(close, close)))
+                )
+    shutil.rmtree(scratch / "daily/_drydock")  # As if Nautilus had written them all.
+    directories = list((scratch / "daily/data/bars").iterdir())
+    before = [len([*directory.iterdir()]) for directory in directories]
+    usage = measure(DRYDOCK, "consolidate", scratch / "daily", "--skip-current")
+    after = [len([*directory.iterdir()]) for directory in directories]
+    assert all(now <= min(was, 25) for was, now in zip(before, after, strict=True))
+    assert not catalog.consolidate(skip_current=True).directories
+    print(f"daily: {instruments} instruments, {sum(before):,} files into {sum(after):,}: {usage}")
+    print(f"  at most {max(after)} files for each, and a second run changes nothing")
+
+
+CASES = {case.__name__: case for case in (hourly, huge, idle, daily)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

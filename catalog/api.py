@@ -13,7 +13,7 @@ from drydock.catalog.cache.store import through_cache
 from drydock.catalog.dataset.selection import Names
 from drydock.catalog.engine.options import Verb, declared, documented
 from drydock.catalog.formats.instants import Instant
-from drydock.catalog.formats.intervals import Interval, missing
+from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.jobs.check import check
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.delete import delete_range
@@ -190,9 +190,9 @@ class Catalog:
     def missing_intervals(
         self, data_type: str, identifier: str | None, start: Instant, end: Instant
     ) -> list[Interval]:
-        """The parts of a span that no file's name covers."""
+        """The parts of a span that no file's name covers. Between time bars, those with a close."""
         wanted = Interval.between(start, end)
-        return missing(wanted, coverage.intervals(self.store, data_type, identifier, wanted))
+        return coverage.missing_intervals(self.store, data_type, identifier, wanted)
 
     def first_timestamp(self, data_type: str, identifier: str | None = None) -> int | None:
         return coverage.end_row(self.store, data_type, identifier, last=False)

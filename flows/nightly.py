@@ -7,6 +7,7 @@ from drydock.catalog.engine.report import Failure, despite_failures
 from drydock.catalog.engine.shards import Shards
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.jobs.consolidate.job import ConsolidationReport, MaxGap, Period, consolidate
+from drydock.catalog.jobs.consolidate.policy import AUTO
 from drydock.catalog.jobs.vacuum import RETENTION, Retention, vacuum
 from drydock.catalog.journal.records import TRASH
 from drydock.flows.artifacts import publish_report
@@ -15,7 +16,7 @@ from drydock.flows.job import job_flow
 
 @dataclass(frozen=True, kw_only=True)
 class NightlyOptions(CatalogOptions):
-    period: Period = "1d"
+    period: Period = AUTO
     max_gap: MaxGap = None
     retention: Retention = RETENTION
     pool: Shards = None

@@ -34,6 +34,7 @@ from pydantic_settings import (
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.formats.instants import parse_duration
 from drydock.catalog.home import drydock_home
+from drydock.catalog.jobs.consolidate.policy import AUTO, period_length
 from drydock.catalog.storage.secrets import (
     MASK,
     is_secret_option,
@@ -57,8 +58,10 @@ def _duration(text: str) -> str:
 
 
 def _period(text: str) -> str:
-    if text != "all" and not parse_duration(_duration(text)):
-        raise ValueError('A period cannot be zero. Give one such as 1d, or "all".')
+    try:
+        period_length(text)
+    except DrydockError as error:
+        raise ValueError(str(error)) from None
     return text
 
 
@@ -142,7 +145,7 @@ class CatalogSettings(_Table):
     environments: Annotated[
         list[Literal["live", "sandbox", "backtest"]], BeforeValidator(_words), Field(min_length=1)
     ] = ["live"]
-    period: Annotated[str, AfterValidator(_period)] = "1d"
+    period: Annotated[str, AfterValidator(_period)] = AUTO
     max_gap: Duration | None = None
     retention: Duration = "7d"
     timezone: Annotated[str, AfterValidator(_time_zone)] = "UTC"

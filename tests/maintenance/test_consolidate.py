@@ -85,7 +85,7 @@ def test_a_finished_day_between_hourly_ones_is_kept(root):
     finished = put(root, quotes(hours(24, 48)), *days(1))
     hourly(root, hours=24, start=START + 2 * DAY)
     content = (root / finished).read_bytes()
-    report = consolidated(root)
+    report = consolidated(root, period="1d")
     assert nautilus.intervals(root, "quotes", EURUSD) == days(0, 1, 2)
     assert (root / finished).read_bytes() == content
     assert (report.files_retired, report.files_added, report.rows_written) == (48, 2, 192)
@@ -94,7 +94,7 @@ def test_a_finished_day_between_hourly_ones_is_kept(root):
 def test_168_one_row_files_become_7(root):
     for hour in hours(0, 168):
         put(root, quotes([hour]))
-    report = consolidated(root)
+    report = consolidated(root, period="1d")
     assert spans(root) == [(start, start + 23 * HOUR) for start, _ in days(*range(7))]
     assert len(report.directories[QUOTES].covered) == 7 * 23
 
@@ -149,21 +149,21 @@ def test_a_name_that_runs_past_its_rows(root, past_midnight):
     hourly(root, hours=2)
     end = START + DAY - 1 + past_midnight
     put(root, quotes(hours(2, 24)), (START + 2 * HOUR, end))
-    consolidated(root)
+    consolidated(root, period="1d")
     assert spans(root) == [(START, end)]
 
 
 def test_an_empty_tail_goes_to_the_day_that_it_lies_in(root):
     put(root, quotes(hours(0, 24)), (START, START + 30 * HOUR - 1))
     put(root, quotes(hours(30, 48)), (START + 30 * HOUR, START + 2 * DAY - 1))
-    consolidated(root)
+    consolidated(root, period="1d")
     assert spans(root) == days(0, 1)
 
 
 def test_bounds_inside_a_long_file(root):
     put(root, quotes(hours(0, 72)), (START, START + 3 * DAY - 1))
     outside = hourly(root, hours=2, start=START + 3 * DAY)
-    consolidated(root, start=START + 30 * HOUR, end=START + 60 * HOUR)
+    consolidated(root, period="1d", start=START + 30 * HOUR, end=START + 60 * HOUR)
     assert spans(root)[:3] == days(0, 1, 2)
     assert all((root / path).exists() for path in outside)
 
@@ -190,7 +190,7 @@ def test_a_late_file_is_merged_in_order(root, length):
     big, late = quotes(hours(0, length)), quotes([START + 5 * HOUR, START + 5 * HOUR + 1], first=99)
     put(root, big, (START, START + length * HOUR - 1))
     put(root, late)
-    consolidated(root, expected=in_order(big, late))
+    consolidated(root, period="1d", expected=in_order(big, late))
     assert spans(root) == days(*range(length // 24))
 
 
@@ -238,7 +238,7 @@ def test_a_change_of_precision_makes_separate_files(root, day_before):
     hourly(root, hours=1, start=START + HOUR)
     hourly(root, hours=2, start=START + 2 * HOUR, precision=(3, 0))
     hourly(root, hours=2, start=START + 4 * HOUR)
-    consolidated(root)
+    consolidated(root, period="1d")
     assert spans(root)[-3:] == [(start, start + 2 * HOUR - 1) for start in hours(0, 6)[::2]]
 
 
@@ -278,7 +278,7 @@ def test_a_bad_file_fails_alone(root, damage):
         (bad := bad.with_name("._x.parquet")).write_bytes(b"junk")
     content = bad.read_bytes()
     with pytest.raises(JobFailedError) as caught:
-        consolidate(root)
+        consolidate(root, period="1d")
     (failure,) = caught.value.report.failures
     assert (root / failure.path).read_bytes() == content
     counts = [len(list((root / f"data/quotes/{symbol}.SIM").iterdir())) for symbol in "ABC"]
@@ -303,7 +303,7 @@ def test_empty_files_keep_their_coverage(root, zero_rows):
     hourly(root, hours=2, start=START + HOUR)
     cover(START + 3 * HOUR, START + 3 * DAY - 1)
     alone = cover(*days(9)[0])
-    consolidated(root)
+    consolidated(root, period="1d")
     assert nautilus.intervals(root, "quotes", EURUSD) == [(START, START + 3 * DAY - 1), *days(9)]
     assert (root / alone).exists()
 
@@ -312,7 +312,7 @@ def test_an_empty_weekend_goes_into_fridays_name(root):
     put(root, quotes(hours(0, 24)), *days(0))
     empty(root, START + DAY, START + 3 * DAY - 1)
     put(root, quotes(hours(72, 96)), *days(3))
-    assert consolidated(root).rows_written == 0
+    assert consolidated(root, period="1d").rows_written == 0
     assert spans(root) == [(START, START + 3 * DAY - 1), *days(3)]
 
 

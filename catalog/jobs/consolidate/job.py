@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache, partial
 from itertools import pairwise
 from typing import Annotated, Self
 
+from drydock.catalog.dataset.hours import MarketHours, own_calendar
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.directories import DirectoryJob
 from drydock.catalog.engine.duplicates import sift
@@ -40,8 +41,11 @@ from drydock.catalog.formats.intervals import (
 )
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
-from drydock.catalog.jobs.consolidate.periods import by_period
+from drydock.catalog.jobs.consolidate.gaps import GapRules
+from drydock.catalog.jobs.consolidate.layout import by_period, cut
+from drydock.catalog.jobs.consolidate.periods import Periods
 from drydock.catalog.jobs.consolidate.policy import (
+    AUTO,
     Files,
     Policy,
     break_in,
@@ -50,6 +54,7 @@ from drydock.catalog.jobs.consolidate.policy import (
     with_work,
 )
 from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.deletions import Spans, all_deleted_spans
 from drydock.catalog.journal.permits import Record
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.locations import StorageOptions
@@ -68,7 +73,12 @@ class ConsolidationReport(EditReport):
 
 
 Period = Annotated[
-    Duration, Option("A duration such as 1h or 1d, counted from the epoch, or all.", "D", form=str)
+    Duration,
+    Option(
+        "auto: a day, month or year, to suit each directory. Or a duration such as 1h, or all.",
+        "D",
+        form=str,
+    ),
 ]
 MaxGap = Annotated[
     Duration | None,
@@ -81,7 +91,7 @@ MaxGap = Annotated[
 @dataclass(frozen=True)
 class ConsolidateOptions(SelectionOptions):
     _: KW_ONLY
-    period: Period = "1d"
+    period: Period = AUTO
     start: Start = None
     end: End = None
     max_gap: MaxGap = None
@@ -124,9 +134,17 @@ class Consolidation(
         )
         report = ConsolidationReport(catalog=options.store.uri, dry_run=options.dry_run)
         super().__init__(options, report, self._policy.bounds, options.workers)
+        self._calendar: str | None = None
+        self._deleted: Spans = {}
 
     def due(self, directories: list[Directory]) -> list[Directory]:
-        return with_work(self.store, directories, self._policy)
+        return self._due(directories, summarise=not self.report.dry_run)
+
+    def _due(self, directories: list[Directory], *, summarise: bool) -> list[Directory]:
+        self._calendar = own_calendar(self.store)
+        if due := with_work(self.store, directories, self._policy, self._calendar):
+            self._deleted = all_deleted_spans(self.store, summarise=summarise)
+        return due
 
     def edit(self, attempt: Attempt, directory: Directory) -> Iterator[Change]:
         policy = self._policy
@@ -137,29 +155,39 @@ class Consolidation(
                 f"{found[0].name} and {found[1].name} are not contiguous. Backfill or repair the "
                 "directory, or consolidate without --ensure-contiguous-files."
             )
-        others = (coverage_of(entry.path) for entry in directory.files if entry not in files)
-        walls = union(filter(None, others))
-        finished = policy.finished(self.store, directory.path)
-        groups = [group for group in untidy_groups(files, policy.period) if group not in finished]
+        gaps = GapRules(
+            policy.max_gap,
+            cache(partial(MarketHours, directory.family, own=self._calendar)),
+            covered=_covered(directory.files),
+            walls=_covered(entry for entry in directory.files if entry not in files),
+            deleted=self._deleted.get(directory.path, []),
+        )
+        finished = policy.finished(self.store, directory.path, self._calendar)
+        periods = policy.periods(directory.files, finished)
+        groups = [group for group in untidy_groups(files, periods) if group not in finished]
         # Copies leave the directory to repair, so look for them before anything is committed.
         groups.sort(key=lambda group: not _overlaps(group))
 
         def lay_out(group: Files) -> Change | None:
-            return attempt.alone(partial(_lay_out, attempt.edit(directory), group, policy, walls))
+            edit = attempt.edit(directory)
+            return attempt.alone(partial(_lay_out, edit, group, policy, periods, gaps))
 
-        results: set[Entry] = set()
+        present, results, failed = set(directory.files), set[Entry](), set[Entry]()
         for group, change in zip(groups, ordered_map(lay_out, groups, GROUPS_AT_ONCE), strict=True):
-            if change:
-                yield change
-                results |= group.keys() - set(change.retired)
-                results |= {Entry(file.added.path, file.added.size, "") for file in change.added}
-                for entry in change.retired:
-                    del files[entry]
-        after = {entry: coverage_of(entry.path) for entry in (*files, *results)}
-        remaining = untidy_groups(taken_files(after.items(), policy), policy.period)
-        present = {entry.name for entry in (*directory.files, *results)}
-        settled = [group for group in remaining if group.keys() <= results]
-        attempt.afterwards.append(partial(finished.update, settled, present))
+            if change is None:
+                failed.update(group)
+                continue
+            yield change
+            added = {Entry(file.added.path, file.added.size, "") for file in change.added}
+            results |= group.keys() - set(change.retired) | added
+            present.difference_update(change.retired)
+            present |= added
+        after = ((it, coverage_of(it.path)) for it in present if it in files or it in results)
+        remaining = map(set, untidy_groups(taken_files(after, policy), periods))
+        settled = [group for group in remaining if group & results and not group & failed]
+        # Merged files are smaller, which must not make the next run choose again.
+        kept = periods.length if policy.periods(present) != periods else None
+        attempt.afterwards.append(partial(finished.update, settled, present, kept))
 
     def shares(self, units: Iterable[Directory], shards: int) -> list[Assignment]:
         sizes = {unit.path: sum(entry.size for entry in unit.selected) for unit in units}
@@ -173,13 +201,13 @@ class Consolidation(
         return cls(ConsolidateOptions(store, steps=steps, **work["options"]))
 
     def plan_share(self, context: Context, work: Record) -> list[Directory]:
-        due = self.due(list(map(self.directory, work["directories"])))
+        due = self._due(list(map(self.directory, work["directories"])), summarise=False)
         self.steps.expect(len(due), "directories")
         return due
 
 
 def _lay_out(
-    edit: DirectoryEdit, group: Files, policy: Policy, walls: Sequence[Interval]
+    edit: DirectoryEdit, group: Files, policy: Policy, periods: Periods, gaps: GapRules
 ) -> Change:
     def combine(drafts: Sequence[Draft]) -> Spool:
         sifted = sift(drafts, spare_seams=not policy.deduplicate)
@@ -192,13 +220,20 @@ def _lay_out(
         edit.notices += sifted.notices()
         return sifted.kept
 
-    def merged() -> Iterator[list[Draft]]:
-        drafts = edit.read(group, compared=_overlaps(group))
-        for cluster in overlapping(drafts, lambda draft: draft.coverage):
-            yield merge(sorted(cluster, key=span_of), combine) if len(cluster) > 1 else cluster
+    def parts() -> Iterator[Draft]:
+        drafts = zip(group, edit.read(group, compared=_overlaps(group)), strict=True)
+        for cluster in overlapping(drafts, lambda file: file[1].coverage):
+            merged = sorted((draft for _, draft in cluster), key=span_of)
+            merged = merge(merged, combine) if len(merged) > 1 else merged
+            split = any(periods.splits(entry) for entry, _ in cluster)
+            yield from cut(merged, periods) if split else merged
 
-    within = list(filter(hull(group.values()).intersects, walls))
-    return edit.finish(by_period(merged(), policy.period, policy.max_gap, within))
+    walls = list(filter(hull(group.values()).intersects, gaps.walls))
+    return edit.finish(by_period(parts(), periods, replace(gaps, walls=walls)))
+
+
+def _covered(files: Iterable[Entry]) -> list[Interval]:
+    return union(filter(None, (coverage_of(entry.path) for entry in files)))
 
 
 def _overlaps(group: Files) -> bool:

@@ -1,119 +1,79 @@
-"""Laying disjoint drafts out as one for each period, without inventing or forgetting coverage."""
+"""The periods by which a directory is laid out, and choosing them to suit its data."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, partial
-from itertools import groupby
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
-from drydock.catalog.engine.merge import host, lanes
-from drydock.catalog.formats.columns import ts_init
-from drydock.catalog.formats.instants import LAST_INSTANT, MINUTE
-from drydock.catalog.formats.intervals import Interval, hull
-from drydock.catalog.formats.spool import Spool
-from drydock.catalog.formats.writer import Draft
+from drydock.catalog.formats.instants import DAY, LAST_INSTANT
+from drydock.catalog.formats.intervals import Interval, coverage_of, hull, union
+from drydock.catalog.storage.store import Entry
+
+Length = int | Literal["month", "year"]
+"""Nanoseconds, counted from the epoch as in Nautilus, or a unit of the UTC calendar."""
 
 WHOLE = LAST_INSTANT + 1
 """The period that holds all of time."""
 
-ALWAYS_CLOSED = MINUTE
+WORTHWHILE_BYTES = 1_000_000
+SMALLEST_SPLIT = 64_000_000
+FOOTER_BYTES = 4096
+SHORTER: dict[Length, Length] = {"year": "month", "month": DAY}
 
 
-def periods_of(span: Interval, period: int) -> Interval:
-    """The whole periods that `span` touches. They count from the epoch, as in Nautilus."""
-    return Interval(span.start - span.start % period, span.end - span.end % period + period - 1)
+@dataclass(frozen=True)
+class Periods:
+    length: Length
+
+    smallest_split: int = 0
+    """A smaller file is never cut. It belongs to the period in which it starts."""
+
+    today: int = WHOLE
+    """A month or year that has not ended by then is laid out by the next shorter period."""
+
+    def at(self, instant: int) -> Interval:
+        period = _period(self.length, instant)
+        if period.end >= self.today and self.length in SHORTER:
+            return _period(SHORTER[self.length], instant)
+        return period
+
+    def over(self, span: Interval) -> Interval:
+        """The whole periods that `span` touches."""
+        return Interval(self.at(span.start).start, self.at(span.end).end)
+
+    def splits(self, entry: Entry) -> bool:
+        return entry.size >= self.smallest_split
 
 
-def by_period(
-    merged: Iterable[Sequence[Draft]], period: int, max_gap: int | None, walls: Sequence[Interval]
-) -> Iterator[Draft]:
-    """Lay out successive results of `merge`. No gap is closed over one of `walls`."""
-
-    def parts() -> Iterator[Draft]:
-        for drafts in merged:
-            cut = (part for draft in drafts for part in _cut(draft, period))
-            yield from sorted(cut, key=lambda part: part.coverage)
-
-    def periods() -> Iterator[Draft]:
-        for _, group in groupby(parts(), lambda part: part.coverage.start // period):
-            for lane in lanes(list(group), lambda part: part.coverage):
-                longest = cache(partial(_longest_gap, lane))
-                yield from _joined(lane, partial(_closes, max_gap, longest, walls))
-
-    return _folded(periods())
+def suited_length(files: Iterable[Entry]) -> Length:
+    """The shortest of a day, a month and a year that makes files of a worthwhile size."""
+    size, days = 0, []
+    for entry in files:
+        if entry.size and (span := coverage_of(entry.path)):
+            # Merging sheds all footers but one, and a tiny file is little else.
+            size += max(entry.size - FOOTER_BYTES, entry.size // 10)
+            days.append(Interval(span.start // DAY, span.end // DAY))
+    if size >= WORTHWHILE_BYTES * sum(last - first + 1 for first, last in union(days)):
+        return DAY
+    first, last = hull(days)
+    return "month" if size * 30 >= WORTHWHILE_BYTES * (last - first + 1) else "year"
 
 
-def _cut(draft: Draft, period: int) -> Iterator[Draft]:
-    """A part for each period. Whole periods without rows make one part together."""
-    start, end = draft.coverage
-    rest = draft.rows
-    while start <= end:
-        following = rest.span.start if rest.span else end
-        stop = min(end, max(start - start % period + period, following - following % period) - 1)
-        if start % period:
-            stop = min(stop, start - start % period + period - 1)
-        part = Interval(start, stop)
-        yield replace(draft, rows=rest.between(part), coverage=part)
-        start = stop + 1
-        rest = rest.between(Interval(start, end)) if start <= end else rest
+def _period(length: Length, instant: int) -> Interval:
+    if isinstance(length, int):
+        start = instant - instant % length
+        return Interval(start, start + length - 1)
+    return _calendar_period(length, instant // DAY)
 
 
-def _joined(parts: Sequence[Draft], closes: Callable[[Interval], bool]) -> Iterator[Draft]:
-    leader, run, reach = parts[0], [parts[0]], parts[0].coverage.end
-    for part in parts[1:]:
-        joint = host(leader, part)
-        start = part.coverage.start
-        if joint is None or not (start <= reach + 1 or closes(Interval(reach + 1, start - 1))):
-            yield _one(leader, run)
-            joint, run = part, []
-        run.append(part)
-        leader, reach = joint, max(reach, part.coverage.end)
-    yield _one(leader, run)
-
-
-def _one(leader: Draft, run: Sequence[Draft]) -> Draft:
-    rows = Spool.joined([part.rows for part in run])
-    return replace(leader, rows=rows, coverage=hull(part.coverage for part in run))
-
-
-def _closes(
-    max_gap: int | None, longest: Callable[[], int], walls: Sequence[Interval], gap: Interval
-) -> bool:
-    length = gap.end - gap.start + 1
-    short = length <= ALWAYS_CLOSED or length <= longest() if max_gap is None else length <= max_gap
-    return short and not any(map(gap.intersects, walls))
-
-
-def _longest_gap(parts: Sequence[Draft]) -> int:
-    """1.5 times the median spacing of the distinct timestamps; the lower of two middle ones.
-
-    A spacing too short to lift the result past `ALWAYS_CLOSED` need only be counted.
-    """
-    count, long, previous = 0, [np.empty(0, np.int64)], None
-    for table in (table for part in parts for table in part.rows):
-        times = ts_init(table)
-        spacings = np.diff(times, prepend=times[0] if previous is None else previous)
-        count += int(np.count_nonzero(spacings))
-        long.append(spacings[spacings > ALWAYS_CLOSED * 2 // 3])
-        previous = times[-1]
-    spacings = np.sort(np.concatenate(long))
-    middle = (count - 1) // 2 - (count - len(spacings))
-    return int(spacings[middle]) * 3 // 2 if count and middle >= 0 else 0
-
-
-def _folded(drafts: Iterable[Draft]) -> Iterator[Draft]:
-    """A span without rows goes into a contiguous neighbour's name, even in another period."""
-    held = None
-    for draft in drafts:
-        contiguous = held is not None and held.coverage.end + 1 == draft.coverage.start
-        if held and contiguous and not (held.rows.rows and draft.rows.rows):
-            held = _one(host(held, draft) or held, [held, draft])
-            continue
-        if held:
-            yield held
-        held = draft
-    if held:
-        yield held
+@lru_cache(maxsize=16_384)
+def _calendar_period(length: str, day: int) -> Interval:
+    unit = "datetime64[M]" if length == "month" else "datetime64[Y]"
+    number = np.array(day, "datetime64[D]").astype(unit).astype(np.int64)
+    bounds = np.array([number, number + 1]).astype(unit).astype("datetime64[D]")
+    first, following = bounds.astype(np.int64).tolist()
+    return Interval(first * DAY, following * DAY - 1)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.errors import RefusedError
@@ -14,22 +15,27 @@ from drydock.catalog.formats.intervals import (
     ALL_TIME,
     Interval,
     coverage_of,
+    hull,
     overlapping,
 )
 from drydock.catalog.jobs.consolidate.finished import Finished
-from drydock.catalog.jobs.consolidate.periods import WHOLE, periods_of
+from drydock.catalog.jobs.consolidate.periods import SMALLEST_SPLIT, WHOLE, Periods, suited_length
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
 Files = dict[Entry, Interval]
 """With the coverage of each, in that order."""
 
+AUTO, ALL = "auto", "all"
+
 
 @dataclass(frozen=True)
 class Policy:
     """How to consolidate, in nanoseconds."""
 
-    period: int = DAY
+    period: int | None = None
+    """None is `auto`."""
+
     max_gap: int | None = None
     bounds: Interval = ALL_TIME
     ensure_contiguous_files: bool = False
@@ -41,7 +47,7 @@ class Policy:
     @classmethod
     def of(
         cls,
-        period: Duration = "1d",
+        period: Duration = AUTO,
         max_gap: Duration | None = None,
         start: Instant | None = None,
         end: Instant | None = None,
@@ -50,10 +56,9 @@ class Policy:
         deduplicate: bool = False,
         skip_current: bool = False,
     ) -> Policy:
-        """From a user's words. With the period `all`, the current period is the UTC day."""
-        length = WHOLE if period == "all" else min(parse_duration(period), WHOLE)
-        if not length:
-            raise RefusedError("The period cannot be zero. Give one such as 1d, or all.")
+        """From a user's words. With `auto` and `all`, the current period is the UTC day."""
+        length = period_length(period)
+        current = DAY if length is None or length == WHOLE else length
         now = time.time_ns()
         return cls(
             length,
@@ -61,18 +66,36 @@ class Policy:
             Interval.between(start, end),
             ensure_contiguous_files,
             deduplicate,
-            now - now % (DAY if length == WHOLE else length) if skip_current else WHOLE,
+            now - now % current if skip_current else WHOLE,
         )
 
     def takes(self, coverage: Interval) -> bool:
         within = self.bounds.covers if self.period == WHOLE else self.bounds.intersects
         return coverage.end < self.before and within(coverage)
 
-    def finished(self, store: Store, directory: str) -> Finished:
-        return Finished(store, directory, f"{self.period} {self.max_gap}")
+    def finished(self, store: Store, directory: str, calendar: str | None) -> Finished:
+        return Finished(store, directory, f"{self.period} {self.max_gap} {calendar}")
+
+    def periods(self, files: Collection[Entry], finished: Finished | None = None) -> Periods:
+        """Those for a directory of these files."""
+        if self.period:
+            return Periods(self.period)
+        length = (finished and finished.length_for(files)) or suited_length(files)
+        return Periods(length, SMALLEST_SPLIT, self.before)
 
 
-def with_work(store: Store, directories: Sequence[Directory], policy: Policy) -> list[Directory]:
+def period_length(period: Duration) -> int | None:
+    if period == AUTO:
+        return None
+    length = WHOLE if period == ALL else min(parse_duration(period), WHOLE)
+    if not length:
+        raise RefusedError("A period cannot be zero. Give one such as 1d, or auto, or all.")
+    return length
+
+
+def with_work(
+    store: Store, directories: Sequence[Directory], policy: Policy, calendar: str | None
+) -> list[Directory]:
     """The directories that consolidation may change or refuse. No data file is read."""
 
     def is_due(directory: Directory) -> bool:
@@ -82,9 +105,10 @@ def with_work(store: Store, directories: Sequence[Directory], policy: Policy) ->
         files = taken_files(named.items(), policy)
         if policy.ensure_contiguous_files and break_in(files):
             return True
-        if not (groups := untidy_groups(files, policy.period)):
+        if not untidy_groups(files, policy.periods(directory.files)):
             return False
-        finished = policy.finished(store, directory.path)
+        finished = policy.finished(store, directory.path, calendar)
+        groups = untidy_groups(files, policy.periods(directory.files, finished))
         return any(group not in finished for group in groups)
 
     verdicts = ordered_map(is_due, directories, store.concurrency)
@@ -100,18 +124,21 @@ def break_in(files: Files) -> tuple[Entry, Entry] | None:
     return next(((a, b) for a, b in pairwise(files) if files[a].end + 1 != files[b].start), None)
 
 
-def untidy_groups(files: Files, period: int) -> list[Files]:
-    """Groups of files that share periods, other than a lone file that keeps to one."""
+def untidy_groups(files: Files, periods: Periods) -> list[Files]:
+    """Groups of files that share periods or overlap, other than a lone file that may stay."""
 
-    def reach(file: tuple[Entry, Interval]) -> Interval:
-        entry, (start, end) = file
-        # A zero-byte file is folded into a neighbour, which may lie in the next period.
-        return periods_of(file[1] if entry.size else Interval(max(start - 1, 0), end + 1), period)
+    def reach(entry: Entry) -> Interval:
+        start, end = span = files[entry]
+        if not entry.size:  # It is folded into a neighbour, which may lie in the next period.
+            return periods.over(Interval(max(start - 1, 0), end + 1))
+        return periods.over(span) if periods.splits(entry) else periods.at(start)
 
-    def is_tidy(entry: Entry, span: Interval) -> bool:
-        in_one = span.start // period == span.end // period
-        return not entry.size or (in_one and coverage_of(entry.path) == span)
+    def is_tidy(entry: Entry) -> bool:
+        in_one = reach(entry) == periods.at(files[entry].start)
+        return not entry.size or (in_one and coverage_of(entry.path) == files[entry])
 
-    groups = overlapping(sorted(files.items(), key=lambda file: reach(file).start), reach)
-    untidy = (group for group in groups if len(group) > 1 or not is_tidy(*group[0]))
-    return [dict(sorted(group, key=lambda file: file[1])) for group in untidy]
+    clusters = [(hull(map(reach, it)), it) for it in overlapping(files, files.__getitem__)]
+    sharing = overlapping(sorted(clusters, key=itemgetter(0)), itemgetter(0))
+    groups = ([entry for _, cluster in group for entry in cluster] for group in sharing)
+    untidy = (group for group in groups if len(group) > 1 or not is_tidy(group[0]))
+    return [{entry: files[entry] for entry in sorted(it, key=files.__getitem__)} for it in untidy]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from drydock.catalog.dataset.hours import MarketHours, own_calendar
 from drydock.catalog.dataset.selection import Directory, select
 from drydock.catalog.engine.findings import Examined, survey
 from drydock.catalog.engine.options import End, SelectionOptions, Start, verb
@@ -33,7 +34,8 @@ class Series:
     covered: list[Interval]
 
     gaps: list[Interval]
-    """What no name covers, between its first and last covered instants."""
+    """What no name covers, between its first and last covered instants. Between time bars, a
+    span in which none closes is not a gap."""
 
     overlaps: list[Interval]
 
@@ -87,17 +89,21 @@ def inspect(options: InspectOptions) -> Inventory:
     report = Inventory(catalog=store.uri)
     directories = select(store, options.types, options.identifiers, bounds)
     files = [(directory.family, entry) for directory in directories for entry in directory.selected]
+    calendar = own_calendar(store)
     steps.expect(len(files), "files")
     surveyed = ordered_map(lambda file: survey(store, *file), files, store.concurrency)
     for directory in directories:
         found = list(filter(None, [next(surveyed) for _ in directory.selected]))
         report.failures += (facts.fault for facts in found if facts.fault)
-        report.series += _series_in(directory, [facts for facts in found if not facts.fault])
+        sound = [facts for facts in found if not facts.fault]
+        report.series += _series_in(directory, sound, calendar)
         steps.advance(len(directory.selected))
     return report.checked()
 
 
-def _series_in(directory: Directory, files: Sequence[Examined]) -> Iterator[Series]:
+def _series_in(
+    directory: Directory, files: Sequence[Examined], calendar: str | None
+) -> Iterator[Series]:
     # An empty coverage file does not say whose it is.
     stated = next((facts.identifier for facts in files if facts.identifier), None)
     by_identifier = defaultdict(list)
@@ -107,6 +113,8 @@ def _series_in(directory: Directory, files: Sequence[Examined]) -> Iterator[Seri
     for identifier, ours in by_identifier.items():
         spans = [facts.span for facts in ours if facts.span]
         covered = union(facts.coverage for facts in ours if facts.coverage)
+        gaps = missing(hull(covered), covered) if covered else []
+        hours = MarketHours(directory.family, identifier, calendar)
         yield Series(
             directory.family.directory,
             identifier,
@@ -117,7 +125,7 @@ def _series_in(directory: Directory, files: Sequence[Examined]) -> Iterator[Seri
             first=hull(spans).start if spans else None,
             last=hull(spans).end if spans else None,
             covered=covered,
-            gaps=missing(hull(covered), covered) if covered else [],
+            gaps=hours.real_gaps(gaps, spans) if hours.step else gaps,
             overlaps=union(each.shared for each in overlaps([facts.entry for facts in ours])),
         )
 
