@@ -17,7 +17,7 @@ import pyarrow as pa
 from drydock.catalog.engine.edit_report import EditDetails, FileChange
 from drydock.catalog.engine.merge import merge, priceless, span_of
 from drydock.catalog.engine.names import FileNames
-from drydock.catalog.engine.sources import LoadedFile, read_contents, read_source
+from drydock.catalog.engine.sources import LoadedFile, coverages, read_source
 from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
@@ -164,8 +164,12 @@ class DirectoryEdit:
             drafts = [draft for draft in drafts if not cell.covers(draft.coverage)]
             drafts += arrange([*there, *parts])
         self._held = drafts
+        self.gain(expected, [draft.rows for draft in new] if given is None else given)
+
+    def gain(self, expected: Checksums, given: Sequence[Tables]) -> None:
+        """Allow for new rows in the drafts that `finish` gets. `given` has their order."""
         self._expected.include(expected)
-        self._given += [draft.rows for draft in new] if given is None else given
+        self._given += given
 
     def put(
         self, draft: Draft, expected: Checksums, encoding: Encoding = DEFAULT_ENCODING
@@ -256,11 +260,7 @@ class DirectoryEdit:
 
     @cached_property
     def _unread(self) -> dict[Entry, Interval]:
-        spans = {
-            entry: coverage_of(entry.path) or read_contents(self._store, entry).span
-            for entry in self.directory.files
-        }
-        return {entry: span for entry, span in spans.items() if span}
+        return coverages(self._store, self.directory.files)
 
     def _require_tie_order(self) -> None:
         if not self._written.order or self._expected.same_order(self._written):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -90,6 +91,14 @@ def read_contents(store: Store, entry: Entry, *, scan: bool = False) -> FileFact
         facts = describe(store, entry, scan=scan)
         _current_schema(entry, facts.schema)
     return facts
+
+
+def coverages(store: Store, files: Iterable[Entry]) -> dict[Entry, Interval]:
+    """The interval in each file's name, or else that of its rows, earliest first."""
+    spans = (
+        (entry, coverage_of(entry.path) or read_contents(store, entry).span) for entry in files
+    )
+    return dict(sorted(((entry, span) for entry, span in spans if span), key=lambda it: it[1]))
 
 
 def _current_schema(entry: Entry, schema: pa.Schema) -> pa.Schema:

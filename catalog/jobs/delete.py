@@ -8,6 +8,7 @@ from functools import partial
 
 from drydock.catalog.dataset.selection import Directory, listed
 from drydock.catalog.engine.batches import joined
+from drydock.catalog.engine.book_cuts import BookAtCut, book_at_cut
 from drydock.catalog.engine.directories import DirectoryJob
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.edit_report import EditReport, FileChange
@@ -20,10 +21,10 @@ from drydock.catalog.engine.options import (
     verb,
 )
 from drydock.catalog.engine.run import run
-from drydock.catalog.engine.sources import read_contents
+from drydock.catalog.engine.sources import coverages, read_contents
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import Kind, families_named
-from drydock.catalog.formats.instants import format_instant
+from drydock.catalog.formats.instants import LAST_INSTANT, format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull, missing
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.deletions import DELETE
@@ -83,7 +84,16 @@ class Deletion(DirectoryJob[DeletionReport]):
         def cut(entry: Entry) -> tuple[Change, list[Interval]] | None:
             return attempt.alone(partial(self._cut, attempt.edit(directory), entry))
 
-        cuts = list(filter(None, ordered_map(cut, directory.selected, self.store.concurrency)))
+        cuts, files = [], directory.selected
+        after = Interval(self.bounds.end + 1, LAST_INSTANT)
+        # The selection has left out the files of other identifiers, but only within the bounds.
+        own = [*files, *(e for e in directory.files if not _meets(e, self.bounds))]
+        book = book_at_cut(self.store, own, after, attempt.workspace)
+        if book and book.last_row >= self.bounds.start:
+            # First, so that no kill leaves the later rows without their book.
+            cuts.append(self._split(attempt.edit(directory), book.host, book))
+            files = tuple(entry for entry in files if entry != book.host)
+        cuts += filter(None, ordered_map(cut, files, self.store.concurrency))
         retired = {entry for change, _ in cuts for entry in change.retired}
         staying = {e: coverage_of(e.path) for e in directory.files if e not in retired}
         remnants = [file.added for change, _ in cuts for file in change.added]
@@ -112,15 +122,27 @@ class Deletion(DirectoryJob[DeletionReport]):
         if bounds.covers(coverage) and bounds.covers(span or coverage):
             edit.remove(entry, rows)
             return edit.finish(), []
-        (draft,) = edit.read({entry: coverage})
-        edit.drop(draft.rows.between(bounds))
-        action = f"split, keeping {rows - edit.rows_removed:,} rows"
+        return self._split(edit, entry)
+
+    def _split(
+        self, edit: DirectoryEdit, entry: Entry, book: BookAtCut | None = None
+    ) -> tuple[Change, list[Interval]]:
+        (draft,) = edit.read(coverages(self.store, [entry]), compared=book is not None)
+        edit.drop(draft.rows.between(self.bounds))
+        action = f"split, keeping {draft.rows.rows - edit.rows_removed:,} rows"
+        action = action if draft.coverage.intersects(self.bounds) else "begin with the book"
         edit.files.append(FileChange(entry.path, action, edit.rows_removed))
-        parts = missing(coverage, [bounds])
+        parts = missing(draft.coverage, [self.bounds])
         remnants = [replace(draft, rows=draft.rows.between(part), coverage=part) for part in parts]
+        if book:
+            remnants = book.ahead_of(remnants, edit)
         # As in Nautilus, a remnant without rows gets no file of its own.
         change = edit.finish(it for it in remnants if it.rows.rows or not entry.size)
         return change, [it.coverage for it in remnants if entry.size and not it.rows.rows]
+
+
+def _meets(entry: Entry, bounds: Interval) -> bool:
+    return (coverage_of(entry.path) or bounds).intersects(bounds)
 
 
 def _require_nanoseconds(start: int, directories: Sequence[Directory]) -> None:
