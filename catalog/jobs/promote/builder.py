@@ -23,7 +23,7 @@ from drydock.catalog.jobs.promote import markers
 from drydock.catalog.jobs.promote.details import empty_details, needed_file
 from drydock.catalog.jobs.promote.due import DueFile, Scope
 from drydock.catalog.jobs.promote.layout import Stream
-from drydock.catalog.jobs.promote.ledger import LedgerLine, Portion
+from drydock.catalog.jobs.promote.pages import LedgerLine, Portion
 from drydock.catalog.jobs.promote.placement import Lineup, Placed, Placement
 from drydock.catalog.jobs.promote.reading import Reading
 from drydock.catalog.jobs.promote.report import Salvaged
@@ -74,7 +74,9 @@ class ChangeBuilder:
         by_name = {file.reading.file.name: file for file in files}
         lineups = reader.line_up(stream, [p for p in chosen if p.series in new], set(by_name))
         deleted = {}
-        if reader.status == "promoted" and not scope.refill:
+        if not scope.refill and any(map(self._may_have_returned, chosen)):
+            deleted = deleted_spans(reader.catalog)
+        elif reader.status == "promoted" and not scope.refill:
             written = max(file.reading.file.entry.modified for file in files)
             deleted = deleted_spans(reader.catalog, since=int(written * SECOND))
         for lineup in lineups:
@@ -146,8 +148,9 @@ class ChangeBuilder:
     def _prepare(self, reading: Reading) -> dict[StagedSeries, Portion]:
         reader, scope = self._reader, self._scope
         portions = reader.recall(reading)
-        facts = (reader.root_uri, reading.file.name, reading.digest, reading.identifiers)
-        marked = not scope.refill and markers.identity(*facts) in self._markers
+        facts = (reading.file.name, reading.digest, reading.identifiers)
+        roots = () if scope.refill else {reader.root_uri, *reader.ledger.former_roots(reading.file)}
+        marked = any(markers.identity(root, *facts) in self._markers for root in roots)
         for index, segment in enumerate(reading.segments):
             self.identifiers.update(
                 filter(None, (segment.series.identifier, segment.series.external))
@@ -179,15 +182,24 @@ class ChangeBuilder:
         series = segment.series
         if segment.marked or self._reader.status in ("promoted", "failed"):
             return True
+        if self._may_have_returned(segment):
+            return True
         suffix = markers.converted_suffix(segment.file.name, series.identifier)
         edit = self._placement.edit(series.family, series.external or series.identifier)
         return any(entry.path.endswith(suffix) for entry in edit.directory.files)
+
+    def _may_have_returned(self, segment: Segment) -> bool:
+        """Whether it may have been promoted and removed so long ago that it has no line."""
+        unknown = not (segment.settled or segment.marked)
+        return unknown and bool(self._reader.ledger.former_roots(segment.file))
 
     def _adopt(self, segment: Segment, other: Segment) -> None:
         for file in self._files:
             file.reading.segments = [other if p is segment else p for p in file.reading.segments]
         setting = "with" if other.is_retimed else "without"
         notice = f"Nautilus promoted {segment.file.name} {setting} use_ts_event_for_ts_init."
+        if self._may_have_returned(segment):
+            notice = f"{segment.file.name} was once promoted {setting} use_ts_event_for_ts_init."
         if notice not in self._details["notices"]:
             self._details["notices"].append(notice)
 
@@ -217,7 +229,7 @@ class ChangeBuilder:
             )
         if placed.gone:
             details["notices"].append(
-                f"{directory}: {placed.gone:,} rows that Nautilus had promoted are no "
+                f"{directory}: {placed.gone:,} rows that had been promoted are no "
                 "longer there, and were not added again. To add them, use --refill."
             )
 

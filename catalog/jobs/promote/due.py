@@ -108,7 +108,9 @@ class Triage:
             self.unpromotable |= {file.entry.path: reason for file in stream.files}
             return
         later = replace(scope, internal_bars=True)
-        for file in stream.files:
+        settled = set() if scope.refill else reader.ledger.settled(stream, reader.root)
+        self.earlier |= settled
+        for file in (file for file in stream.files if file.name not in settled):
             known = None if scope.refill else reader.ledger.current(file, reader.root)
             if known and any(later.selects(stream.family, name) for name in known.pending):
                 self.deferred.add(reader.run.path)

@@ -25,14 +25,15 @@ from drydock.catalog.formats.families import BY_DIRECTORY, families_named
 from drydock.catalog.jobs.promote.builder import ChangeBuilder
 from drydock.catalog.jobs.promote.details import PromotionDetails, empty_details
 from drydock.catalog.jobs.promote.due import DueStreams, Scope, Triage
+from drydock.catalog.jobs.promote.folding import fold
 from drydock.catalog.jobs.promote.layout import (
     find_runs,
     list_run,
     require_staging,
 )
-from drydock.catalog.jobs.promote.ledger import REBUILD, damaged_pages
 from drydock.catalog.jobs.promote.markers import Markers
 from drydock.catalog.jobs.promote.options import PromoteOptions
+from drydock.catalog.jobs.promote.pages import REBUILD, damaged_pages
 from drydock.catalog.jobs.promote.placement import Placement
 from drydock.catalog.jobs.promote.refusals import holds_catalog, name_the_unknown
 from drydock.catalog.jobs.promote.removal import remove_staged
@@ -45,6 +46,8 @@ from drydock.catalog.journal.records import (
 from drydock.catalog.journal.run import Run
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import Entry
+
+FOLDS_IN_A_RUN = 8
 
 
 @verb("promote", PromoteOptions)
@@ -91,6 +94,7 @@ class Promotion(Job[DueStreams | Damaged, PromotionReport]):
         self._triage = Triage()
         self._identifiers: set[str] = set()
         self._commits: list[PromotionDetails] = []
+        self._readers: dict[str, RunReader] = {}
         self._forecast: dict[str, DirectoryEdit] = {}
         """In a dry run, the directories as the units so far would have left them."""
 
@@ -145,8 +149,8 @@ class Promotion(Job[DueStreams | Damaged, PromotionReport]):
         return [replace(unit, streams=[files]) for files in unit.streams]
 
     def conclude(self, context: Context) -> None:
-        if self._options.remove_staged and context.run:
-            self._remove_staged(context, context.run)
+        if context.run:
+            self._tidy(context, context.run)
         report = self.report
         report.count(self._commits)
         report.notices += Aliases(self.store).notices(it.directory for it in report.directories)
@@ -193,15 +197,38 @@ class Promotion(Job[DueStreams | Damaged, PromotionReport]):
                 if units := self._triage.due(reader, scope):
                     self.steps.expect(sum(map(self.weight, units)), "files")
                 yield from units
+                if context.run:
+                    reader.ledger.save_outlines()
+                self._readers[path] = reader
 
-    def _remove_staged(self, context: Context, held: Run) -> None:
+    def _tidy(self, context: Context, held: Run) -> None:
+        promoted = {details["staged_run"] for details in self._commits}
         for path in self._paths:
             with self.report.failing_alone(path):
-                held.settle()
-                reader = self._reader(context, path)
-                for stream in self._scope.streams(reader.run):
-                    with self.report.failing_alone(stream.name):
-                        remove_staged(reader, stream, held, self.steps, self.report)
+                removed = self._options.remove_staged and self._remove_staged(context, held, path)
+                # Only in a run that has changed something, so that an idle one is never undone.
+                if removed:
+                    self._fold(held, self._reader(context, path))
+                elif path in promoted and path in self._readers:
+                    self._fold(held, self._readers[path])
+
+    def _remove_staged(self, context: Context, held: Run, path: str) -> bool:
+        held.settle()
+        reader, before = self._reader(context, path), len(self.report.removed)
+        for stream in self._scope.streams(reader.run):
+            with self.report.failing_alone(stream.name):
+                remove_staged(reader, stream, held, self.steps, self.report)
+        return len(self.report.removed) > before
+
+    def _fold(self, held: Run, reader: RunReader) -> None:
+        held.settle()
+        details = empty_details(self._staging, self.store, reader.run.path)
+        for _ in range(FOLDS_IN_A_RUN):
+            added, retired = fold(reader)
+            if not retired:
+                break
+            held.commit(Change(added, retired, details=details))
+        reader.ledger.save_outlines()
 
     def _reader(self, context: Context, path: str) -> RunReader:
         staged = list_run(self._staging, path)

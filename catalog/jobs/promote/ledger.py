@@ -1,208 +1,174 @@
 """The record of what has been promoted from one run, in `_drydock/promotions/<run>/`.
 
 It is a series of pages, `<number>-<hash>.json`. A commit replaces the last page by a longer one,
-or starts another, so the record changes, recovers and is undone with the data.
+or starts another, so the record changes, recovers and is undone with the data. Page 0 has what
+`folding.py` keeps of files that have been removed.
 """
 
 from __future__ import annotations
 
-import base64
-import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
-from functools import partial
-from itertools import compress
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 
-import numpy as np
-
-from drydock.catalog.errors import DataError
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.formats.writer import Encoded
-from drydock.catalog.jobs.promote.layout import StagedFile
-from drydock.catalog.jobs.promote.matching import Tail
+from drydock.catalog.jobs.promote.layout import StagedFile, Stream
+from drydock.catalog.jobs.promote.outlines import Outline, Outlines, stamp
+from drydock.catalog.jobs.promote.pages import (
+    FORGOTTEN,
+    PROMOTIONS,
+    LedgerLine,
+    Portion,
+    new_page,
+    page_entries,
+    page_number,
+    read_pages,
+)
 from drydock.catalog.jobs.promote.segments import Segment
 from drydock.catalog.journal.change import NewFile
-from drydock.catalog.journal.records import FORMAT, read_state, write_state
-from drydock.catalog.parallel import ordered_map
-from drydock.catalog.storage.store import STATE, Entry, Store
+from drydock.catalog.storage.store import Entry, Store
 
-PROMOTIONS = f"{STATE}/promotions"
 PAGE_BYTES = 64 << 10
-REBUILD = "--rebuild-record"
 
-
-class DamagedRecordError(DataError):
-    @classmethod
-    def at(cls, catalog: Store, path: str) -> DamagedRecordError:
-        return cls(
-            f"{catalog.uri}/{path} is damaged. Restore it from a backup, or promote with {REBUILD}."
-        )
-
-
-@dataclass(frozen=True)
-class Portion:
-    """The first `rows` rows of one series in one file, which have been promoted."""
-
-    identifier: str | None
-    promoted_as: str | None
-    rows: int
-    fingerprint: str
-    retimed: bool
-    """Whether they have `ts_event` for `ts_init` in the catalog."""
-
-    first: int
-    last: int
-    latest_keys: str
-    """Base64, of the rows on the `last` timestamp. A rotation can fall among them."""
-
-    @classmethod
-    def of(cls, segment: Segment, promoted_as: str | None) -> Portion:
-        keys = np.concatenate(list(segment.latest_keys())).astype("<u8").tobytes()
-        rows, identifier = segment.rows.rows, segment.series.identifier
-        fingerprint, encoded = segment.fingerprint(rows), base64.b64encode(keys).decode()
-        return cls(
-            identifier, promoted_as, rows, fingerprint, segment.is_retimed, *segment.span, encoded
-        )
-
-    @property
-    def span(self) -> Interval:
-        return Interval(self.first, self.last)
-
-    @property
-    def tail(self) -> Tail:
-        return Tail(self.last, np.frombuffer(base64.b64decode(self.latest_keys), "<u8"))
-
-
-@dataclass(frozen=True)
-class LedgerLine:
-    """A staged file as it was once read."""
-
-    name: str
-    size: int
-    version: str
-    root: str
-    """A hash of the staging root's URI. The size and version mean something only there."""
-
-    digest: str
-    identifiers: list[str] | None
-    unread_bytes: int
-    portions: Mapping[str, Portion]
-    """By the series' name."""
-
-    pending: Sequence[str | None]
-    """The identifiers whose rows were not chosen, or failed."""
-
-    def names(self) -> set[str]:
-        spellings = ((one.identifier, one.promoted_as) for one in self.portions.values())
-        return {name for names in (self.pending, *spellings) for name in names if name}
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> LedgerLine:
-        portions = {name: Portion(**portion) for name, portion in stored["portions"].items()}
-        return cls(**{**stored, "portions": portions})
+Page = Mapping[str, Outline]
 
 
 class Ledger:
+    """It reads nothing until it is asked, and then only the pages that bear on the question."""
+
     def __init__(self, catalog: Store, run: str) -> None:
-        self._catalog = catalog
-        self._directory = f"{PROMOTIONS}/{run}"
-        self._pages: dict[Entry, list[LedgerLine]] = {}
-        self._by_name: dict[str, list[LedgerLine]] = {}
-        self._by_stream: dict[str, dict[str, StagedFile]] = {}
+        self._catalog, self._run = catalog, run
+        self.directory = f"{PROMOTIONS}/{run}"
+        self._pages: dict[Entry, Page] | None = None
+        self._read: dict[Entry, list[LedgerLine]] = {}
+        self._by_name: dict[Entry, dict[str, list[LedgerLine]]] = {}
+        self._unsaved = False
 
     def refresh(self) -> Ledger:
-        """Read the pages that are new since the last call."""
-        entries = _page_entries(self._catalog, self._directory)
-        if entries != list(self._pages):
-            new = [entry for entry in entries if entry not in self._pages]
-            pages = self._pages | dict(zip(new, _read_pages(self._catalog, new), strict=True))
-            self._pages = {entry: pages[entry] for entry in entries}
-            self._by_name, self._by_stream = defaultdict(list), defaultdict(dict)
-            for line in (line for page in self._pages.values() for line in page):
-                self._by_name[line.name].insert(0, line)
-                if file := StagedFile.of(Entry(line.name, line.size, line.version)):
-                    self._by_stream[file.stream][file.name] = file
+        """Have the pages listed again."""
+        self._pages = None
         return self
+
+    @property
+    def pages(self) -> dict[Entry, Page]:
+        """Oldest first, each with its outlines by stream."""
+        if self._pages is None:
+            entries = page_entries(self._catalog, self.directory)
+            new = [entry for entry in entries if self._outlines.get(entry) is None]
+            for entry, lines in zip(new, read_pages(self._catalog, new), strict=True):
+                self._outlines.add(entry, lines)
+                if entry == entries[-1]:
+                    self._read[entry] = lines
+                self._unsaved |= entry != entries[-1] or entry.size >= PAGE_BYTES
+            self._pages = {entry: self._outlines.get(entry) or {} for entry in entries}
+        return self._pages
+
+    def lines(self, pages: Collection[Entry]) -> list[LedgerLine]:
+        new = [entry for entry in pages if entry not in self._read]
+        self._read.update(zip(new, read_pages(self._catalog, new), strict=True))
+        return [line for entry in pages for line in self._read[entry]]
+
+    def save_outlines(self) -> None:
+        """Under the lock. A short last page is not worth it, as the next commit replaces it."""
+        if self._unsaved:
+            self._outlines.save(self._catalog, self._run, list(self.pages))
+            self._unsaved = False
+
+    def settled(self, stream: Stream, root: str) -> set[str]:
+        """The names of files that the outlines alone show to be wholly promoted and unchanged."""
+        names: set[str] = set()
+        for page in self.pages.values():
+            if (outline := page.get(stream.name)) and list(outline.roots) == [root]:
+                files = outline.among(stream.files)
+                if stamp(files) == outline.stamp:
+                    names.update([file.name for file in files])
+        return names
 
     def current(self, file: StagedFile, root: str) -> LedgerLine | None:
         """The file's latest record under `root`, if it has not changed since."""
-        stamp = (root, file.entry.size, file.entry.version)
-        lines = self._by_name.get(file.name, ())
-        return next((s for s in lines if (s.root, s.size, s.version) == stamp), None)
+        now = (root, file.entry.size, file.entry.version)
+        return next((s for s in self._of_file(file) if (s.root, s.size, s.version) == now), None)
 
     def portion_of(self, segment: Segment, digest: str) -> Portion | None:
         """The most of a segment's first rows that were promoted, however the file has grown."""
-        lines = self._by_name.get(segment.file.name, [])
-        known = [
-            (s.portions[segment.series.name], s) for s in lines if segment.series.name in s.portions
-        ]
+        name = segment.series.name
+        known = [(s.portions[name], s) for s in self._of_file(segment.file) if name in s.portions]
         for portion, line in sorted(known, key=lambda pair: -pair[0].rows):
             if line.digest == digest or portion.fingerprint == segment.fingerprint(portion.rows):
                 return portion
         return None
 
-    def of_stream(self, stream: str) -> Iterator[tuple[StagedFile, LedgerLine]]:
-        """Each file's latest record, whether or not the file is still there."""
-        for name, file in self._by_stream.get(stream, {}).items():
-            yield file, self._by_name[name][0]
+    def former_roots(self, file: StagedFile) -> set[str]:
+        """The URIs of the roots from which it may have been promoted, removed and forgotten."""
+        pages = self._where(file.stream, lambda outline: file.turn <= tuple(outline.last))
+        return {
+            line.version
+            for line in self.lines([entry for entry in pages if not page_number(entry)])
+            if line.size == FORGOTTEN and line.file.stream == file.stream
+            if file.turn <= line.file.turn
+        }
+
+    def meeting(self, stream: str, spans: Sequence[Interval]) -> Iterator[LedgerLine]:
+        """The latest record of each file, there or not, that may have rows in these spans."""
+        pages = self._where(stream, lambda outline: any(map(outline.meets, spans)))
+        files = {s.name: s.file for s in self.lines(pages) if s.file.stream == stream}
+        return (next(self._of_file(file)) for file in files.values())
+
+    def stays_internal(self, stream: str, series: str) -> bool:
+        return bool(self._where(stream, lambda outline: series in outline.internal))
+
+    def renamed(self, identifier: str | None, bounds: Interval) -> list[Interval]:
+        """Where its `INTERNAL` bars were promoted as this bar type, near `bounds`."""
+        pages = [
+            entry
+            for entry, page in self.pages.items()
+            if any(outline.renames and outline.meets(bounds) for outline in page.values())
+        ]
+        return [
+            portion.span
+            for line in self.lines(pages)
+            if line.size == FORGOTTEN or line is next(self._of_file(line.file))
+            for portion in line.portions.values()
+            if portion.promoted_as == identifier != portion.identifier
+        ]
 
     def latest(self) -> list[LedgerLine]:
-        return [lines[0] for lines in self._by_name.values()]
+        return list({line.name: line for line in self.lines(self.pages)}.values())
 
     def identifiers(self) -> set[str]:
         """Those of every file that it has seen, as staged and as promoted."""
-        return {name for page in self._pages.values() for s in page for name in s.names()}
+        return self._outlines.identifiers if self.pages else set()
 
     def extended(self, lines: Sequence[LedgerLine]) -> tuple[NewFile, list[Entry]]:
         """The page to publish, and the one that it replaces, if any."""
-        last = next(reversed(self._pages), None)
-        replaced = [last] if last and last.size < PAGE_BYTES else []
-        number = int(last.name.partition("-")[0]) + (not replaced) if last else 1
-        files = [*(old for entry in replaced for old in self._pages[entry]), *lines]
-        page = Encoded(write_state({"files": [asdict(line) for line in files]}))
-        return NewFile.of(f"{self._directory}/{number:08}-{page.digest[:16]}.json", page), replaced
+        last = next(reversed(self.pages), None)
+        number = page_number(last) if last else 0
+        replaced = [last] if last and number and last.size < PAGE_BYTES else []
+        page = new_page(self.directory, number + (not replaced), [*self.lines(replaced), *lines])
+        return page, replaced
+
+    @cached_property
+    def _outlines(self) -> Outlines:
+        return Outlines.load(self._catalog, self._run)
+
+    def _where(self, stream: str, test: Callable[[Outline], bool]) -> list[Entry]:
+        return [e for e, page in self.pages.items() if stream in page and test(page[stream])]
+
+    def _of_file(self, file: StagedFile) -> Iterator[LedgerLine]:
+        """Newest first."""
+        for entry in reversed(self._where(file.stream, lambda outline: outline.covers(file))):
+            if entry not in self._by_name:
+                by_name: dict[str, list[LedgerLine]] = {}
+                for line in reversed(self.lines([entry])):
+                    by_name.setdefault(line.name, []).append(line)
+                self._by_name[entry] = by_name
+            yield from self._by_name[entry].get(file.name, ())
 
 
-def renamed_spans(catalog: Store, identifier: str | None) -> list[Interval]:
-    """Where any run's `INTERNAL` bars were promoted as this bar type."""
-    pages = _read_pages(catalog, _page_entries(catalog, PROMOTIONS))
-    latest = {line.name: line for page in pages for line in page}
+def renamed_spans(catalog: Store, identifier: str | None, bounds: Interval) -> list[Interval]:
+    """Where any run's `INTERNAL` bars were promoted as this bar type, near `bounds`."""
     return [
-        portion.span
-        for line in latest.values()
-        for portion in line.portions.values()
-        if portion.promoted_as == identifier != portion.identifier
+        span
+        for environment in catalog.directories(PROMOTIONS)
+        for name in catalog.directories(f"{PROMOTIONS}/{environment}")
+        for span in Ledger(catalog, f"{environment}/{name}").renamed(identifier, bounds)
     ]
-
-
-def damaged_pages(catalog: Store) -> list[Entry]:
-    def is_damaged(entry: Entry) -> bool:
-        with suppress(DamagedRecordError):
-            _read_page(catalog, entry)
-            return False
-        return True
-
-    entries = _page_entries(catalog, PROMOTIONS)
-    return list(compress(entries, ordered_map(is_damaged, entries, catalog.concurrency)))
-
-
-def _page_entries(catalog: Store, directory: str) -> list[Entry]:
-    listed = catalog.files(directory)
-    return [e for e in listed if e.name.endswith(".json") and e.name.partition("-")[0].isdecimal()]
-
-
-def _read_pages(catalog: Store, entries: Sequence[Entry]) -> Iterator[list[LedgerLine]]:
-    return ordered_map(partial(_read_page, catalog), entries, catalog.concurrency)
-
-
-def _read_page(catalog: Store, entry: Entry) -> list[LedgerLine]:
-    try:
-        page = json.loads(catalog.read(entry.path))
-        if page["format"] > FORMAT:
-            read_state(catalog, entry.path)  # Refuses it, as newer and not as damaged.
-        return list(map(LedgerLine.from_dict, page["files"]))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DamagedRecordError.at(catalog, entry.path) from error

@@ -9,7 +9,7 @@ from blake3 import blake3
 
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.jobs.promote.layout import local_root
-from drydock.catalog.jobs.promote.ledger import DamagedRecordError
+from drydock.catalog.jobs.promote.pages import DamagedRecordError
 from drydock.catalog.journal.change import NewFile
 from drydock.catalog.storage.store import Entry, Store
 

@@ -45,7 +45,7 @@ class Lineup:
     tails: list[Tail] = field(default_factory=list)
     stays_internal: bool = False
     deleted: Mapping[str, Sequence[Interval]] = field(default_factory=dict)
-    """By directory, the spans that were deleted after Nautilus had promoted these rows."""
+    """By directory, the spans that were deleted after these rows had been promoted."""
 
     def in_turn(self) -> list[Segment]:
         return sorted(self.segments, key=lambda segment: segment.file.turn)
@@ -185,7 +185,7 @@ class Placement:
     def _require_unmixed(self, series: StagedSeries, compared: Comparison) -> None:
         if series.family.name != "Bar" or not compared.would_mix:
             return
-        for span in renamed_spans(self._catalog, series.identifier):
+        for span in renamed_spans(self._catalog, series.identifier, compared.bounds):
             shared = span.within(compared.bounds)
             if shared.start <= shared.end and compared.has_rows_under(shared):
                 raise DataError(

@@ -12,11 +12,12 @@ from blake3 import blake3
 from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import ConflictError, DataError, MissingError
 from drydock.catalog.formats.families import Kind
-from drydock.catalog.formats.intervals import hull
+from drydock.catalog.formats.intervals import hull, union
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.jobs.promote.layout import StagedFile, StagedRun, Stream
-from drydock.catalog.jobs.promote.ledger import Ledger, Portion
+from drydock.catalog.jobs.promote.ledger import Ledger
 from drydock.catalog.jobs.promote.markers import root_uri
+from drydock.catalog.jobs.promote.pages import Portion
 from drydock.catalog.jobs.promote.placement import Lineup
 from drydock.catalog.jobs.promote.reading import Reading, read_staged
 from drydock.catalog.jobs.promote.segments import Segment, StagedSeries
@@ -28,7 +29,7 @@ class RunReader:
         self, staging: Store, catalog: Store, run: StagedRun, workspace: Workspace
     ) -> None:
         self.staging, self.catalog, self.run, self.workspace = staging, catalog, run, workspace
-        self.ledger = Ledger(catalog, run.path).refresh()
+        self.ledger = Ledger(catalog, run.path)
         self.root_uri = root_uri(staging)
         self.root = blake3(self.root_uri.encode(errors="surrogateescape")).hexdigest(8)
 
@@ -66,13 +67,16 @@ class RunReader:
             by_series[segment.series].append(segment)
         lineups = {s.name: Lineup(s, list(own)) for s, own in by_series.items()}
         spans = {s.name: hull(segment.span for segment in own) for s, own in by_series.items()}
+        for one in lineups.values():
+            if one.series.external:
+                one.stays_internal = self.ledger.stays_internal(stream.name, one.series.name)
         present = {file.name: file for file in stream.files}
-        for file, line in self.ledger.of_stream(stream.name):
+        for line in self.ledger.meeting(stream.name, union(spans.values())):
+            file = line.file
             rereading: list[Segment] | None = None
             for name, portion in line.portions.items():
                 if (lineup := lineups.get(name)) is None:
                     continue
-                lineup.stays_internal |= portion.promoted_as == portion.identifier
                 own = by_series[lineup.series] if spans[name].intersects(portion.span) else []
                 met = [segment for segment in own if segment.span.intersects(portion.span)]
                 if not met or file.name in read:
