@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 
 from drydock.catalog.database import history, names
 from drydock.catalog.database.connection import transaction
@@ -15,6 +16,7 @@ from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.families import DATA, Family, Kind
 from drydock.catalog.formats.identifiers import directory_name
 from drydock.catalog.formats.intervals import is_data_file
+from drydock.catalog.journal.recent import RUNS_NOTED, latest_runs
 from drydock.catalog.journal.records import JOURNAL, Commit, new_run_id
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.secrets import scrub
@@ -51,23 +53,37 @@ def record_run(
     """Add a run to its catalog's history. It reads the journal, and no market data."""
     name = names.named(store)
     if not history.is_done(name, run_id):
-        catch_up(name, store)
+        _follow(name, store, _latest_records(name, store))
         history.add_run(name, run_id, job, outcome, provenance)
 
 
 def catch_up(name: str, store: Store) -> None:
     """Follow the commits that the record lacks, whoever made them and wherever."""
-    followed = history.followed_commits(name)
-    listed = {
-        entry.name.removesuffix(".json"): entry.path
-        for entry in store.files(JOURNAL)
-        if entry.name.endswith(".json")
-    }
+    _follow(name, store, store.files(JOURNAL))
+
+
+def _latest_records(name: str, store: Store) -> list[Entry]:
+    """The journal back to a run that has been followed, or else all of it."""
+    records: list[Entry] = []
+    for run in islice(latest_runs(store), RUNS_NOTED):
+        records += (own := store.files(f"{JOURNAL}/{run}"))
+        if history.followed_commits(name, _by_commit(own)):
+            return records
+    return store.files(JOURNAL)
+
+
+def _by_commit(records: list[Entry]) -> dict[str, str]:
+    return {it.name.removesuffix(".json"): it.path for it in records if it.name.endswith(".json")}
+
+
+def _follow(name: str, store: Store, records: list[Entry]) -> None:
+    listed = _by_commit(records)
+    followed = history.followed_commits(name, listed)
     # By run, then by commit: between runs, the clocks in the commits' IDs may disagree.
     paths = sorted(path for commit_id, path in listed.items() if commit_id not in followed)
     commits = list(ordered_map(lambda path: _data_changes(store, path), paths, store.concurrency))
     # Only an empty destination is migrated into, so whatever was recorded there before is gone.
-    if commits and commits[0].job == "migrate" and followed.isdisjoint(listed):
+    if commits and commits[0].job == "migrate" and not followed:
         history.change_files(name, commits[0].run, [], history.current_files(name))
     with transaction():
         history.add_commits(name, commits)

@@ -1,5 +1,6 @@
 """A bundle's runs, and the files that each one read and wrote. Nothing here is overwritten."""
 
+import json
 import os
 import sys
 import time
@@ -91,9 +92,10 @@ def change_files(
         _add_files(name, run_id, "catalog", added)
 
 
-def followed_commits(name: str) -> set[str]:
-    found = rows("SELECT commit_id FROM bundle_commits WHERE bundle_name = ?", [name])
-    return {row["commit_id"] for row in found}
+def followed_commits(name: str, among: Iterable[str]) -> set[str]:
+    sql = """SELECT commit_id FROM bundle_commits
+        WHERE bundle_name = ? AND commit_id IN (SELECT value FROM json_each(?))"""
+    return {row["commit_id"] for row in rows(sql, [name, json.dumps(list(among))])}
 
 
 def current_files(name: str) -> dict[str, FileRecord]:

@@ -7,16 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from drydock.catalog.dataset.snapshots import refuse_snapshot
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import LockedError, StorageError
 from drydock.catalog.journal.permits import permits
-from drydock.catalog.journal.records import (
-    JOURNAL,
-    PENDING,
-    RUN_ID,
-    new_run_id,
-    require_migrated,
-)
+from drydock.catalog.journal.recent import latest_run, next_run_id
+from drydock.catalog.journal.records import PENDING, require_migrated
 from drydock.catalog.journal.run import Run
 from drydock.catalog.journal.salvage import salvage
 from drydock.catalog.journal.watch import keep_watch
@@ -40,6 +36,7 @@ def changing(
 
     If the store fails during recovery, as a full disk does, `make_room` comes before a second try.
     """
+    refuse_snapshot(store)
     if not migrating:
         require_migrated(store)
     lock = _wait_for_lock(store, steps)
@@ -50,7 +47,7 @@ def changing(
             steps.say(f"Stopping shard {permit.name}, which an interrupted run left")
             permit.close()
         shutil.rmtree(store.scratch(), ignore_errors=True)
-        run = Run(store, lock, job, new_run_id(store))
+        run = Run(store, lock, job, next_run_id(store))
         run.scheduled = steps.scheduled
         steps.begin(store, run.id)
         try:
@@ -82,7 +79,7 @@ def _recover(run: Run) -> None:
     run.recover()
     run.notices += keep_watch(run.store, run.lock)
     if run.lock.lapses:
-        run.follows = max(filter(RUN_ID.fullmatch, run.store.directories(JOURNAL)), default="")
+        run.follows = latest_run(run.store)
 
 
 def _wait_for_lock(store: Store, steps: Steps) -> Lock:

@@ -145,11 +145,8 @@ class Commit:
             raise damaged_state(store, path) from error
 
 
-def new_run_id(store: Store | None = None) -> str:
-    """Taken under the lock, it sorts after every recorded run, whatever the clocks have said."""
-    runs = [*store.directories(PENDING), *store.directories(JOURNAL)] if store else []
-    latest = max(filter(RUN_ID.fullmatch, runs), default="")
-    second, fraction = divmod(max(time.time_ns(), run_time(latest) + 1000), SECOND)
+def new_run_id(after: str = "") -> str:
+    second, fraction = divmod(max(time.time_ns(), run_time(after) + 1000), SECOND)
     stamp = time.strftime(RUN_STAMP, time.gmtime(second))
     return f"{stamp}-{fraction // 1000:05x}{secrets.randbits(12):03x}"
 

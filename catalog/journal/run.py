@@ -17,6 +17,7 @@ from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.claims import claiming, release_claims
 from drydock.catalog.journal.guard import Guard
 from drydock.catalog.journal.ownership import excluding_rivals, new_mark
+from drydock.catalog.journal.recent import RECENT, note_run
 from drydock.catalog.journal.records import (
     JOURNAL,
     PENDING,
@@ -66,6 +67,7 @@ class Run:
         """Those of earlier runs that it took back."""
         self.scheduled = False
         self._latest = 0
+        self._noted = False
         self._shard: Mapping[str, Any] = {"shard": shard} if shard else {}
         self.follows: str | None = None
         self._at_risk: set[str] = set()
@@ -88,6 +90,9 @@ class Run:
             self.lock.confirm()
             protocol.require_current(self.store, change)
             self._leave_spares(change.added)
+            if not self._noted:
+                note_run(self.store, self.id)
+                self._noted = True
             commit = self._describe(change)
             with nullcontext() if change.seen is None else claiming(self.store, commit):
                 self._attempt(commit, change)
@@ -122,7 +127,7 @@ class Run:
                 self.notices.append(f"{'Finished' if finished else 'Took back'} {name}.{warning}")
                 (self.recovered if finished else self.taken_back).append(commit)
         if not self._shard:
-            sweep(self.store, [entry.path for entry in listed])
+            sweep(self.store, [f"{RECENT}/{self.id}", *(entry.path for entry in listed)])
         self._at_risk = paths_at_risk(self.store)
 
     def catch_up(self) -> None:

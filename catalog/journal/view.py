@@ -10,6 +10,7 @@ from drydock.catalog.formats.intervals import (
     is_data_file,
     overlapping,
 )
+from drydock.catalog.journal.recent import latest_run
 from drydock.catalog.journal.records import (
     JOURNAL,
     PENDING,
@@ -77,6 +78,6 @@ def _parquet_files(store: Store, directory: str) -> list[Entry]:
     return [entry for entry in store.files(directory) if is_data_file(entry.path)]
 
 
-def _latest_records(store: Store) -> list[Entry]:
-    runs = store.directories(JOURNAL)
-    return store.files(f"{JOURNAL}/{runs[-1]}") if runs else []
+def _latest_records(store: Store) -> tuple[str, list[Entry]]:
+    run = latest_run(store)
+    return run, store.files(f"{JOURNAL}/{run}") if run else []

@@ -28,7 +28,9 @@ from drydock.catalog.dataset.manifest.pages import (
     new_page,
     read_page,
 )
+from drydock.catalog.dataset.snapshots import refuse_snapshot
 from drydock.catalog.errors import MissingError
+from drydock.catalog.journal.recent import runs_after
 from drydock.catalog.journal.records import (
     JOURNAL,
     PENDING,
@@ -127,6 +129,7 @@ class Manifest:
 
     def record(self, notes: Iterable[Note]) -> None:
         """Store notes for everyone. This is safe without the lock, beside a running job."""
+        refuse_snapshot(self.store)
         pages = [(n, new_page(f"{NOTES}/{n.directory}", n.to_dict())) for n in notes if n]
         self.store.create_all([page for _, page in pages])
         for note, (path, _) in pages:
@@ -214,7 +217,7 @@ class Manifest:
         """The paths of the finished commits of later runs, in order."""
         if not after:
             return [entry.path for entry in self.store.files(JOURNAL)]
-        runs = [f"{JOURNAL}/{run}" for run in self.store.directories(JOURNAL) if run > after]
+        runs = [f"{JOURNAL}/{run}" for run in runs_after(self.store, after)]
         listings = ordered_map(self.store.files, runs, self.store.concurrency)
         return [entry.path for listing in listings for entry in listing]
 
