@@ -3,11 +3,28 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+@contextmanager
+def _pool(
+    workers: int, started: Callable[[], Iterable[Future[Any]]]
+) -> Iterator[ThreadPoolExecutor]:
+    """For a generator. Its work has ended by the time it has."""
+    pool, joining = ThreadPoolExecutor(workers), True
+    try:
+        yield pool
+    except GeneratorExit:
+        # The collector can close an abandoned one inside a lock that joining a thread needs.
+        joining = not all(future.done() for future in started())
+        raise
+    finally:
+        pool.shutdown(wait=joining)
 
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
@@ -15,8 +32,8 @@ def ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int) -> Ite
     if workers <= 1:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(workers) as pool:
-        started: deque[Future[R]] = deque()
+    started: deque[Future[R]] = deque()
+    with _pool(workers, lambda: started) as pool:
         for item in items:
             # The context carries the flow run that a step's task run belongs to.
             started.append(pool.submit(copy_context().run, work, item))
@@ -29,8 +46,8 @@ def ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int) -> Ite
 def read_ahead(items: Iterable[T]) -> Iterator[T]:
     """Yield `items`, producing the next on another thread while the caller works on this one."""
     boxed = ([item] for item in items)
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, boxed, None)
+    with _pool(1, lambda: [coming]) as pool:
+        coming: Future[list[T] | None] = pool.submit(next, boxed, None)
         while (box := coming.result()) is not None:
             coming = pool.submit(next, boxed, None)
             yield box.pop()
