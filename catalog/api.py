@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import partialmethod, wraps
 from inspect import Parameter, signature
 from typing import Concatenate, ParamSpec, TypeVar, Unpack, cast
@@ -28,6 +29,9 @@ from drydock.catalog.jobs.write.settings import encoding_for, row_count
 from drydock.catalog.jobs.write.write import WriteOptions, WriteReport, write
 from drydock.catalog.query import coverage, reading
 from drydock.catalog.query.scan import Query
+from drydock.catalog.snapshots import verbs as snapshot_verbs
+from drydock.catalog.snapshots.listing import Choice
+from drydock.catalog.snapshots.taking import pinned
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.undo import undo
 
@@ -202,6 +206,32 @@ class Catalog:
 
     inspect = _method(inspect)
     check = _method(check)
+
+    # Snapshots
+
+    def pinned(
+        self,
+        types: Names = None,
+        identifiers: Names = None,
+        start: Instant | None = None,
+        end: Instant | None = None,
+    ) -> AbstractContextManager[str]:
+        """For a `with` block: the path of a temporary snapshot, to give to Nautilus.
+
+        A selection comes with its instruments. A file that meets the bounds is there whole.
+        """
+        return pinned(self.store, Choice.of(types, identifiers, start, end))
+
+    create_snapshot = _method(snapshot_verbs.create_snapshot)
+    remove_snapshot = _method(snapshot_verbs.remove_snapshot)
+
+    def snapshots(self) -> list[snapshot_verbs.Snapshot]:
+        """The named snapshots, oldest first."""
+        return snapshot_verbs.list_snapshots(self.store).snapshots
+
+    def snapshot_path(self, name: str) -> str:
+        """A snapshot's folder, after fetching any of its files that this machine lacks."""
+        return snapshot_verbs.locate_snapshot(self.store, name).path
 
     # Maintenance
 

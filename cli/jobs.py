@@ -43,7 +43,7 @@ class JobCommand:
         if self.consent and not (yes or dry_run or self.consent(self, options, as_json)):
             return
         if self.flow is None or dry_run:
-            show(self.directly(options), as_json)
+            self.show(self.directly(options), as_json)
         else:
             with flow_server(shards):
                 from drydock.flows.profiles import profile_of
@@ -52,7 +52,10 @@ class JobCommand:
                     if isinstance(one.option, Credentials):
                         form[one.option.profile] = profile_of(options.pop(one.name, None))
                 report = resolve_name(self.flow)(**options, **form)
-            show(report, as_json)
+            self.show(report, as_json)
+
+    def show(self, report: Report, as_json: bool) -> None:
+        show(report, as_json)
 
     def signature(self) -> Signature:
         parameters = [*_parameters(self.job.options), _parameter("as_json", AsJson, False)]

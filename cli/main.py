@@ -27,6 +27,7 @@ AREAS: list[str] = [
     "promote",
     "maintenance",
     "inspection",
+    "snapshots",
     "bundles",
     "cache",
     "operate",
