@@ -28,6 +28,11 @@ OLD_NAMES = {
     "options_contract": "OptionContract",
     "options_spread": "OptionSpread",
 }
+EARLY = ".parquet"
+"""Up to 1.178, the name of a type's directory ended so."""
+
+EARLY_NAMES = {"future": "FuturesContract", "option": "OptionContract"}
+EARLY_MARKET_DATA = ("QuoteTick", "TradeTick", "Bar")
 WITHOUT_SUCCESSOR = {
     "component_state_changed",
     "trading_state_changed",
@@ -51,6 +56,9 @@ class Place(NamedTuple):
     snake_case: bool = False
     """Whether it is a custom type's directory as the Cython writer named it."""
 
+    early: bool = False
+    """Whether it is in the layout of 1.178 and earlier."""
+
     def holds(self, wanted: Family) -> bool:
         if self.family is None:
             return wanted.kind is Kind.INSTRUMENT
@@ -72,6 +80,8 @@ def locate(directory: str, type_name: str | None = None) -> Place | None:
     With a `type_name`, a directory that is not known is taken to hold that custom type.
     """
     name, _, identifier = directory.partition("/")
+    if name.endswith(EARLY):
+        return _early_place(name.removesuffix(EARLY), identifier)
     if name == ANY_INSTRUMENT:
         return Place(None, identifier)
     if family := BY_DIRECTORY.get(name) or FAMILIES.get(OLD_NAMES.get(name, "")):
@@ -89,11 +99,28 @@ def locate(directory: str, type_name: str | None = None) -> Place | None:
     return Place(custom_family(implied), identifier, snake_case=True) if implied else None
 
 
+def _early_place(name: str, identifier: str) -> Place | None:
+    family = BY_DIRECTORY.get(name) or FAMILIES.get((OLD_NAMES | EARLY_NAMES).get(name, ""))
+    if family and (family.kind is Kind.INSTRUMENT or family.name in EARLY_MARKET_DATA):
+        _require_named_alike(family.name, name)
+        return Place(family, identifier, early=True)
+    return None
+
+
+def as_early_directory(instrument_id: str) -> str:
+    return re.sub(r'[<>:"/\\|?* ]', "-", instrument_id)
+
+
 def why_unknown(directory: str) -> str:
     """The reason to give for a directory that `locate` does not know."""
     name = directory.partition("/")[0]
-    if name in WITHOUT_SUCCESSOR:
-        return f"Nautilus 2.x catalogs have no {name} type"
+    if (type_name := name.removesuffix(EARLY)) in WITHOUT_SUCCESSOR:
+        return f"Nautilus 2.x catalogs have no {type_name} type"
+    if name.endswith(EARLY):
+        return (
+            f"{type_name} in the layout of Nautilus 1.178 and earlier, of which only quotes, "
+            "trades, bars and instruments are converted"
+        )
     return "not in a directory that Nautilus writes (for custom data, migrate with --type-name)"
 
 
@@ -102,6 +129,21 @@ def same_letters(name: str, other: str) -> bool:
     return re.sub("[_-]", "", name).lower() == re.sub("[_-]", "", other).lower()
 
 
+def is_built_in(type_name: str) -> bool:
+    """Whether any release has had a built-in type of that name, however it is capitalised."""
+    return any(same_letters(type_name, name) for name in (*FAMILIES, *OLD_NAMES))
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text).lower()
+
+
+def spells(directory: str, identifier: str) -> bool:
+    """Whether a writer may have named it after the identifier. Each loses other punctuation."""
+    return _letters(identifier) in (_letters(directory), _letters(unquote(directory)))
+
+
 def is_legacy_directory(name: str) -> bool:
     """Whether only 1.x gave that name to a directory directly below `data/`."""
-    return name in (ANY_INSTRUMENT, *OLD_NAMES, *UNPREFIXED) or name.startswith(CUSTOM_PREFIXES)
+    known = name in (ANY_INSTRUMENT, *OLD_NAMES, *UNPREFIXED)
+    return known or name.startswith(CUSTOM_PREFIXES) or name.endswith(EARLY)

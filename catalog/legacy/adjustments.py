@@ -1,6 +1,6 @@
 """Deliberate changes that several shapes make to a source column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,6 +35,13 @@ def on_matching(
         return pc.replace_with_mask(text, chosen, spellings.take(distinct.indices))
 
     return on_text(change)
+
+
+def respelling(successors: Mapping[str, str]) -> Adjustment:
+    """Former names of an enum as their current ones."""
+    change = on_matching(f"^({'|'.join(successors)})$", successors.get)
+    detail = ", ".join(f"{old} as {new}" for old, new in successors.items())
+    return Adjustment(change, Altered.RESPELLED, detail)
 
 
 JSON_NULL = Adjustment(

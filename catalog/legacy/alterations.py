@@ -31,6 +31,7 @@ class Altered(StrEnum):
     OPAQUE = "files whose class needs an Arrow schema of its own"
     IDENTIFIED = "files with a recovered identity"
     LABELLED = "files with a recovered precision"
+    RESTORED = "files with restored columns"
     NAMED = "files named from their rows"
     WIDENED = "files with widened coverage"
     MERGED = "files merged"

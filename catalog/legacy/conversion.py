@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.formats.checksums import Checksums, mismatch
-from drydock.catalog.formats.columns import SCALE, is_text, whole
-from drydock.catalog.formats.families import Family, Kind, Precision
+from drydock.catalog.formats.columns import DECIMAL, SCALE, is_text, whole
+from drydock.catalog.formats.families import Family, Kind, Precision, measure
 from drydock.catalog.formats.fixed_point import Rows, where
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.rules import RowError, check_measures, check_rows, reject
@@ -49,7 +49,7 @@ def convert(
     converter, shape = origin.converter, origin.converter.shape
     builders: dict[str | None, _Builder] = {}
     done = 0
-    for table in converter.tables(tables, alterations):
+    for table in converter.tables(origin.restored(tables), alterations):
         try:
             batch = converter.adjust(SourceRows(table, instruments, alterations, origin.supplied))
             converted = converter.convert(batch)
@@ -110,18 +110,36 @@ class _Builder:
     def add(self, source: SourceRows, converted: pa.Table) -> None:
         self.expected.add(self.origin.converter.second_reading(source))
         if self.shape.labelled:
-            closes = self.origin.family.name == "InstrumentClose"
-            for name, kind in (
-                {"close_price": "price"} if closes else self.shape.measures or {}
-            ).items():
+            for name, kind in self._stating_places(source).items():
                 self._read_places(kind, source.column(name))
             self.fit.observe(converted, self.shape.measures)
         self.rows.append(converted)
 
+    @property
+    def instrument_id(self) -> str | None:
+        identifier = self.origin.current_identifier(self.identifier)
+        if self.shape.identity_key == "bar_type" and identifier:
+            return BarType.parse(identifier).instrument_id
+        return identifier
+
+    def _stating_places(self, source: SourceRows) -> Mapping[str, str]:
+        """The columns whose digits, if they are text, give the precision."""
+        if self.shape.measures:
+            return self.shape.measures
+        # Early writers padded some values with zeros, so the instrument comes first.
+        closes = self.origin.family.name == "InstrumentClose"
+        if not closes and source.instruments.get(self.instrument_id):
+            return {}
+        decimals = (field.name for field in self.shape.target if field.type == DECIMAL)
+        stored = source.table.column_names
+        return {n if n in stored else self.shape.renamed[n]: measure(n) for n in decimals}
+
     def _read_places(self, kind: str, numbers: pa.Array) -> None:
         """A price or size kept as text states its precision by its digits."""
         if is_text(numbers.type):
-            fractions = pc.replace_substring_regex(numbers.cast(pa.string()), r"^[^.]*\.?", "")
+            fractions = pc.replace_substring_regex(
+                numbers.cast(pa.string()), r"^[^.]*\.?|[eE].*", ""
+            )
             places = self.text_places.setdefault(kind, set())
             places.update(pc.unique(pc.binary_length(fractions)).drop_null().to_pylist())
             self.fit.needed[kind] = min(max([self.fit.needed[kind], *places]), SCALE)
@@ -141,10 +159,7 @@ class _Builder:
 
     def _label(self, instruments: Instruments, alterations: Alterations) -> Precision:
         family, stated, needed = self.origin.family, self.origin.precision, self.fit.needed
-        instrument_id = self.identifier
-        if self.shape.identity_key == "bar_type" and instrument_id:
-            instrument_id = BarType.parse(instrument_id).instrument_id
-        instrument = instruments.precision_of(instrument_id)
+        instrument = instruments.precision_of(self.instrument_id)
         # Book writers labelled a file 0/0 when its first rows held no order.
         unlabelled = family.name in BOOKS and stated == (0, 0) and any(needed.values())
         chosen = {}

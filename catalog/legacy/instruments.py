@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from drydock.catalog.formats.columns import TIMESTAMP
 from drydock.catalog.formats.families import INSTRUMENT_FAMILIES
 from drydock.catalog.formats.instants import LAST_INSTANT
-from drydock.catalog.legacy.adjustments import JSON_NULL, UPPER_CASE, on_text
+from drydock.catalog.legacy.adjustments import JSON_NULL, UPPER_CASE, on_text, respelling
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import as_text, exactly
 from drydock.catalog.legacy.shape import Adjustment, Derived, Shape, SourceRows
@@ -27,15 +27,25 @@ def _symbol(batch: SourceRows) -> pa.Array:
     return pc.replace_substring_regex(as_text("id", batch.column("id")), r"\.[^.]*$", "")
 
 
+def least_step(digits: int | None) -> str:
+    return format(Decimal(1).scaleb(-(digits or 0)), "f")
+
+
 def _least_step(batch: SourceRows) -> pa.Array:
-    precisions = batch.column("price_precision").to_pylist()
-    return pa.array([format(Decimal(1).scaleb(-(digits or 0)), "f") for digits in precisions])
+    return pa.array(map(least_step, batch.column("price_precision").to_pylist()))
 
 
 ISO_DATE = Adjustment(on_text(lambda text: exactly("a date", TIMESTAMP, text)))
+FORMER_ASSET_CLASSES = {
+    **dict.fromkeys(("METAL", "ENERGY"), "COMMODITY"),
+    **dict.fromkeys(("BETTING", "SPORTS_BETTING"), "ALTERNATIVE"),
+    "BOND": "DEBT",
+    "CRYPTO": "CRYPTOCURRENCY",
+}
 ADJUSTED = {
     "info": [JSON_NULL],
-    "asset_class": [UPPER_CASE],
+    "asset_class": [UPPER_CASE, respelling(FORMER_ASSET_CLASSES)],
+    "kind": [UPPER_CASE],
     "option_kind": [UPPER_CASE],
     "expiration_ns": [Adjustment(_within_range, Altered.CLAMPED, "to the greatest timestamp")],
     "event_open_date": [ISO_DATE],
@@ -58,13 +68,18 @@ BY_CLASS: dict[str, dict[str, object]] = {
         name: {"min_quantity": "1"}
         for name in ("FuturesContract", "FuturesSpread", "OptionContract", "OptionSpread")
     },
-    **{name: {"lot_size": "1"} for name in ("CryptoPerpetual", "CryptoFuture", "CryptoOption")},
+    **{name: {"lot_size": "1"} for name in ("CryptoPerpetual", "CryptoOption")},
+    "CryptoFuture": {"lot_size": "1", "is_inverse": False},
 }
 
 SHAPES = [
     Shape(
         family,
-        renamed={"raw_symbol": "native_symbol", "tick_scheme": "tick_scheme_name"},
+        renamed={
+            "raw_symbol": "native_symbol",
+            "tick_scheme": "tick_scheme_name",
+            "option_kind": "kind",
+        },
         adjusted=ADJUSTED,
         defaults=EVERY_CLASS | BY_CLASS.get(family.name, {}),
     )

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.formats.rules import EXPONENT, MANTISSA
-from drydock.catalog.legacy.adjustments import JSON_STRING, on_matching, on_text
+from drydock.catalog.legacy.adjustments import JSON_STRING, on_matching, on_text, respelling
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.shape import Adjustment, Shape
 
@@ -23,10 +23,11 @@ PLAIN_RATE = Adjustment(
     "without an exponent",
 )
 CURRENT_SIDES = Adjustment(on_text(_current_sides), Altered.RESPELLED, "as BUY or SELL")
+NO_SIDE = respelling({"UNKNOWN": "NO_AGGRESSOR", "NONE": "NO_AGGRESSOR"})
 
 SHAPES = [
     Shape(FAMILIES["QuoteTick"], renamed={"bid_price": "bid", "ask_price": "ask"}),
-    Shape(FAMILIES["TradeTick"], adjusted={"aggressor_side": [CURRENT_SIDES]}),
+    Shape(FAMILIES["TradeTick"], adjusted={"aggressor_side": [CURRENT_SIDES, NO_SIDE]}),
     Shape(FAMILIES["Bar"]),
     Shape(FAMILIES["OrderBookDelta"], defaults={"flags": 0, "sequence": 0}),
     Shape(FAMILIES["MarkPriceUpdate"]),

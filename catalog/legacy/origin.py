@@ -1,12 +1,12 @@
 """Recognising a file from its directory and schema."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from drydock.catalog.errors import DataError
+from drydock.catalog.errors import DataError, VerificationError
 from drydock.catalog.formats.columns import is_text, labels_of
 from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, custom_family
 from drydock.catalog.formats.identifiers import BarType
@@ -17,6 +17,7 @@ from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.casts import is_bytes
 from drydock.catalog.legacy.converter import Converter
 from drydock.catalog.legacy.registry import converter_for
+from drydock.catalog.legacy.restoration import Restoration
 from drydock.catalog.legacy.supplied import NOTHING_SUPPLIED, Supplied
 from drydock.catalog.legacy.vocabulary import require_same_bars
 
@@ -51,9 +52,15 @@ class Origin:
     remarks: Mapping[Altered, str] = field(default_factory=dict)
     """What was inferred about the file, to be reported once for each file."""
 
+    restoration: Restoration | None = None
+    """What makes the stored rows into those of `schema`, where they differ."""
+
+    def restored(self, stored: Iterable[pa.Table]) -> Iterable[pa.Table]:
+        return self.restoration.tables(stored) if self.restoration else stored
+
     @property
     def is_current(self) -> bool:
-        return bool(self.schema.equals(self.converter.shape.target))
+        return not self.restoration and bool(self.schema.equals(self.converter.shape.target))
 
     @property
     def lacks_precision(self) -> bool:
@@ -62,9 +69,23 @@ class Origin:
         return self.identifier_column is None and any(lacking)
 
     def current_identifier(self, identifier: str | None) -> str | None:
-        """One of its identifiers as Nautilus 2.x spells it, or a `DataError` if it cannot."""
+        """One of its identifiers as Nautilus 2.x spells it, or a `DataError` if it cannot.
+
+        One that it cannot parse gives way to the operator's, unless the rows must hold it too.
+        """
         if identifier is None:
             return None
+        try:
+            return self._spelled(identifier)
+        except DataError as error:
+            in_rows = self.identifier_column in self.converter.shape.target.names
+            if in_rows or isinstance(error, VerificationError):
+                raise
+            if self.supplied.identifier in (None, identifier):
+                raise DataError(f"{error} Give another with --identity GLOB=ID.") from None
+            return self._spelled(str(self.supplied.identifier))
+
+    def _spelled(self, identifier: str) -> str:
         if self.converter.shape.identity_key == "bar_type":
             stated, identifier = identifier, str(BarType.parse(identifier).respelled())
             require_same_bars(stated, identifier)

@@ -82,7 +82,7 @@ ADJUSTED = {
     "tags": [JSON_NULL, _listing(lambda tag: [tag])],
     "linked_order_ids": [JSON_NULL, _listing(lambda ids: ids.split(","))],
     "price": [NONE_AS_NULL],
-    "trigger_price": [NONE_AS_NULL],
+    "trigger_price": [FLOAT_AS_TEXT, NONE_AS_NULL],
     "emulation_trigger": [LAST_PRICE],
     "avg_px": [FLOAT_AS_TEXT],
     "slippage": [FLOAT_AS_TEXT],

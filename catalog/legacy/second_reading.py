@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.formats.columns import DECIMAL, ENUM, is_text, words
+from drydock.catalog.formats.columns import DECIMAL, ENUM, words
 from drydock.catalog.legacy.vocabulary import names_by_code, price_or_size
 
 
@@ -27,10 +27,10 @@ def second_reading(column: pa.Array, family: str, target: pa.Field) -> pa.Array:
 
 
 def reread_decimals(column: pa.Array, kind: str, maybe_undefined: bool = True) -> pa.Array:
-    if is_text(column.type) or pa.types.is_decimal(column.type):
-        return (
-            column.cast(pa.string()).cast(DECIMAL) if is_text(column.type) else column.cast(DECIMAL)
-        )
+    if pa.types.is_decimal(column.type):
+        return column.cast(DECIMAL)
+    if not pa.types.is_integer(column.type) and not pa.types.is_fixed_size_binary(column.type):
+        return _shifted(column.cast(pa.string()))
     width = column.type.byte_width
     signed = kind == "price" if pa.types.is_fixed_size_binary(column.type) else None
     scaled = column if width == 16 else _scaled(column, signed or column.type == pa.int64())
@@ -42,6 +42,16 @@ def reread_decimals(column: pa.Array, kind: str, maybe_undefined: bool = True) -
     if not undefined.true_count and not column.null_count:
         return scaled
     return pc.if_else(undefined, pa.scalar(None, scaled.type), scaled)
+
+
+def _shifted(text: pa.Array) -> pa.Array:
+    """Decimal text times 10^16, by moving its point. Only an exponent is left to Arrow."""
+    parts = pc.extract_regex(text, r"^(?P<units>-?\d+)\.?(?P<places>\d{0,16})$")
+    if parts.null_count > text.null_count:
+        return text.cast(DECIMAL)
+    units, places = parts.flatten()
+    digits = pc.binary_join_element_wise(units, pc.ascii_rpad(places, 16, "0"), "")
+    return digits.cast(pa.decimal128(38, 0))
 
 
 def _scaled(column: pa.Array, signed: bool) -> pa.Array:

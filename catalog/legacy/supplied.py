@@ -6,7 +6,7 @@ from drydock.catalog.formats.families import Precision
 
 
 class Supplied(NamedTuple):
-    """Facts from outside a file. Each counts only where the file does not state it."""
+    """Facts from outside a file. Each counts only where the file states nothing usable."""
 
     type_name: str | None = None
     identifier: str | None = None

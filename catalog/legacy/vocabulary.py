@@ -66,12 +66,31 @@ LATER_COLUMNS = {
     "ask": "ask_price",
     "bid": "bid_price",
     "duration_ns": "duration",
+    "halt_reason": "reason",
+    "kind": "option_kind",
     "native_symbol": "raw_symbol",
     "peak_qty": "peak_quantity",
     "reported": "is_reported",
+    "status": "action",
     "tick_scheme_name": "tick_scheme",
+    "trading_session": "trading_event",
 }
-LATER_WORDS = {"BUYER": "BUY", "LAST_TRADE": "LAST_PRICE", "SELLER": "SELL"}
+LATER_WORDS = {
+    "BETTING": "ALTERNATIVE",
+    "BOND": "DEBT",
+    "BUYER": "BUY",
+    "CLOSED": "CLOSE",
+    "CRYPTO": "CRYPTOCURRENCY",
+    "ENERGY": "COMMODITY",
+    "LAST_TRADE": "LAST_PRICE",
+    "METAL": "COMMODITY",
+    "NONE": "NO_AGGRESSOR",
+    "OPEN": "TRADING",
+    "REOPEN": "TRADING",
+    "SELLER": "SELL",
+    "SPORTS_BETTING": "ALTERNATIVE",
+    "UNKNOWN": "NO_AGGRESSOR",
+}
 MILLISECONDS = {
     "MILLISECOND": 1,
     "SECOND": 1000,

@@ -40,6 +40,7 @@ from drydock.catalog.jobs.migrate.plan import (
     task_groups,
     units,
 )
+from drydock.catalog.jobs.migrate.preflight import refuse_strays
 from drydock.catalog.jobs.migrate.report import MigrationReport, VerificationReport
 from drydock.catalog.jobs.migrate.survey import survey
 from drydock.catalog.journal.records import commits
@@ -66,7 +67,9 @@ def verify(options: VerifyOptions) -> VerificationReport:
     choices = recorded_choices(new)
     choices = replace(choices, exclude=[*choices.exclude, *options.excluded])
     found = steps.run("preflight", old.uri, partial(survey, old, choices))
-    work = units(plan_files(found, choices))
+    planned = plan_files(found, choices)
+    refuse_strays(old, found, planned)
+    work = units(planned)
     report = VerificationReport(catalog=new.uri, source=old.uri, failures=found.problems)
     report.skipped, report.unmigrated = found.skipped, found.unmigrated
     steps.expect(stages.rows_in(work), "rows")

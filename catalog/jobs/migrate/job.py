@@ -95,7 +95,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
     def plan(self, context: Context) -> list[Group]:
         old, new, files = self.source, self.store, self._plan.files
         if context.dry_run:
-            self._tally = forecast(files)
+            self._tally = forecast(files, self.report.merges)
             self.report.notices += columns_to_drop(files)
             return []
         require_usable(old, new, self._options.resume)  # Another run may have begun meanwhile.

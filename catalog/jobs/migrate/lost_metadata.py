@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -13,8 +13,9 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
 from drydock.catalog.formats.families import Kind, Precision
 from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
-from drydock.catalog.formats.legacy_layouts import Place
+from drydock.catalog.formats.legacy_layouts import Place, as_early_directory
 from drydock.catalog.jobs.migrate.choices import FROM_PATH
+from drydock.catalog.jobs.migrate.partition_names import MAPPINGS
 from drydock.catalog.legacy.conversion import BOOKS
 from drydock.catalog.legacy.origin import Origin
 
@@ -71,6 +72,22 @@ class IntactFiles:
             for instrument_id in map(_instrument_of, identifiers):
                 known[_as_in_path(instrument_id)].add(instrument_id)
         return known
+
+    @cached_property
+    def _by_early_name(self) -> Mapping[str, set[str]]:
+        known = defaultdict(set)
+        for instrument_id in set().union(*self._instruments.values()):
+            known[as_early_directory(instrument_id)].add(instrument_id)
+        return known
+
+    def early_identity(self, name: str, mapped: Collection[str]) -> Identity:
+        """In the layout of 1.178 and earlier. `mapped` is what its writer noted for the `name`."""
+        candidates = sorted(mapped or self._by_early_name.get(name, ()))
+        if len(candidates) > 1:
+            raise DataError(f"its path fits {' and '.join(candidates)}. {IDENTITY_OPTION}.")
+        if not candidates:
+            return Identity(name, None)
+        return Identity(candidates[0], MAPPINGS if mapped else "the catalog")
 
     def identity(self, directory: str, place: Place, key: str, trust_path: bool) -> Identity:
         name = unquote(place.identifier)

@@ -7,6 +7,8 @@ from typing import Annotated
 
 from drydock.catalog.engine.options import Argument, Credentials, DryRun, JobOptions, Option, Texts
 from drydock.catalog.engine.shards import Shards
+from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.legacy_layouts import is_built_in
 from drydock.catalog.jobs.migrate.choices import Choices
 from drydock.catalog.storage.locations import Location, StorageOptions, open_source, open_store
 from drydock.catalog.storage.store import Store
@@ -70,7 +72,8 @@ class MigrateOptions(VerifyOptions):
         ByGlob, _fact("the class of custom files that state none", "NAME", "--type-name")
     ] = None
     identities: Annotated[
-        ByGlob, _fact("a lost instrument ID or bar type, or the word path", "ID", "--identity")
+        ByGlob,
+        _fact("a lost or unusable instrument ID or bar type, or the word path", "ID", "--identity"),
     ] = None
     precisions: Annotated[
         ByGlob, _fact("the decimal places of files that state none", "PRICE/SIZE", "--precision")
@@ -82,4 +85,11 @@ class MigrateOptions(VerifyOptions):
 
     def choices(self) -> Choices:
         facts = (self.type_names, self.identities, self.precisions, self.pnl_currencies)
+        for pattern, name in (self.type_names or {}).items():
+            if is_built_in(str(name)):
+                raise RefusedError(
+                    f"--type-name {pattern}={name}: that is a built-in type, and the files would "
+                    "become custom data that its queries never find. Give a custom class's name, "
+                    "or move the files, in a copy, to the built-in type's directory."
+                )
         return Choices(self.excluded, self.widen_coverage, *(dict(it or {}) for it in facts))

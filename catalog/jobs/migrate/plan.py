@@ -57,6 +57,11 @@ def plan_files(found: Survey, choices: Choices) -> list[Planned]:
                         current = origin.current_identifier(identifier)
                         known[key] = current, origin.family.path(current)
                     current, directory = known[key]
+                    if current in targets:
+                        raise DataError(
+                            f"two of its identifiers would both become {current}. "
+                            "Split it by identifier in a copy."
+                        )
                     targets[current] = Target(directory, _coverage(source, span, choices))
                 planned.append(Planned(source, targets))
             except DataError as error:

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.engine.report import Failure
+from drydock.catalog.formats.spool import temporary_workspace
+from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate.choices import Choices
 from drydock.catalog.jobs.migrate.destination import Progress, recorded_choices, require_usable
 from drydock.catalog.jobs.migrate.plan import Planned, overlapping_directories, plan_files
-from drydock.catalog.jobs.migrate.report import MigrationReport, Move
-from drydock.catalog.jobs.migrate.stages import planned_tally
-from drydock.catalog.jobs.migrate.survey import survey
+from drydock.catalog.jobs.migrate.report import Merge, MigrationReport, Move
+from drydock.catalog.jobs.migrate.stages import convert, note_merge, planned_tally
+from drydock.catalog.jobs.migrate.strays import merges, strays
+from drydock.catalog.jobs.migrate.survey import Survey, survey
 from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
 from drydock.catalog.storage.store import Store
 
@@ -31,6 +34,7 @@ def preflight(
     require_usable(old, new, resume)
     found = survey(old, choices)
     files = plan_files(found, choices)
+    report.merges = refuse_strays(old, found, files)
     report.skipped, report.unmigrated = found.skipped, found.unmigrated
     report.failures = sorted(found.problems, key=str)
     if not files and not report.failures:
@@ -54,6 +58,21 @@ def preflight(
     return MigrationPlan(files, found.instruments)
 
 
+def refuse_strays(old: Store, found: Survey, files: Sequence[Planned]) -> list[Merge]:
+    """Adds them to the survey's problems, and gives the merges that remain."""
+    named = strays(files)
+    paths = {stray.path for stray in named}
+    with temporary_workspace() as workspace:
+
+        def drafts(file: Planned) -> list[Draft]:
+            outputs = convert([file], old, found.instruments, workspace).outputs
+            return [draft for output in outputs for draft in output.drafts]
+
+        merged, repeats = merges([f for f in files if f.source.entry.path not in paths], drafts)
+    found.problems += named + repeats
+    return merged
+
+
 def earlier_progress(old: Store, new: Store, choices: Choices, report: MigrationReport) -> Progress:
     done = Progress.read(new)
     earlier = recorded_choices(new)
@@ -68,8 +87,10 @@ def earlier_progress(old: Store, new: Store, choices: Choices, report: Migration
     return done
 
 
-def forecast(files: Sequence[Planned]) -> Tally:
+def forecast(files: Sequence[Planned], merged: Sequence[Merge]) -> Tally:
     tally = Tally()
+    for merge in merged:
+        note_merge(merge.destination, len(merge.sources), tally)
     for file in files:
         planned_tally(file, tally)
         source = file.source

@@ -15,6 +15,12 @@ class Move:
     files: int
 
 
+@dataclass(frozen=True)
+class Merge:
+    destination: str
+    sources: list[str]
+
+
 @dataclass(kw_only=True)
 class SourceReport(Report):
     """How a source's rows differ in the destination, and which of its files are not there."""
@@ -59,6 +65,7 @@ class MigrationReport(SourceReport):
     """Of the migrated files, those that an earlier run had done."""
 
     directories: list[Move] = field(default_factory=list)
+    merges: list[Merge] = field(default_factory=list)
 
     def count(self, tally: Tally) -> None:
         for name, count in tally.counts.items():
@@ -89,6 +96,11 @@ class MigrationReport(SourceReport):
                 "Directories",
                 ("Source", "Destination", "Files"),
                 [(move.source, move.destination, move.files) for move in self.directories],
+            ),
+            Section(
+                "Merges",
+                ("Destination", "Source"),
+                [(merge.destination, path) for merge in self.merges for path in merge.sources],
             ),
             *super().sections(),
         ]

@@ -141,11 +141,16 @@ def _outputs(target: Target, sharing: list[conversion.ConvertedRows], tally: Tal
         rows = first.rows
         if others:
             rows = Spool(rows.workspace, chain(rows, *(other.rows for other in others)))
-            detail = f"into {file_name(target.coverage)}, which each would have been named"
-            tally.note(target.directory, Alterations({(Altered.MERGED, detail): len(others) + 1}))
+            note_merge(f"{target.directory}/{file_name(target.coverage)}", len(others) + 1, tally)
         draft = Draft(target.directory, first.schema, rows.sorted(), target.coverage)
         outputs.append(Output([draft], _expected([first, *others], draft.rows)))
     return outputs
+
+
+def note_merge(destination: str, files: int, tally: Tally) -> None:
+    directory, _, name = destination.rpartition("/")
+    detail = f"into {name}, which each would have been named"
+    tally.note(directory, Alterations({(Altered.MERGED, detail): files}))
 
 
 def _expected(sources: list[conversion.ConvertedRows], merged: Spool) -> Checksums:

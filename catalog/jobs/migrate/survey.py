@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -17,21 +18,25 @@ from drydock.catalog.formats.columns import is_text
 from drydock.catalog.formats.families import DATA, Kind
 from drydock.catalog.formats.intervals import Interval, hull, is_guard
 from drydock.catalog.formats.legacy_layouts import Place, locate, why_unknown
+from drydock.catalog.formats.litter import CHECKPOINTS, left_by
 from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.formats.rules import RowError
 from drydock.catalog.jobs.migrate.choices import FACTS, FROM_PATH, Choices, matches
 from drydock.catalog.jobs.migrate.lost_metadata import IntactFiles
+from drydock.catalog.jobs.migrate.partition_names import MAPPINGS, mapped_names
 from drydock.catalog.journal.records import PENDING, require_migrated
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.conversion import by_identifier
 from drydock.catalog.legacy.custom import TELLING_COLUMNS
 from drydock.catalog.legacy.origin import IdentityLostError, Origin, recognise
+from drydock.catalog.legacy.restoration import Restoration, maybe_raws, restoration_of
 from drydock.catalog.legacy.shape import SourceRows
 from drydock.catalog.legacy.supplied import Supplied
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 STREAM_ROOTS = ("backtest", "sandbox", "live")
+EXCLUDED = "excluded"
 
 
 class SourceFile(NamedTuple):
@@ -68,13 +73,18 @@ def survey(store: Store, choices: Choices) -> Survey:
     entries = store.files()
     _require_catalog(store, entries)
     found = Survey()
-    wanted = []
+    wanted, mappings, live = [], [], set()
     for entry in entries:
         root, _, directory = entry.directory.partition("/")
         if root == STATE:
             continue
         if any(matches(pattern, entry.path) for pattern in choices.exclude):
-            found.skipped.append(Omitted(entry.path, "excluded"))
+            found.skipped.append(Omitted(entry.path, EXCLUDED))
+        elif maker := left_by(entry.path):
+            found.skipped.append(Omitted(entry.path, f"left by {maker}"))
+        elif root == DATA and entry.name == MAPPINGS:
+            mappings.append(entry)
+            found.skipped.append(Omitted(entry.path, "read for the spelling of instrument IDs"))
         elif root in STREAM_ROOTS:
             found.unmigrated.append(Omitted(entry.path, "part of a stream: use drydock promote"))
         elif root != DATA:
@@ -86,9 +96,11 @@ def survey(store: Store, choices: Choices) -> Survey:
             found.refuse(entry.path, RefusedError(cause))
         elif place := locate(directory, choices.supplied(entry.path).type_name):
             wanted.append((entry, place))
+            live.add(entry.path)
         else:
             found.unmigrated.append(Omitted(entry.path, why_unknown(directory)))
-    reader = _Reader(store, found.instruments, choices)
+    found.problems += _checkpoints(found.skipped, live)
+    reader = _Reader(store, found.instruments, choices, mappings)
     # Files that lost their metadata wait for a second round, when the intact ones are known.
     while wanted:
         results = ordered_map(lambda file: reader.examine(*file), wanted, store.concurrency)
@@ -107,9 +119,20 @@ def survey(store: Store, choices: Choices) -> Survey:
     return found
 
 
+def _checkpoints(skipped: Iterable[Omitted], live: Collection[str]) -> Iterator[Failure]:
+    """Nautilus 1.x read Jupyter's copy too, and only the operator knows which is right."""
+    for file in skipped:
+        directory, found, name = file.path.rpartition(f"/{CHECKPOINTS}/")
+        original = f"{directory}/{name.replace('-checkpoint.', '.')}"
+        if found and file.reason != EXCLUDED and original in live:
+            cause = f"it is Jupyter's copy of {original}. Leave one of them out with --exclude."
+            yield Failure(file.path, cause)
+
+
 def _idle_facts(choices: Choices, found: Survey) -> Iterator[Failure]:
     """An option that changes nothing is a slip that would otherwise go unseen."""
-    unread = [file.path for file in found.skipped] + [file.path for file in found.problems]
+    unread = [file.path for file in found.skipped if file.reason == EXCLUDED]
+    unread += [file.path for file in found.problems]
     for name, pattern, value in choices.facts():
         if any(matches(pattern, path) for path in unread):
             continue
@@ -117,13 +140,24 @@ def _idle_facts(choices: Choices, found: Survey) -> Iterator[Failure]:
         origins = [source.origin for source in sources if source.origin]
         outcomes: dict[str, set[str | None]] = {
             "type_names": {origin.family.name for origin in origins},
-            "identities": {FROM_PATH, *(origin.identifier for origin in origins)},
+            "identities": {FROM_PATH, *(name for it in sources for name in _identities(it))},
         }
         option = f"{FACTS[name][0]} {pattern}={value}"
         if not sources:
             yield Failure(option, "it matches no file that can be migrated. Check the glob.")
         elif origins and name in outcomes and value not in outcomes[name]:
             yield Failure(option, "the files that it matches say otherwise. Leave it out.")
+
+
+def _identities(source: SourceFile) -> Iterator[str | None]:
+    """What a file's rows will be known by, before and after any respelling."""
+    if origin := source.origin:
+        stated = {origin.identifier, *source.spans}
+        yield from stated
+        try:
+            yield from map(origin.current_identifier, stated)
+        except DataError:  # The plan refuses it, and says why.
+            yield origin.supplied.identifier
 
 
 def _recognised(
@@ -133,6 +167,7 @@ def _recognised(
     supplied: Supplied,
     first: dict[str, object],
     intact_files: IntactFiles | None,
+    mapped: Callable[[], Mapping[str, set[str]]],
 ) -> Origin | None:
     """None for a file that has lost some of its metadata, if the intact files are not yet known."""
     trust_path = supplied.identifier == FROM_PATH
@@ -143,7 +178,11 @@ def _recognised(
     except IdentityLostError as lost:
         if intact_files is None:
             return None
-        identifier, evidence = intact_files.identity(directory, place, lost.key, trust_path)
+        name = place.identifier.partition("/")[0]
+        if place.early and name and lost.key == "instrument_id" and not trust_path:
+            identifier, evidence = intact_files.early_identity(name, mapped().get(name, ()))
+        else:
+            identifier, evidence = intact_files.identity(directory, place, lost.key, trust_path)
         origin = recognise(place, schema, supplied._replace(identifier=identifier), first)
         how = f"from its path and {evidence}" if evidence else "from its path alone"
         remarks = {**origin.remarks, Altered.IDENTIFIED: f"{identifier}, {how}"}
@@ -175,12 +214,17 @@ def _require_catalog(store: Store, entries: list[Entry]) -> None:
 
 
 class _Reader:
-    def __init__(self, store: Store, instruments: Instruments, choices: Choices) -> None:
+    def __init__(
+        self, store: Store, instruments: Instruments, choices: Choices, mappings: list[Entry]
+    ) -> None:
         self.store = store
         self.instruments = instruments
         self.choices = choices
         self.intact_files: IntactFiles | None = None
         self._origins: dict[tuple[object, ...], Origin] = {}
+        self._mapped = cache(
+            lambda name: mapped_names(store, (e for e in mappings if e.directory == name))
+        )
 
     def examine(self, entry: Entry, place: Place) -> SourceFile | DrydockError | None:
         """None for a file that has lost metadata, until the intact ones are known."""
@@ -188,7 +232,9 @@ class _Reader:
             return SourceFile(entry, place, None, 0, {})
         try:
             facts = describe(self.store, entry)
-            if (origin := self._origin(facts, place)) is None:
+            first = self._first_row(facts, place)
+            place, restoration = restoration_of(place, facts.schema, first)
+            if (origin := self._origin(facts, place, restoration, first)) is None:
                 return None if facts.rows else SourceFile(entry, place, None, 0, {})
             spans: dict[str | None, Interval] = {}
             if facts.span and origin.identifier_column is None:
@@ -199,24 +245,34 @@ class _Reader:
         except DrydockError as error:
             return error
 
-    def _origin(self, facts: FileFacts, place: Place) -> Origin | None:
+    def _origin(
+        self, facts: FileFacts, place: Place, restoration: Restoration, first: dict[str, object]
+    ) -> Origin | None:
         entry = facts.entry
         supplied = self.choices.supplied(entry.path)
-        is_custom = place.family is not None and place.family.kind is Kind.CUSTOM
-        first = self._first_row(facts) if is_custom else {}
+        first = first | {name: value.as_py() for name, value in restoration.partitions}
+        first = {name: value for name, value in first.items() if name in TELLING_COLUMNS}
         # Equal schemas are one object, and the origin keeps it alive.
-        key = (entry.directory, id(facts.schema), supplied, *first.items())
+        key = (entry.directory, id(facts.schema), supplied, restoration.raws, *first.items())
         if (origin := self._origins.get(key)) is None:
             intact_files = self.intact_files if facts.rows else None
+            mapped = partial(self._mapped, "/".join(entry.path.split("/")[:2]))
             origin = _recognised(
-                entry.directory, place, facts.schema, supplied, first, intact_files
+                entry.directory, place, restoration.schema, supplied, first, intact_files, mapped
             )
+            if origin and restoration:
+                remarks = {**origin.remarks, Altered.RESTORED: str(restoration)}
+                origin = replace(origin, restoration=restoration, remarks=remarks)
             if origin:
                 self._origins[key] = origin
         return origin
 
-    def _first_row(self, facts: FileFacts) -> dict[str, object]:
-        columns = [f.name for f in facts.schema if f.name in TELLING_COLUMNS and is_text(f.type)]
+    def _first_row(self, facts: FileFacts, place: Place) -> dict[str, object]:
+        columns = maybe_raws(place.family, facts.schema)
+        if place.family and place.family.kind is Kind.CUSTOM:
+            columns += (
+                f.name for f in facts.schema if f.name in TELLING_COLUMNS and is_text(f.type)
+            )
         if not columns or not facts.rows:
             return {}
         first: dict[str, object]
@@ -229,7 +285,7 @@ class _Reader:
         columns = None if defines else [*filter(None, [origin.identifier_column]), "ts_init"]
         spans: dict[str | None, Interval] = {}
         done = 0
-        for table in read_tables(self.store, entry, columns):
+        for table in origin.restored(read_tables(self.store, entry, columns)):
             times = checked_times(table, done)
             try:
                 for identifier, rows in by_identifier(origin, table):
@@ -246,5 +302,7 @@ class _Reader:
     def _learn(self, origin: Origin, table: pa.Table) -> None:
         # A bad value fails this file when it is converted. It need not stop the others.
         with suppress(DataError):
-            batch = origin.converter.adjust(SourceRows(table, self.instruments, Alterations()))
+            batch = origin.converter.adjust(
+                SourceRows(table, self.instruments, Alterations(), origin.supplied)
+            )
             self.instruments.learn(origin.family, [origin.converter.convert(batch)])
