@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Annotated, TypedDict
 
 from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.engine.batches import COMMIT_FILES
 from drydock.catalog.engine.job import Attempt, Context, Job
 from drydock.catalog.engine.options import (
     Argument,
@@ -38,6 +39,7 @@ from drydock.catalog.storage.store import Entry, Store
 Guard = Callable[[Store, Sequence[Commit], Sequence[Commit]], None]
 """Refuses if a run's commits must not be taken back, given the later ones that still stand."""
 
+BUNCHES_IN_A_DIRECTORY = 4
 UNDONE_RUN = "undone_run"
 NEVER_UNDONE = {
     "migrate": "the migration that made {catalog}, and cannot be undone. It left its source as it "
@@ -48,7 +50,34 @@ NEVER_UNDONE = {
 
 class UndoDetails(TypedDict):
     undoes: str
+    also_undoes: list[str]
     undone_run: str
+
+
+@dataclass
+class Bunch:
+    """Commits that one commit takes back. No two of them have a path in common."""
+
+    commits: list[Commit]
+    paths: set[str]
+
+    @property
+    def directories(self) -> set[str]:
+        return {path.rpartition("/")[0] for path in self.paths}
+
+    @property
+    def added(self) -> list[Added]:
+        return [added for commit in self.commits for added in commit.added]
+
+    @property
+    def returning(self) -> dict[str, tuple[Entry, str]]:
+        """Each retired file by its path, with its place in the trash."""
+        return {e.path: (e, c.in_trash(e.path)) for c in self.commits for e in c.retired}
+
+    def in_the_way(self, present: Iterable[str]) -> set[str]:
+        """Those of the files that would stay which are newer, and overlap one to restore."""
+        beside = (path for commit in self.commits for path in commit.beside)
+        return clashing(present, self.returning).difference(beside)
 
 
 @dataclass(kw_only=True)
@@ -84,7 +113,7 @@ class UndoOptions(CatalogOptions):
     dry_run: DryRun = False
 
 
-class Undo(Job[Commit, UndoReport]):
+class Undo(Job[Bunch, UndoReport]):
     def __init__(self, options: UndoOptions, guards: Sequence[Guard]) -> None:
         report = UndoReport(catalog=options.store.uri, dry_run=options.dry_run)
         super().__init__(options.store, report, options.steps)
@@ -96,33 +125,34 @@ class Undo(Job[Commit, UndoReport]):
                 f"Let it end, or settle it with: drydock vacuum {self.store.uri}"
             )
 
-    def plan(self, context: Context) -> Iterator[Commit]:
+    def plan(self, context: Context) -> Iterator[Bunch]:
         cut_short = [*context.run.recovered, *context.run.taken_back] if context.run else []
-        for commit in self.steps.run("plan", self.store.uri, partial(self._choose, cut_short)):
+        for bunch in self.steps.run("plan", self.store.uri, partial(self._choose, cut_short)):
             if context.dry_run:
-                self.report.restored += (entry.path for entry in commit.retired)
-                self.report.retired += (added.path for added in commit.added)
+                self.report.restored += bunch.returning
+                self.report.retired += (added.path for added in bunch.added)
             elif not self.report.failures:  # Earlier commits may rest on one that failed.
-                yield commit
+                yield bunch
 
-    def prepare(self, attempt: Attempt, unit: Commit) -> Iterator[Change]:
+    def prepare(self, attempt: Attempt, unit: Bunch) -> Iterator[Change]:
         assert attempt.context.run
         if self.report.failures:  # One that was still committing when this was planned.
             return
-        if unit.id not in undone_by(attempt.context.run.committed):  # Its reply may have been lost.
+        # Its reply may have been lost.
+        if unit.commits[0].id not in undone_by(attempt.context.run.committed):
             yield _reversal(self.store, unit)
 
-    def subject(self, unit: Commit) -> str:
-        return unit.paths[0].rpartition("/")[0]
+    def subject(self, unit: Bunch) -> str:
+        return unit.commits[0].paths[0].rpartition("/")[0]
 
-    def reach(self, unit: Commit) -> set[str]:
-        return {path.rpartition("/")[0] for path in unit.paths}
+    def reach(self, unit: Bunch) -> set[str]:
+        return unit.directories
 
     def count(self, added: Sequence[Added], retired: Sequence[Entry], details: UndoDetails) -> None:
         self.report.restored += (file.path for file in added)
         self.report.retired += (entry.path for entry in retired)
 
-    def _choose(self, cut_short: Sequence[Commit]) -> list[Commit]:
+    def _choose(self, cut_short: Sequence[Commit]) -> list[Bunch]:
         """The commits to take back, in the order to do so."""
         store, report = self.store, self.report
         wanted, later = _find(store, self._wanted, cut_short, report)
@@ -137,10 +167,11 @@ class Undo(Job[Commit, UndoReport]):
             raise RefusedError(f"Run {report.undone_run} is {reason.format(catalog=store.uri)}")
         for guard in self._guards:
             guard(store, wanted, later)
-        report.failures = list(_later_runs(wanted, later)) or list(_obstacles(store, wanted))
+        bunches = _bunched(wanted[::-1])
+        report.failures = list(_later_runs(wanted, later)) or list(_obstacles(store, bunches))
         if report.failures:
             raise report.refusal()
-        return wanted[::-1]
+        return bunches
 
 
 def run_to_undo(catalog: Location, options: StorageOptions = None) -> str:
@@ -191,26 +222,48 @@ def _later_runs(wanted: Sequence[Commit], later: Sequence[Commit]) -> Iterator[F
             yield Failure(min(paths), advice)
 
 
-def _obstacles(store: Store, wanted: Sequence[Commit]) -> Iterator[Failure]:
+def _bunched(ordered: Sequence[Commit]) -> list[Bunch]:
+    """Each commit lists its directories, so a directory of many files gets only a few."""
+    files = Counter(path.rpartition("/")[0] for commit in ordered for path in commit.paths)
+    bunches: list[Bunch] = []
+    filling: dict[str, Bunch] = {}
+    for commit in ordered:
+        own = Bunch([commit], set(commit.paths))
+        directory, *others = directories = own.directories
+        limit = files[directory] // BUNCHES_IN_A_DIRECTORY
+        last = None if others or files[directory] <= COMMIT_FILES else filling.get(directory)
+        if last and len(last.paths) < limit and last.paths.isdisjoint(own.paths):
+            last.commits.append(commit)
+            last.paths |= own.paths
+            continue
+        bunches.append(own)
+        for name in directories:
+            filling.pop(name, None)
+        filling |= {} if others else {directory: own}
+    return bunches
+
+
+def _obstacles(store: Store, bunches: Sequence[Bunch]) -> Iterator[Failure]:
     """Play the undo through on a listing, to find what other writers or vacuum have done."""
-    present = {entry.path for entry in _listing(store, wanted)}
-    trash = {entry.path: entry.size for entry in store.files(f"{TRASH}/{wanted[0].run}")}
+    present = {entry.path for entry in _listing(store, {p for it in bunches for p in it.paths})}
+    run = bunches[0].commits[0].run
+    trash = {entry.path: entry.size for entry in store.files(f"{TRASH}/{run}")}
     by_directory: dict[str, set[str]] = defaultdict(set)
     for path in present:
         by_directory[path.rpartition("/")[0]].add(path)
     restored: set[str] = set()
     outputs: list[Added] = []
-    for commit in reversed(wanted):
-        for added in commit.added:
+    for bunch in bunches:
+        for added in bunch.added:
             by_directory[added.path.rpartition("/")[0]].discard(added.path)
             outputs += [] if added.path in restored else [added]
-        returning = [entry.path for entry in commit.retired]
-        there = [p for name in {e.directory for e in commit.retired} for p in by_directory[name]]
-        for path in sorted(clashing(there, returning).difference(commit.beside)):
+        returning = bunch.returning
+        directories = {entry.directory for entry, _ in returning.values()}
+        for path in sorted(bunch.in_the_way(p for it in directories for p in by_directory[it])):
             yield Failure(path, "it is newer, and overlaps a file to restore. Move it away first.")
-        for entry in commit.retired:
+        for entry, kept_at in returning.values():
             by_directory[entry.directory].add(entry.path)
-            if trash.get(commit.in_trash(entry.path)) != entry.size:
+            if trash.get(kept_at) != entry.size:
                 yield Failure(entry.path, "it is no longer in the trash. Restore it from a backup.")
         restored.update(returning)
     intact = ordered_map(partial(holds, store), outputs, store.concurrency)
@@ -222,26 +275,29 @@ def _obstacles(store: Store, wanted: Sequence[Commit]) -> Iterator[Failure]:
             )
 
 
-def _reversal(store: Store, commit: Commit) -> Change:
-    seen = _listing(store, [commit])
+def _reversal(store: Store, bunch: Bunch) -> Change:
+    seen = _listing(store, bunch.paths)
     listed = {entry.path: entry for entry in seen}
-    returning = [entry.path for entry in commit.retired]
-    outputs = {added.path for added in commit.added}
-    newer = clashing(listed.keys() - outputs - set(commit.beside), returning)
-    if disturbed := newer | (outputs - listed.keys()):
+    outputs = {added.path for added in bunch.added}
+    if disturbed := bunch.in_the_way(listed.keys() - outputs) | (outputs - listed.keys()):
         raise ConflictError(f"another writer has just changed {min(disturbed)}. Run again.")
 
-    def restore(path: str) -> NewFile:
-        if (entry := store.stat(commit.in_trash(path))) is None:
-            raise MissingError(f"{path} has just left the trash. Restore it from a backup.")
-        return NewFile.copy_of(store, entry, path)
+    def restore(file: tuple[Entry, str]) -> NewFile:
+        if (entry := store.stat(file[1])) is None:
+            raise MissingError(f"{file[0].path} has just left the trash. Restore it from a backup.")
+        return NewFile.copy_of(store, entry, file[0].path)
 
-    added = list(ordered_map(restore, returning, store.concurrency))
-    details = UndoDetails(undoes=commit.id, undone_run=commit.run)
+    added = list(ordered_map(restore, bunch.returning.values(), store.concurrency))
+    first, *others = bunch.commits
+    also = [commit.id for commit in others]
+    details = UndoDetails(undoes=first.id, also_undoes=also, undone_run=first.run)
     return Change(added, [listed[path] for path in sorted(outputs)], seen, details)
 
 
-def _listing(store: Store, wanted: Sequence[Commit]) -> list[Entry]:
-    directories = sorted({path.rpartition("/")[0] for c in wanted for path in c.paths})
+def _listing(store: Store, paths: set[str]) -> list[Entry]:
+    """The data directories of these files, and of a job's own records only those named."""
+    records = {path for path in paths if not path.startswith(f"{DATA}/")}
+    directories = sorted({path.rpartition("/")[0] for path in paths - records})
     listings = ordered_map(store.files, directories, store.concurrency)
-    return [entry for listing in listings for entry in listing]
+    found = ordered_map(store.stat, sorted(records), store.concurrency)
+    return [entry for listing in listings for entry in listing] + list(filter(None, found))

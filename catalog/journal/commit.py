@@ -77,7 +77,8 @@ def publish(
             lock.confirm()
             store.create_all(ready)
         copies = [(f.content.path, f.added.path) for f in files if isinstance(f.content, Entry)]
-        list(ordered_map(copy, copies, store.concurrency))
+        with store.flushing_once():
+            list(ordered_map(copy, copies, store.concurrency))
     except AlreadyExistsError as error:
         raise ConflictError(str(error)) from error
 

@@ -7,7 +7,9 @@ from drydock.catalog.journal.records import JOURNAL, Commit, commits
 from drydock.catalog.storage.store import Store
 
 UNDOES = "undoes"
-"""In the details of an undo's commit: the commit that it took back."""
+"""In the details of an undo's commit: the commit that it took back. Any others are `ALSO`."""
+
+ALSO = "also_undoes"
 
 
 def newest_first(
@@ -23,7 +25,8 @@ def newest_first(
 
 
 def undone_by(later: Iterable[Commit]) -> set[str]:
-    return {commit.details[UNDOES] for commit in later if UNDOES in commit.details}
+    undos = (commit.details for commit in later if UNDOES in commit.details)
+    return {undone for it in undos for undone in (it[UNDOES], *it.get(ALSO, ()))}
 
 
 def no_such_run(store: Store, run: str) -> RefusedError:

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import stat
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,8 @@ CANNOT_LINK = {errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EINVAL, errno.ENOS
 FLUSHES_AT_ONCE = 8
 CANNOT_FLUSH = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS}
 STALE_CLAIM_SECONDS = 60
+
+_unflushed = threading.local()
 
 
 class LocalStore(Store):
@@ -162,7 +165,24 @@ class LocalStore(Store):
             temporary.replace(target)
         _flush_directories(directories)
 
+    @contextmanager
+    def flushing_once(self) -> Iterator[None]:
+        _unflushed.directories = directories = set()
+        try:
+            yield
+        finally:
+            del _unflushed.directories
+            _flush_directories(directories)
+
     def copy(self, source: str, target: str) -> None:
+        # A second name for a plain file has no bytes of its own to flush.
+        if (waiting := getattr(_unflushed, "directories", None)) is not None:
+            old, new = f"{self.uri}/{source}", self.root / target
+            with suppress(OSError):  # The longer way explains it, or finds another.
+                if stat.S_ISREG(os.lstat(old).st_mode):
+                    os.link(old, new)
+                    waiting.add(new.parent)
+                    return
         with self._reaching(source):
             content, new = Path(self._content(source)).resolve(strict=True), self.root / target
             text = (self.root / source).readlink() if (self.root / source).is_symlink() else None

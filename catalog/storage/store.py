@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -103,6 +104,10 @@ class Store(ABC):
     @abstractmethod
     def copy(self, source: str, target: str) -> None:
         """Like `create`, with the content of another of this store's files."""
+
+    def flushing_once(self) -> AbstractContextManager[None]:
+        """This thread's copies inside need not be durable until it ends."""
+        return nullcontext()
 
     def move_all(self, moves: Sequence[tuple[str, str]]) -> None:
         """Rename each file to a name that is free. A crash can leave a file under both names."""

@@ -17,7 +17,7 @@ from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.journal.records import Commit
-from drydock.catalog.journal.runs import UNDOES
+from drydock.catalog.journal.runs import UNDOES, undone_by
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -121,7 +121,7 @@ class KnownDirectory:
             file = leaving.get(added.digest) or KnownFile("", added.size, added.digest, added.rows)
             # A file that rotted in the trash is no less damaged for having been brought back.
             for former in self.former(added.path) if UNDOES in commit.details else ():
-                if former.digest and former.origin.endswith(commit.details[UNDOES]):
+                if former.digest and former.origin.endswith(tuple(undone_by([commit]))):
                     file = file._replace(size=former.size, digest=former.digest)
             self.files[added.path] = file._replace(path=added.path, origin=origin)
         self.last_commit, self.noted = commit.id, []
