@@ -48,6 +48,8 @@ def sample(tmp_path_factory):
 def test_python_examples_run(page, sample, tmp_path):
     shutil.copytree(sample, tmp_path, dirs_exist_ok=True)
     program = "\n".join(blocks(page, "python"))
+    if "nautilus_trader" in program:
+        pytest.importorskip("nautilus_trader")
     result = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
     )
