@@ -167,7 +167,8 @@ class LocalStore(Store):
 
     @contextmanager
     def flushing_once(self) -> Iterator[None]:
-        _unflushed.directories = directories = set()
+        directories: set[Path] = set()
+        _unflushed.directories = directories
         try:
             yield
         finally:
