@@ -1,0 +1,174 @@
+"""Spells without a row, or without a change, that are long for their series."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from drydock.catalog.formats.calendars import Calendar, Integers, date_of
+from drydock.catalog.formats.columns import whole, words
+from drydock.catalog.formats.instants import DAY, HOUR, LAST_INSTANT, MINUTE
+from drydock.catalog.quality.prices import VALUES
+from drydock.catalog.quality.series import Series
+from drydock.catalog.quality.tally import Batch, Spell, Tally
+
+SILENCE, FROZEN = "silence", "frozen quote"
+YEAR_1971 = 365 * DAY
+MOST_SPELLS, MOST_SAMPLES = 1000, 20
+FEWEST_SPELLS, LONGEST_LEFT_OUT = 8, 5
+FEWEST_FROZEN = 30
+SAME_TIME = HOUR + 5 * MINUTE
+"""Two times of day count as one if they are this near, since clocks change."""
+
+EARLY_CLOSE = 4 * HOUR
+WORLD_HOLIDAYS = ("12-25", "01-01")
+
+
+def note_silences(series: Series, tally: Tally, batch: Batch, instants: Integers) -> None:
+    before = tally.carry.get("instant", int(instants[0]))
+    starts = np.append(before, instants[:-1])
+    least = max(series.thresholds.silence, series.step or 0)
+    lengths = _measured(series, tally, SILENCE, starts, instants)
+    rows = _longest(lengths, (lengths > least) & (starts >= YEAR_1971), MOST_SPELLS)
+    # The sample is the row that ends the silence.
+    samples = [*batch.samples(rows[:MOST_SAMPLES]), *[None] * len(rows[MOST_SAMPLES:])]
+    spans = zip(lengths[rows].tolist(), starts[rows].tolist(), instants[rows].tolist(), strict=True)
+    _keep(tally, SILENCE, [Spell(*it, 1, sample) for it, sample in zip(spans, samples, strict=True)])
+    tally.carry["instant"] = int(instants[-1])
+
+
+def note_frozen(series: Series, tally: Tally, batch: Batch) -> None:
+    """The spell that the last row is in is carried on."""
+    times = batch.times
+    # No two values on a price's or a size's step share their low 64 bits.
+    values = [words(whole(batch.table[name]), 2)[::2] for name in VALUES["QuoteTick"]]
+    quote, first, last, count = tally.carry.get("quote", (None, times[0], times[0], 0))
+    changed = np.zeros(len(times), bool)
+    for column in values:
+        changed[1:] |= column[1:] != column[:-1]
+    changed[0] = quote not in (None, [int(column[0]) for column in values])
+    changes = np.flatnonzero(changed)
+    starts, counts = np.append(first, times[changes]), np.diff(changes, prepend=-count)
+    _measured(series, tally, FROZEN, starts[:-1], starts[1:])
+    if len(long := np.flatnonzero(counts >= FEWEST_FROZEN)):
+        ends = np.where(changes[long] > 0, times[changes[long] - 1], last)
+        lengths = _open_time(series, starts[long], ends)
+        chosen = _longest(lengths, lengths > series.thresholds.frozen, MOST_SPELLS)
+        rows = changes[long[chosen]] - 1
+        samples = batch.samples(rows.clip(min=0))
+        samples = [it if row >= 0 else tally.carry["held"] for row, it in zip(rows, samples, strict=True)]
+        found = (it[chosen].tolist() for it in (lengths, starts[long], ends, counts[long]))
+        _keep(tally, FROZEN, [Spell(*it) for it in zip(*found, samples, strict=True)])
+    held = len(times) - int(changes[-1] if len(changes) else -count)
+    tally.carry["quote"] = [[int(it[-1]) for it in values], int(starts[-1]), int(times[-1]), held]
+    tally.carry["held"] = batch.samples([len(times) - 1])[0] if held >= FEWEST_FROZEN else None
+
+
+def silences(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
+    usual = series.step if series.step and series.step >= HOUR else _usual(tallies, SILENCE)
+    if usual is None:
+        return []
+    spells = (spell for tally in tallies for spell in tally.spells.get(SILENCE, ()))
+    long = [it for it in spells if it.length > series.thresholds.times_usual * usual]
+    if _hours(series) is not series.calendar:
+        long = [it for it in long if not _is_holiday(it)]
+    return _unusual(long, tallies)
+
+
+def frozen_quotes(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
+    spells = [spell for tally in tallies for spell in tally.spells.get(FROZEN, ())]
+    if sample := tallies[-1].carry.get("held"):
+        _, first, last, count = tallies[-1].carry["quote"]
+        length = int(_open_time(series, np.array([first]), np.array([last]))[0])
+        spells.append(Spell(length, first, last, count, sample))
+    usual = _usual(tallies, FROZEN) or 0
+    least = max(series.thresholds.frozen, series.thresholds.times_usual * usual)
+    return _unusual([it for it in spells if it.length > least], tallies)
+
+
+def _measured(series: Series, tally: Tally, kind: str, starts: Integers, ends: Integers) -> Integers:
+    """The spells' lengths, which are also added to the series' pace."""
+    lengths = (ends - starts).clip(min=0)
+    if len(long := np.flatnonzero(lengths > MINUTE)):
+        lengths[long] = _open_time(series, starts[long], ends[long])
+    floats = lengths.astype(np.float64)
+    exponents = floats.view(np.int64) >> 52
+    counts, totals = np.bincount(exponents), np.bincount(exponents, floats)
+    pace = tally.paces.setdefault(kind, {})
+    for exponent in np.flatnonzero(totals).tolist():
+        count, total = pace.get(power := str(exponent - 1023), (0, 0))
+        pace[power] = [count + int(counts[exponent]), total + int(totals[exponent])]
+    return lengths
+
+
+def _usual(tallies: Sequence[Tally], kind: str) -> float | None:
+    """The length of spell in which the series spends its median moment, the longest few apart.
+
+    Weighing by time gives a series that comes in rare bursts the pace of its bursts' coming.
+    """
+    counts, totals = np.zeros(64), np.zeros(64)
+    for tally in tallies:
+        for power, (count, total) in tally.paces.get(kind, {}).items():
+            counts[int(power)] += count
+            totals[int(power)] += total
+    if counts.sum() < FEWEST_SPELLS:
+        return None
+    means = totals / counts.clip(min=1)
+    kept = np.diff(counts.cumsum().clip(max=counts.sum() - LONGEST_LEFT_OUT), prepend=0)
+    spent = (kept * means).cumsum()
+    return float(means[spent.searchsorted(spent[-1] / 2)])
+
+
+def _unusual(spells: list[Spell], tallies: Sequence[Tally]) -> list[Spell]:
+    """Without those that come at the same hours day after day, as nights and daily breaks do."""
+    spells = sorted(spells, key=lambda it: it.first)
+    firsts, lasts = (np.array([it[end] for it in spells], np.int64) for end in (1, 2))
+    often = max(2, (tallies[-1].end - tallies[0].start) // (3 * DAY))
+
+    def alike(spell: Spell, sooner: int = SAME_TIME) -> np.ndarray:
+        lead, lag = (
+            (ours - theirs + DAY // 2) % DAY - DAY // 2
+            for ours, theirs in ((firsts, spell.first), (lasts, spell.last))
+        )
+        return np.asarray((lead >= -SAME_TIME) & (lead <= sooner) & (abs(lag) <= SAME_TIME))
+
+    habits = np.array([len(np.unique(firsts[alike(it)] // DAY)) >= often for it in spells], bool)
+    overnight = habits & (lasts - firsts > 2 * EARLY_CLOSE)
+    return [
+        spell
+        for spell, habit in zip(spells, habits, strict=True)
+        if not (habit or (alike(spell, EARLY_CLOSE) & overnight).any())
+    ]
+
+
+def _is_holiday(spell: Spell) -> bool:
+    days = range((spell.first + 12 * HOUR) // DAY, (spell.last - 18 * HOUR) // DAY + 1)
+    return spell.length < 2 * DAY and any(date_of(day)[5:] in WORLD_HOLIDAYS for day in days)
+
+
+def _longest(lengths: Integers, among: np.ndarray, most: int) -> Integers:
+    rows = np.flatnonzero(among)
+    return rows[np.argsort(-lengths[rows], kind="stable")[:most]]
+
+
+def _keep(tally: Tally, kind: str, spells: list[Spell]) -> None:
+    if spells:
+        spells = sorted([*tally.spells.get(kind, ()), *spells], key=lambda it: -it.length)
+        tally.spells[kind] = spells[:MOST_SPELLS]
+
+
+def _open_time(series: Series, starts: Integers, ends: Integers) -> Integers:
+    hours = _hours(series)
+    return hours.traded_by(ends) - hours.traded_by(starts)
+
+
+def _hours(series: Series) -> Calendar:
+    """The calendar 24/5 runs to Friday's midnight, some hours after currencies stop trading."""
+    return series.calendar if series.calendar and series.calendar.name != "24/5" else _weekdays()
+
+
+@cache
+def _weekdays() -> Calendar:
+    mondays = np.arange(4, LAST_INSTANT // DAY - 7, 7)
+    closes = (mondays + 4) * DAY + 20 * HOUR
+    return Calendar("weekdays", "UTC", mondays, mondays * DAY, closes, mondays[:0], mondays[:0])

@@ -1,0 +1,104 @@
+"""Rows that are there twice, trade IDs that are, and time bars that share a close."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from drydock.catalog.formats.checksums import Hashes, row_hashes
+from drydock.catalog.formats.columns import Mask, whole
+from drydock.catalog.formats.identity import row_keys
+from drydock.catalog.formats.instants import DAY
+from drydock.catalog.quality.series import Series
+from drydock.catalog.quality.tally import Batch, Tally
+
+RECALLED_ROWS = 65_536
+"""At least this many rows back, a trade ID or a close is known again."""
+
+TICKS = {"Bar", "QuoteTick", "TradeTick", "MarkPriceUpdate", "IndexPriceUpdate"}
+# Databento gives a trade its message's number, so the fills of one order are alike in every value.
+DATABENTO_VENUES = {
+    *("GLBX", "XCME", "XCBT", "XNYM", "XCEC", "DBEQ", "EQUS", "OPRA"),
+    *("IFEU", "IFLL", "IFUS", "NDEX", "XEUR", "XEEE"),
+}
+
+Earlier = Callable[[list[str]], Iterable[pa.Table]]
+"""Gives these columns of the rows that came before, in order."""
+
+
+class Repeats:
+    def __init__(self, series: Series, earlier: Earlier | None) -> None:
+        self._series, self._earlier = series, earlier
+        self._tied, self._tied_at = np.empty(0, np.uint64), -1
+        self._keys, self._times = np.empty(0, np.uint64), np.empty(0, np.int64)
+
+    def judge(self, tally: Tally, batch: Batch) -> None:
+        series, trades = self._series, self._series.family.name == "TradeTick"
+        by_design = trades and series.identifier.rpartition(".")[2] in DATABENTO_VENUES
+        if series.family.name not in TICKS or by_design:
+            return
+        copies = self._copies(batch)
+        tally.count("repeats", copies)
+        tally.mark("repeated bar" if series.step else "doubled tick", batch, copies)
+        if series.step:
+            closes, latest = batch.events, tally.carry.get("close", -1)
+            tally.carry["close"] = max(latest, int(closes.max()))
+            rising = bool(closes[0] > latest and (closes[1:] > closes[:-1]).all())
+            conflicts = (self._since_last(batch, rising) >= 0) & ~copies
+            tally.count("repeats", conflicts)
+            tally.mark("conflicting bars", batch, conflicts)
+        elif trades:
+            # One match may fill several orders at once, and some venues number each day anew.
+            since = self._since_last(batch)
+            tally.mark("doubled trade ID", batch, (since > 0) & (since < DAY // 2))
+
+    def _copies(self, batch: Batch) -> Mask:
+        """Equal rows share a timestamp, so only tied rows are compared."""
+        times, copies = batch.times, np.zeros(len(batch.times), bool)
+        tied = np.append(times[1:] == times[:-1], True)
+        tied[1:] |= tied[:-1].copy()
+        tied[0] |= times[0] == self._tied_at
+        rows = np.flatnonzero(tied)
+        keys = np.append(self._tied, row_keys(batch.table.take(rows)))
+        again, _ = _recurring(keys)
+        copies[rows[again[again >= len(self._tied)] - len(self._tied)]] = True
+        last = keys[len(self._tied) :][times[rows] == times[-1]]
+        self._tied = np.unique(np.append(self._tied, last) if times[-1] == self._tied_at else last)
+        self._tied_at = int(times[-1])
+        return copies
+
+    def _since_last(self, batch: Batch, all_new: bool = False) -> np.ndarray:
+        """For each row, the time since one had its close or trade ID. Negative if none had."""
+        if self._earlier and not all_new:
+            tables, self._earlier = self._earlier([self._column, "ts_init"]), None
+            seen, self._keys, self._times = (self._keys, self._times), self._keys[:0], self._times[:0]
+            for table in tables:
+                self._recall(self._keys_of(table), Batch(table).times)
+            self._recall(*seen)
+        old, since = len(self._keys), np.full(len(batch.times), -1)
+        keys, times = self._recall(self._keys_of(batch.table), batch.times)
+        if not all_new:
+            again, before = _recurring(keys)
+            since[again[again >= old] - old] = (times[again] - times[before])[again >= old]
+        return since
+
+    def _recall(self, keys: Hashes, times: np.ndarray) -> tuple[Hashes, np.ndarray]:
+        keys, times = np.append(self._keys, keys), np.append(self._times, times)
+        self._keys, self._times = keys[-RECALLED_ROWS:], times[-RECALLED_ROWS:]
+        return keys, times
+
+    @property
+    def _column(self) -> str:
+        return "ts_event" if self._series.step else "trade_id"
+
+    def _keys_of(self, table: pa.Table) -> Hashes:
+        return row_hashes(whole(table[self._column]))
+
+
+def _recurring(keys: Hashes) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the keys that have come before, and where each last came."""
+    ordered = np.sort(keys)
+    if not (same := ordered[1:] == ordered[:-1]).any():
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    order = keys.argsort(kind="stable")
+    return order[1:][same], order[:-1][same]
