@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from drydock.catalog.dataset.hours import MarketHours
@@ -47,6 +47,9 @@ class Series:
         if not own_calendar and instrument and instrument.family.name.startswith("Crypto"):
             calendar = calendar_named(ROUND_THE_CLOCK)
         return cls(family, identifier, hours.step, calendar, instrument, thresholds)
+
+    def defined_in(self, defined: Instruments) -> Self:
+        return replace(self, instrument=defined.get(self.instrument_id))
 
     @property
     def instrument_id(self) -> str:

@@ -77,6 +77,10 @@ class Tally:
         tally.spells = {kind: [Spell(*it) for it in all_] for kind, all_ in tally.spells.items()}
         return tally
 
+    def summary(self) -> Tally:
+        """Its counts alone, which are small enough to hold for a whole catalog."""
+        return Tally(self.rows, self.start, self.end, self.counts, self.days)
+
     def count(self, name: str, rows: Mask) -> None:
         self.counts[name] += int(np.count_nonzero(rows))
 
