@@ -81,6 +81,18 @@ class Instruments:
         known = self.get(instrument_id)
         return known.precision if known else Precision()
 
+    def lookalike(self, instrument_id: str) -> str | None:
+        """The one known instrument whose ID differs from this only in case and separators."""
+        found = self._by_spelling.get(_spelling(instrument_id), [])
+        return found[0] if len(found) == 1 else None
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self._latest:
+            found.setdefault(_spelling(name), []).append(name)
+        return found
+
     def _seek(self, store: Store, instrument_id: str) -> Instrument | None:
         aliases, files = Aliases(store), []
         with suppress(DataError):  # An ID that names no directory.
@@ -129,6 +141,10 @@ def skipped_by_backtests(labels: Precision, defined: Precision) -> str | None:
         f"its precision is {labels} and the instrument's is {defined}. "
         "A backtest skips rows whose precision differs from the instrument's."
     )
+
+
+def _spelling(instrument_id: str) -> str:
+    return instrument_id.upper().replace("/", "").replace("_", "")
 
 
 def _pnl_currency(definition: Mapping[str, Any]) -> str:

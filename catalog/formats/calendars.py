@@ -54,10 +54,7 @@ class Calendar:
 
     def day_during(self, instants: Integers) -> Integers:
         """The session nearest to each instant, so that extended hours count towards their day."""
-        pauses = self.opens[1:] - self.closes[:-1]
-        # The evening of a holiday's eve must not stand in for the session after the holiday.
-        starts = np.append(self.opens[0] - DAY // 2, self.opens[1:] - np.minimum(pauses, DAY) // 2)
-        places = np.searchsorted(starts, instants, "right") - 1
+        places = np.searchsorted(self._day_starts, instants, "right") - 1
         known = (places >= 0) & (instants < self.closes[-1] + DAY)
         return np.where(known, self.days[places], instants // DAY)
 
@@ -71,10 +68,19 @@ class Calendar:
 
     def open_time(self, start: int, end: int) -> int:
         """For how many nanoseconds the market is open between two instants."""
+        return int(np.diff(self.traded_by(np.array([start, end])))[0])
+
+    def traded_by(self, instants: Integers) -> Integers:
+        """For how long the market has been open, in all, by each instant."""
         starts, ends, earlier = self._trading
-        places = (starts.searchsorted([start, end], "right") - 1).clip(min=0)
-        into = np.clip([start, end], starts[places], ends[places]) - starts[places]
-        return int(np.diff(earlier[places] + into)[0])
+        places = (starts.searchsorted(instants, "right") - 1).clip(min=0)
+        return earlier[places] + np.clip(instants, starts[places], ends[places]) - starts[places]
+
+    @cached_property
+    def _day_starts(self) -> Integers:
+        pauses = self.opens[1:] - self.closes[:-1]
+        # The evening of a holiday's eve must not stand in for the session after the holiday.
+        return np.append(self.opens[0] - DAY // 2, self.opens[1:] - np.minimum(pauses, DAY) // 2)
 
     @cached_property
     def _trading(self) -> tuple[Integers, Integers, Integers]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from drydock.catalog.engine.findings import Finding
-from drydock.catalog.errors import MissingError
+from drydock.catalog.errors import MissingError, RefusedError
 from drydock.catalog.journal.records import damaged_state, read_state, write_state
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
@@ -74,7 +74,7 @@ def acceptances(store: Store, notices: list[str]) -> list[Finding]:
             return _finding(read_state(store, entry.path)["finding"])
         except MissingError:
             return None
-        except (type(damaged_state(store, entry.path)), KeyError, TypeError):
+        except (RefusedError, KeyError, TypeError):
             notices.append(f"{entry.path} cannot be read. Accept that finding again.")
             return None
 

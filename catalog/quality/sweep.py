@@ -17,7 +17,7 @@ from drydock.catalog.errors import DataError, DrydockError, MissingError
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.intervals import ALL_TIME, overlapping
-from drydock.catalog.formats.reader import STREAM_BUFFER_BYTES, read_tables
+from drydock.catalog.formats.reader import BATCH_ROWS, STREAM_BUFFER_BYTES, read_tables
 from drydock.catalog.formats.spool import Spool, temporary_workspace
 from drydock.catalog.journal.records import read_state, write_state
 from drydock.catalog.parallel import ordered_map, read_ahead
@@ -98,10 +98,10 @@ class Sweep:
     def _load(self, stretch: Stretch) -> list[pa.Table] | None:
         """Small files are fetched ahead of their turn."""
         facts, *others = stretch
-        if others or facts.entry.size > STREAM_BUFFER_BYTES or self._name(stretch) in self._kept:
+        large = facts.entry.size > STREAM_BUFFER_BYTES or facts.rows > BATCH_ROWS
+        if others or large or self._name(stretch) in self._kept:
             return None
-        tables = checked_rows(self._store, self._family, facts)
-        return list(tables) if facts.rows <= RECALLED_ROWS else None
+        return list(checked_rows(self._store, self._family, facts))
 
     def _recalled(self, stretch: Stretch, name: str | None, basis: str) -> Tally | None:
         with suppress(KeyError, TypeError, ValueError):
