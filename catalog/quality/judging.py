@@ -78,7 +78,9 @@ class Judge:
             return
         for labels in dict.fromkeys(facts.precision for facts in files):
             if message := skipped_by_backtests(labels, instrument.precision):
-                mend = command("edit", store, "--id", name, "--precision", str(instrument.precision))
+                mend = command(
+                    "edit", store, "--id", name, "--precision", str(instrument.precision)
+                )
                 yield finding(SKIPPED, message, [f for f in files if f.precision == labels], mend)
 
     def _spells(self, tallies: Sequence[Tally]) -> Iterator[Finding]:
@@ -143,5 +145,7 @@ class Judge:
 
 
 def _rounded(length: int) -> str:
-    unit = next(it for it in (DAY, 3600 * SECOND, 60 * SECOND, SECOND, 1) if length >= 2 * it or it == 1)
+    unit = next(
+        it for it in (DAY, 3600 * SECOND, 60 * SECOND, SECOND, 1) if length >= 2 * it or it == 1
+    )
     return f"about {format_duration(round(length / unit) * unit)}"

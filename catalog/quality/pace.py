@@ -33,7 +33,9 @@ def note_silences(series: Series, tally: Tally, batch: Batch, instants: Integers
     # The sample is the row that ends the silence.
     samples = [*batch.samples(rows[:MOST_SAMPLES]), *[None] * len(rows[MOST_SAMPLES:])]
     spans = zip(lengths[rows].tolist(), starts[rows].tolist(), instants[rows].tolist(), strict=True)
-    _keep(tally, SILENCE, [Spell(*it, 1, sample) for it, sample in zip(spans, samples, strict=True)])
+    _keep(
+        tally, SILENCE, [Spell(*it, 1, sample) for it, sample in zip(spans, samples, strict=True)]
+    )
     tally.carry["instant"] = int(instants[-1])
 
 
@@ -56,7 +58,9 @@ def note_frozen(series: Series, tally: Tally, batch: Batch) -> None:
         chosen = _longest(lengths, lengths > series.thresholds.frozen, MOST_SPELLS)
         rows = changes[long[chosen]] - 1
         samples = batch.samples(rows.clip(min=0))
-        samples = [it if row >= 0 else tally.carry["held"] for row, it in zip(rows, samples, strict=True)]
+        samples = [
+            it if row >= 0 else tally.carry["held"] for row, it in zip(rows, samples, strict=True)
+        ]
         found = (it[chosen].tolist() for it in (lengths, starts[long], ends, counts[long]))
         _keep(tally, FROZEN, [Spell(*it) for it in zip(*found, samples, strict=True)])
     held = len(times) - int(changes[-1] if len(changes) else -count)
@@ -86,7 +90,9 @@ def frozen_quotes(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
     return _unusual([it for it in spells if it.length > least], tallies)
 
 
-def _measured(series: Series, tally: Tally, kind: str, starts: Integers, ends: Integers) -> Integers:
+def _measured(
+    series: Series, tally: Tally, kind: str, starts: Integers, ends: Integers
+) -> Integers:
     """The spells' lengths, which are also added to the series' pace."""
     lengths = (ends - starts).clip(min=0)
     if len(long := np.flatnonzero(lengths > MINUTE)):

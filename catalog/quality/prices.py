@@ -41,7 +41,9 @@ def judge_prices(series: Series, tally: Tally, batch: Batch, tick: float) -> Non
     if name in VALUES:
         columns = (table[column] for column in VALUES[name])
         absent = (pc.is_null(it, nan_is_null=True) for it in columns if _may_lack_values(it))
-        tally.count("nulls", reduce(np.logical_or, map(true_rows, absent), np.zeros(len(table), bool)))
+        tally.count(
+            "nulls", reduce(np.logical_or, map(true_rows, absent), np.zeros(len(table), bool))
+        )
     prices = [batch.floats(column) for column in JUDGED_PRICES[name]]
     lowest, highest = reduce(np.minimum, prices), reduce(np.maximum, prices)
     wrong = _forbidden(series, tally, batch, lowest)
@@ -65,7 +67,14 @@ def judge_prices(series: Series, tally: Tally, batch: Batch, tick: float) -> Non
     if len(rows) < len(valid):
         centres, lowest, highest = centres[rows], lowest[rows], highest[rows]
     if len(rows):
-        _spikes(series, tally, batch, rows, centres, _outliers(series, tally, centres, lowest, highest, tick))
+        _spikes(
+            series,
+            tally,
+            batch,
+            rows,
+            centres,
+            _outliers(series, tally, centres, lowest, highest, tick),
+        )
 
 
 def _may_lack_values(column: pa.ChunkedArray) -> bool:
@@ -123,7 +132,10 @@ def _spikes(
     """Outliers from which the price comes back. A jump overnight, or a split, is none."""
     carry, kept = tally.carry, LONGEST_SPIKE + 1
     old = len(carry.get("prices", []))
-    prices, reach = np.append(carry.get("prices", []), centres), np.append(carry.get("reach", []), reach)
+    prices, reach = (
+        np.append(carry.get("prices", []), centres),
+        np.append(carry.get("reach", []), reach),
+    )
     # Rows before this batch count back from it, whichever file they are in.
     places = np.append(np.array(carry.get("places", []), np.int64), rows)
     times = np.append(np.array(carry.get("times", []), np.int64), batch.times[rows])

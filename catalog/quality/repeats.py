@@ -71,7 +71,11 @@ class Repeats:
         """For each row, the time since one had its close or trade ID. Negative if none had."""
         if self._earlier and not all_new:
             tables, self._earlier = self._earlier([self._column, "ts_init"]), None
-            seen, self._keys, self._times = (self._keys, self._times), self._keys[:0], self._times[:0]
+            seen, self._keys, self._times = (
+                (self._keys, self._times),
+                self._keys[:0],
+                self._times[:0],
+            )
             for table in tables:
                 self._recall(self._keys_of(table), Batch(table).times)
             self._recall(*seen)

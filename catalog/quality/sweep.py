@@ -89,7 +89,12 @@ class Sweep:
     def _rules(self) -> list[object]:
         if (series := self.series) is None:
             return [RULES]
-        return [RULES, series.thresholds, series.calendar and series.calendar.name, series.instrument_class]
+        return [
+            RULES,
+            series.thresholds,
+            series.calendar and series.calendar.name,
+            series.instrument_class,
+        ]
 
     def _name(self, stretch: Stretch) -> str | None:
         digests = [self._digest(facts.entry) for facts in stretch]

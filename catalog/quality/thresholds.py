@@ -23,7 +23,9 @@ class Thresholds(NamedTuple):
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:
-        return cls._make((cls._field_defaults | {k: _parsed(k, v) for k, v in given.items()}).values())
+        return cls._make(
+            (cls._field_defaults | {k: _parsed(k, v) for k, v in given.items()}).values()
+        )
 
 
 def _parsed(name: str, value: object) -> float:
