@@ -113,16 +113,20 @@ def _runner(settings: Settings, own_server: bool) -> Runner:
 
 @contextmanager
 def watching(settings: Settings) -> Iterator[None]:
+    from drydock.deployments.settling import keep_settled
     from drydock.deployments.watchdog import keep_watch
 
     stop = threading.Event()
-    thread = threading.Thread(target=copy_context().run, args=(keep_watch, settings, stop))
-    thread.start()
+    duties = [(keep_watch, settings), *((keep_settled, settings, it) for it in settings.catalogs)]
+    threads = [threading.Thread(target=copy_context().run, args=(*it, stop)) for it in duties]
+    for thread in threads:
+        thread.start()
     try:
         yield
     finally:
         stop.set()
-        thread.join()
+        for thread in threads:
+            thread.join()
 
 
 async def _run(runner: Runner, server: LocalServer | None, greet: Callable[[], None]) -> None:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from drydock.catalog.errors import AlreadyExistsError, RefusedError, StorageError, TransientError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import GUARD_PREFIX, is_data_file, is_guard
-from drydock.catalog.journal.claims import claimant
+from drydock.catalog.journal.claims import claimant, claimed_by
 from drydock.catalog.journal.ownership import is_shareable
 from drydock.catalog.journal.records import PENDING, UNFINISHED_MIGRATION, Commit
 from drydock.catalog.parallel import ordered_map
@@ -158,6 +158,13 @@ def stray_guards(store: Store, listed: Iterable[Entry]) -> list[Entry]:
         and not claimant(store, guard.directory)
         and store.stat(guard.path)
     ]
+
+
+def require_no_rival(store: Store, directory: str) -> None:
+    """Raise `ConflictError` if another catalog, which shares the directory, has it guarded."""
+    owner = claimant(store, directory)
+    if owner and any(is_guard(entry.path) for entry in store.files(directory)):
+        raise claimed_by(owner, f"{store.uri}/{directory}")
 
 
 def _steps(paths: Iterable[str]) -> Counter[str]:

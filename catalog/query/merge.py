@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,14 +15,15 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.dataset.relisting import FILES_MOVED, READ_ATTEMPTS, persistently
-from drydock.catalog.errors import DataError
+from drydock.catalog.errors import ConflictError, DataError
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.conforming import columns_of, widened
-from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.reader import BATCH_ROWS, WAY_OUT
+from drydock.catalog.journal.records import Commit
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import FilePart, Query, Scan, ScannedFile
 from drydock.catalog.query.shapes import LABEL, common_schema
+from drydock.catalog.query.wholeness import Reading
 from drydock.catalog.storage.store import Store
 
 MAX_DECODERS = 8
@@ -46,13 +46,14 @@ class Merged:
     """Holds about one row group for each identifier whose rows overlap in time.
 
     If another run replaces files meanwhile, it lists them again and goes on from where it was.
+    It raises `ConflictError` instead if a commit has changed rows that it has already given.
     """
 
     def __init__(self, store: Store, queries: Sequence[Query]) -> None:
         self._store = store
-        self._queries = queries
+        self._reading = Reading(store, queries)
         self._resume_at = 0
-        self._scans = persistently(self._plan)
+        self._scans = persistently(lambda: self._reading.plan(0))
         schemas = [scan.schema for scan in self._scans]
         self.schema: pa.Schema = schemas[0]
         if len(schemas) > 1:
@@ -70,15 +71,16 @@ class Merged:
                 setbacks = setbacks + 1 if started_at == self._resume_at else 1
                 if setbacks == READ_ATTEMPTS:
                     raise
-                self._scans = persistently(self._plan)
+            if commit := persistently(self._plan_again):
+                raise ConflictError(
+                    f"{self._store.uri}: {commit.job} run {commit.run} changed rows that had "
+                    "already been read. Read again, or read a snapshot."
+                )
 
-    def _plan(self) -> list[Scan]:
-        scans = []
-        for query in self._queries:
-            bounds = Interval(max(query.bounds.start, self._resume_at), query.bounds.end)
-            scans.append(Scan(self._store, replace(query, bounds=bounds)))
-        self._queries = [replace(query, missing_ok=True) for query in self._queries]
-        return scans
+    def _plan_again(self) -> Commit | None:
+        start = self._resume_at
+        self._scans = self._reading.plan(start)
+        return self._reading.changed_before(start, self._scans) if start else None
 
     def _tables(self) -> Iterator[pa.Table]:
         ranked = (

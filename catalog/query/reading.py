@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 
 import pyarrow as pa
 
+from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.dataset.selection import Names, listed
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import FAMILIES, families_named
@@ -58,8 +59,12 @@ def query_for(selection: DataSelection) -> Query:
 
 
 def read_table(store: Opening, query: Query, floats: bool = False) -> pa.Table:
-    schema, tables = _results(store, [query], floats)
-    return pa.concat_tables(list(tables) or [schema.empty_table()])
+    def read() -> pa.Table:
+        schema, tables = _results(nullcontext(opened), [query], floats)
+        return pa.concat_tables(list(tables) or [schema.empty_table()])
+
+    with store as opened:  # Unlike a stream, it can begin again if rows change under it.
+        return persistently(read)
 
 
 def read_stream(

@@ -25,7 +25,8 @@ from drydock.catalog.storage.store import STATE, Entry, Lock, Store
 
 LEASES = f"{STATE}/lease"
 FORMAT_VERSION = 1
-DEFAULT_TERM_SECONDS = 60
+# Short enough for `serve` to settle a dead run's commit, and lift its guards, within a minute.
+DEFAULT_TERM_SECONDS = 45
 # Servers round their timestamps to whole seconds.
 ROUNDING_SECONDS = 1
 LEFTOVER_SECONDS = 3600
