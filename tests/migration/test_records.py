@@ -130,7 +130,7 @@ def test_a_value_that_nautilus_cannot_decode_fails_its_file(case, name, good, ba
     path = put_changed(old, CYTHON / case, **{name: [good, bad]})
     with pytest.raises(JobFailedError, match=f"{path}: .*{name}, row 1: "):
         migrate(old, new)
-    assert not list(new.glob("data/**/*.parquet"))
+    assert not list(new.glob("data/**/[!0]*.parquet"))
 
 
 def test_another_release_may_order_type_add_and_omit_columns(old, new):

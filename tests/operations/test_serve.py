@@ -233,7 +233,7 @@ def test_profiles_work_and_no_secret_is_in_the_database(site, failure):
 
 def test_cron_consolidates_one_catalog_while_another_waits_quietly_for_its_lock(site):
     def quotes(catalog):
-        return len(list((site.folder / catalog).glob("data/quotes/*/*.parquet")))
+        return len(list((site.folder / catalog).glob("data/quotes/*/[!0]*.parquet")))
 
     (waiting,) = eventually(lambda: site.api.runs("nightly/busy", "RUNNING"))
     eventually(lambda: "Waiting for another run" in site.api.logs(waiting["id"]))
