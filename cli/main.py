@@ -25,6 +25,7 @@ AREAS: list[str] = [
     "demo",
     "migrate",
     "promote",
+    "sync",
     "maintenance",
     "inspection",
     "snapshots",

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated
 
-import pyarrow as pa
-
-from drydock.catalog.bundles.recording import is_data
 from drydock.catalog.cache.store import CachedStore, through_cache
 from drydock.catalog.dataset.extract import with_instruments
 from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.dataset.selection import Directory, chosen
-from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.options import (
     Argument,
@@ -32,23 +27,17 @@ from drydock.catalog.engine.options import (
 )
 from drydock.catalog.engine.report import Report, Section, format_size
 from drydock.catalog.engine.run import run
+from drydock.catalog.engine.sides.agreements import Agreements
+from drydock.catalog.engine.sides.pairs import DirectoryPair, Scope, paired
+from drydock.catalog.engine.sides.transfer import Transfer
 from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
-from drydock.catalog.engine.sources import read_source
-from drydock.catalog.errors import RefusedError
-from drydock.catalog.formats.checksums import Checksums
-from drydock.catalog.formats.columns import ts_init
-from drydock.catalog.formats.families import DATA, Kind
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
-from drydock.catalog.formats.reader import read_tables
-from drydock.catalog.formats.ties import require_tie_order
+from drydock.catalog.errors import DataError, RefusedError
+from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import PENDING, Added, commits
-from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import Entry, Store
-
-DOWNLOADS = 4
 
 
 @dataclass(kw_only=True)
@@ -133,83 +122,66 @@ class Fetch(SingleCommitJob[FetchReport]):
         self, options: FetchOptions, source: Store, local: Store, report: FetchReport
     ) -> None:
         super().__init__(local, report, options.steps)
-        self._source, self._bounds = source, Interval.between(options.start, options.end)
-        names = chosen(options.types), chosen(options.identifiers)
-        self._choose = partial(_choose, report, source, *names, self._bounds)
+        bounds = Interval.between(options.start, options.end)
+        self._scope = Scope(chosen(options.types), chosen(options.identifiers), bounds)
+        self._source, self._agreements = source, Agreements(source, local)
+        self._transfers: list[Transfer] = []
         self._selected = persistently(self._choose)
-        _fetched_before(local, self._selected)  # A refusal should not leave even a lock file.
+        self._pairs()  # A refusal should not leave even a lock file.
 
     def edits(self, attempt: Attempt) -> list[Change]:
         if attempt.dry_run:
             return []
-        selected = self._choose() if attempt.again else self._selected
-        edits = {it.path: attempt.edit(it) for it in _fetched_before(self.store, selected)}
-        for edit in edits.values():
-            for entry in edit.directory.files:  # One that is fetched again stays.
-                edit.remove(entry, 0)
-        files = [(edits[it.path], entry) for it in selected for entry in it.selected]
-        self.steps.expect(len(files), "files")
-        at_once = min(self._source.concurrency, DOWNLOADS)
-        for _ in ordered_map(lambda file: self._download(attempt, *file), files, at_once):
+        self._selected = self._choose() if attempt.again else self._selected
+        self._transfers = [Transfer(attempt, it, self._agreements, True) for it in self._pairs()]
+        self.steps.expect(len(self._transfers), "directories")
+        changes: list[Change] = []
+        for transfer in self._transfers:
+            changes += transfer.changes()
+            if attempt.failures:
+                raise DataError(str(attempt.failures[0]))
+            if transfer.pair.ours.selected and not transfer.pair.theirs.files:
+                attempt.notices.append(
+                    f"{transfer.pair.ours.path}: the source has nothing in that selection, so the "
+                    "files of an earlier fetch are moved to the trash."
+                )
             self.steps.advance(1)
-        return [edit.finish() for edit in edits.values()]
-
-    def _download(self, attempt: Attempt, edit: DirectoryEdit, entry: Entry) -> None:
-        bounds = ALL_TIME if edit.directory.family.kind is Kind.INSTRUMENT else self._bounds
-        if bounds.covers(coverage_of(entry.path) or ALL_TIME):
-            edit.copy(self._source, entry)
-            return
-        file = read_source(self._source, entry, attempt.workspace)
-        if not file.draft.coverage.intersects(bounds):
-            return
-
-        def wanted() -> Iterator[pa.Table]:
-            """Read and chosen again, by other code than made the draft."""
-            for table in read_tables(self._source, entry):
-                times = ts_init(table)
-                yield table.filter((times >= bounds.start) & (times <= bounds.end))
-
-        rows, expected = file.draft.rows.between(bounds), Checksums.of(wanted())
-        if not file.ordered:
-            require_tie_order([wanted()], [rows], rows.rows, attempt.workspace)
-            expected.order = Checksums.of(rows).order
-        coverage = file.draft.coverage.within(bounds)
-        edit.put(replace(file.draft, rows=rows, coverage=coverage), expected)
+        attempt.notices += (notice for change in changes for notice in change.details["notices"])
+        return changes
 
     def count(self, added: Sequence[Added], retired: Sequence[Entry], details: NoDetails) -> None:
         self.report.files_added, self.report.files_removed = len(added), len(retired)
 
     def conclude(self, context: Context) -> None:
-        self.report.run_id = context.run.id if context.run else None
+        if context.run:
+            self.report.run_id = context.run.id
+            for transfer in self._transfers:
+                transfer.conclude()
+            self._agreements.keep()
 
+    def _choose(self) -> list[Directory]:
+        directories, self.report.notices = with_instruments(self._source, *self._scope)
+        self.report.files = {it.path: len(it.selected) for it in directories}
+        self.report.selected_bytes = sum(entry.size for it in directories for entry in it.selected)
+        return directories
 
-def _choose(
-    report: FetchReport,
-    store: Store,
-    types: list[str] | None,
-    names: list[str] | None,
-    bounds: Interval,
-) -> list[Directory]:
-    directories, report.notices = with_instruments(store, types, names, bounds)
-    report.files = {it.path: len(it.selected) for it in directories}
-    report.selected_bytes = sum(entry.size for it in directories for entry in it.selected)
-    return directories
-
-
-def _fetched_before(local: Store, directories: Sequence[Directory]) -> list[Directory]:
-    """What the selected directories hold already. Refuses to mix with anything but a fetch."""
-    ours = {
-        (file.path, file.size)
-        for commit in (*commits(local), *commits(local, PENDING))
-        if commit.job == FetchReport.job
-        for file in commit.added
-    }
-    there: dict[str, list[Entry]] = {directory.path: [] for directory in directories}
-    for entry in (it for it in local.files(DATA) if it.directory in there and is_data(it.path)):
-        if (entry.path, entry.size) not in ours:
-            raise RefusedError(
-                f"{local.uri}/{entry.path} did not come from drydock fetch, and its rows could be "
-                "doubled. Fetch to another directory."
-            )
-        there[entry.directory].append(entry)
-    return [Directory(it.family, it.path, tuple(there[it.path]), ()) for it in directories]
+    def _pairs(self) -> list[DirectoryPair]:
+        """Refuses to mix with anything but a fetch, and leaves others' directories alone."""
+        local = self.store
+        fetched = {
+            (file.path, file.size)
+            for commit in (*commits(local), *commits(local, PENDING))
+            if commit.job == FetchReport.job
+            for file in commit.added
+        }
+        pairs = []
+        for pair in paired(self._source, self._selected, local, self._scope, exclusive=True):
+            foreign = [it for it in pair.ours.files if (it.path, it.size) not in fetched]
+            if not foreign:
+                pairs.append(pair)
+            elif pair.theirs.files:
+                raise RefusedError(
+                    f"{local.uri}/{foreign[0].path} did not come from drydock fetch, and its rows "
+                    "could be doubled. Fetch to another directory, or use drydock sync."
+                )
+        return pairs

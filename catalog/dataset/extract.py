@@ -30,15 +30,15 @@ class Extract(NamedTuple):
     notices: list[str]
 
 
-def with_instruments(
-    store: Store, types: Names = None, identifiers: Names = None, bounds: Interval = ALL_TIME
-) -> Extract:
-    """An instrument's ID also chooses its bars. Refuses a selection that holds nothing."""
-
-    def stated_by(file: tuple[Family, Entry]) -> str | None:
-        with naming(file[1]):
-            return identifier_of(store, *file)
-
+def selected_series(
+    store: Store,
+    types: Names = None,
+    identifiers: Names = None,
+    bounds: Interval = ALL_TIME,
+    *,
+    missing_ok: bool = False,
+) -> list[Directory]:
+    """The directories that have a file in the selection. An instrument's ID chooses its bars."""
     types, names = chosen(types), chosen(identifiers)
     if selects_nothing(types, names):
         raise RefusedError(f"Nothing is selected. {EMPTY_LIST}")
@@ -46,8 +46,25 @@ def with_instruments(
     if names and (not families or FAMILIES["Bar"] in families):
         bar_types = [bar_type for name in names for bar_type in bar_types_of(store, name)]
         names = bar_types if families == {FAMILIES["Bar"]} else names + bar_types
-    found = [it for it in select(store, types, names, bounds) if it.selected]
-    if not found:
+    return [it for it in select(store, types, names, bounds, missing_ok=missing_ok) if it.selected]
+
+
+def with_instruments(
+    store: Store,
+    types: Names = None,
+    identifiers: Names = None,
+    bounds: Interval = ALL_TIME,
+    *,
+    missing_ok: bool = False,
+) -> Extract:
+    """`selected_series` and their instruments. Refuses an empty result, unless `missing_ok`."""
+
+    def stated_by(file: tuple[Family, Entry]) -> str | None:
+        with naming(file[1]):
+            return identifier_of(store, *file)
+
+    found = selected_series(store, types, identifiers, bounds, missing_ok=missing_ok)
+    if not (found or missing_ok):
         raise RefusedError(f"{store.uri} holds nothing in that selection. Widen --start and --end.")
 
     data = [it for it in found if it.family.kind is not Kind.INSTRUMENT]

@@ -1,10 +1,11 @@
 """A cut through book deltas leaves the book that Nautilus builds as it was."""
 
 import random
+import shutil
 
 import pytest
 
-from drydock.catalog import Catalog
+from drydock.catalog import Catalog, bundles, diff, sync
 from drydock.catalog.formats import books as snapshots
 from drydock.catalog.formats.columns import ts_init
 from support.books import FEEDS, books, random_deltas
@@ -114,3 +115,48 @@ def test_serial_ids_do_not_grow_a_snapshot_without_end(monkeypatch):
     monkeypatch.setattr(snapshots, "MOST_ORDERS", 20)
     table = deltas([START] * 100, price=["1.1", "1.2"] * 50)
     assert len(snapshots.snapshot_of([table.slice(0, 50), table.slice(50)], START)) == 3
+
+
+@pytest.mark.parametrize("feed", FEEDS)
+@pytest.mark.parametrize("cut", [300, 310, 315])
+def test_a_later_start_brings_the_book_and_misleads_nothing(tmp_path, feed, cut):
+    source, laptop, third = (tmp_path / name for name in ("source", "laptop", "third"))
+    put_in_files(source, random_deltas(feed, 3))
+    whole, rows, start = books(source), stored(source), START + cut
+
+    def has_every_book(root, since):
+        found = books(root)
+        later = {("L2_MBP", row["sequence"]) for row in rows if row["ts_init"] >= since}
+        return later <= found.keys() and found == {event: whole[event] for event in found}
+
+    for job, root in (sync, laptop), (bundles.fetch, tmp_path / "fetched"):
+        assert "snapshot of" in job(source, root, start=start).notices[-1]
+        assert has_every_book(root, start)
+        shutil.rmtree(root / "_drydock/compared")
+        assert not job(source, root, start=start).files_added
+    assert not sync(source, laptop, mirror=True, start=start).directories
+    assert not sync(source, laptop, start=start + 100).directories
+    assert diff(source, laptop, start=start).equal
+    assert diff(source, laptop).figures()["Rows only in B"] == 0
+    assert not sync(laptop, source).directories
+    sync(laptop, third)
+    sync(source, third, start=START + 100, end=START + 200)
+    assert has_every_book(third, start)
+
+    sync(source, laptop, start=START + 155)
+    assert has_every_book(laptop, START + 155)
+    sync(source, laptop)
+    assert stored(laptop) == rows
+
+
+def test_a_backup_keeps_its_rows_when_the_source_is_cut(tmp_path):
+    source, backup = tmp_path / "source", tmp_path / "backup"
+    put_in_files(source, random_deltas("orders", 3))
+    rows = stored(source)
+    sync(source, backup)
+    Catalog(source).delete_range(DELTAS, end=START + 304)
+
+    assert not sync(source, backup).directories
+    sync(backup, source)
+
+    assert stored(source) == stored(backup) == rows

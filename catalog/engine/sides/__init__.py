@@ -1,0 +1,1 @@
+"""Two catalogs side by side: which rows each lacks, and bringing them over."""

@@ -1,0 +1,1 @@
+"""Making one catalog hold what another does, and showing how two differ."""
