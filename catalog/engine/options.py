@@ -3,13 +3,16 @@
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Annotated, Any, NamedTuple, ParamSpec, Protocol, TypeVar, cast, get_args
 
+from drydock.catalog.dataset.leftovers import litter_notices
 from drydock.catalog.dataset.selection import Names, chosen
+from drydock.catalog.engine.report import Report
 from drydock.catalog.engine.steps import DIRECT, Steps
-from drydock.catalog.errors import RefusedError
+from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.instants import Instant
+from drydock.catalog.journal.view import litter_met
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Store
 
@@ -155,10 +158,34 @@ class Verb(Protocol[P, R_co]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
+def _listing_litter(job: Callable[[Given], R]) -> Callable[[Given], R]:
+    """Its report, even that of a failure, also names what its listings passed over."""
+
+    @wraps(job)
+    def perform(options: Given) -> R:
+        if not isinstance(options, CatalogOptions):
+            return job(options)
+        report: object = None
+        with litter_met(options.store) as paths:
+            try:
+                report = result = job(options)
+            except JobFailedError as error:
+                report = error.report
+                raise
+            finally:
+                if isinstance(report, Report):
+                    report.notices += litter_notices(paths)
+        return result
+
+    return perform
+
+
 def verb(name: str, options: Callable[P, Given]) -> Callable[[Callable[[Given], R]], Verb[P, R]]:
     """Turns a function of one options object into a function of that object's fields."""
 
-    def decorate(perform: Callable[[Given], R]) -> Verb[P, R]:
+    def decorate(job: Callable[[Given], R]) -> Verb[P, R]:
+        perform = _listing_litter(job)
+
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             return perform(options(*args, **kwargs))
 

@@ -18,6 +18,7 @@ from drydock.catalog.formats.instants import (
     format_instant,
     parse_instant,
 )
+from drydock.catalog.formats.litter import left_by
 
 T = TypeVar("T")
 
@@ -117,7 +118,7 @@ def is_guard(path: str) -> bool:
 
 
 def is_data_file(path: str) -> bool:
-    return path.endswith(".parquet") and not is_guard(path)
+    return path.endswith(".parquet") and not is_guard(path) and not left_by(path)
 
 
 def coverage_of(path: str) -> Interval | None:

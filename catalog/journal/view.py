@@ -1,6 +1,7 @@
 """What a reader should see of a catalog while a commit is under way, or was cut short."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from drydock.catalog.errors import MissingError, TransientError
 from drydock.catalog.formats.intervals import (
@@ -10,6 +11,7 @@ from drydock.catalog.formats.intervals import (
     is_data_file,
     overlapping,
 )
+from drydock.catalog.formats.litter import left_by
 from drydock.catalog.journal.recent import latest_run
 from drydock.catalog.journal.records import (
     JOURNAL,
@@ -23,6 +25,17 @@ from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
 LISTING_ATTEMPTS = 50
+_watches: dict[object, tuple[Store, set[str]]] = {}
+
+
+@contextmanager
+def litter_met(store: Store) -> Iterator[set[str]]:
+    """Gathers the paths of the litter that listings pass over meanwhile, in any thread."""
+    _watches[key := object()] = store, set()
+    try:
+        yield _watches[key][1]
+    finally:
+        del _watches[key]
 
 
 def visible_files(store: Store, directory: str) -> list[Entry]:
@@ -75,7 +88,15 @@ def _any_overlap(files: Sequence[Entry]) -> bool:
 
 
 def _parquet_files(store: Store, directory: str) -> list[Entry]:
-    return [entry for entry in store.files(directory) if is_data_file(entry.path)]
+    files = []
+    for entry in store.files(directory):
+        if is_data_file(entry.path):
+            files.append(entry)
+        elif left_by(entry.path):
+            for watched, paths in list(_watches.values()):
+                if watched is store:
+                    paths.add(entry.path)
+    return files
 
 
 def _latest_records(store: Store) -> tuple[str, list[Entry]]:

@@ -35,6 +35,12 @@ def _least_step(batch: SourceRows) -> pa.Array:
     return pa.array(map(least_step, batch.column("price_precision").to_pylist()))
 
 
+def _least_stake(batch: SourceRows) -> pa.Array:
+    """A penny. Nautilus 2.x refuses a step that has not exactly the places of its precision."""
+    precisions = (digits or 0 for digits in batch.column("size_precision").to_pylist())
+    return pa.array([least_step(min(it, 2)) + "0" * (it - 2) for it in precisions])
+
+
 ISO_DATE = Adjustment(on_text(lambda text: exactly("a date", TIMESTAMP, text)))
 FORMER_ASSET_CLASSES = {
     **dict.fromkeys(("METAL", "ENERGY"), "COMMODITY"),
@@ -60,7 +66,7 @@ EVERY_CLASS: dict[str, object] = {
 BY_CLASS: dict[str, dict[str, object]] = {
     "BettingInstrument": {
         "price_increment": Derived(["price_precision"], _least_step),
-        "size_increment": "0.01",
+        "size_increment": Derived(["size_precision"], _least_stake),
         "margin_init": "1",
         "margin_maint": "1",
     },

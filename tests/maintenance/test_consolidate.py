@@ -261,7 +261,7 @@ def test_a_file_without_prices_joins_its_neighbours(root, type_name, build, noth
     assert "precision 0/0" in report.notices[0]
 
 
-@pytest.mark.parametrize("damage", ["truncated", "garbled", "misnamed", "1.x", "dot-file"])
+@pytest.mark.parametrize("damage", ["truncated", "garbled", "misnamed", "1.x", "partial"])
 def test_a_bad_file_fails_alone(root, damage):
     for symbol in "ABC":
         hourly(root, hours=4, start=START + 22 * HOUR, identifier=f"{symbol}.SIM")
@@ -275,7 +275,7 @@ def test_a_bad_file_fails_alone(root, damage):
     elif damage == "1.x":
         pq.write_table(pa.table({"ts_init": pa.array([START + 22 * HOUR], pa.uint64())}), bad)
     else:
-        (bad := bad.with_name("._x.parquet")).write_bytes(b"junk")
+        (bad := bad.with_name(".x.parquet")).write_bytes(b"junk")
     content = bad.read_bytes()
     with pytest.raises(JobFailedError) as caught:
         consolidate(root, period="1d")

@@ -153,6 +153,11 @@ FORMS = [
         BET_NUMBERS | {"selection_handicap": -1.5, "price_precision": 2},
     ),
     ("betting_instrument/A", BET | BET_NUMBERS | {"selection_handicap": 0.0}, BET_NUMBERS),
+    (
+        "betting_instrument/A",
+        BET | BET_NUMBERS | {"selection_handicap": 0.0, "price_precision": 6, "size_precision": 6},
+        {"price_increment": "0.000001", "size_increment": "0.010000"},
+    ),
 ]
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from drydock.catalog.errors import MissingError, RefusedError
 from drydock.catalog.formats.families import CUSTOM, DATA, Family
 from drydock.catalog.formats.legacy_layouts import ANY_INSTRUMENT, Place, locate
+from drydock.catalog.formats.litter import left_by
 from drydock.catalog.storage.store import Entry, Store
 
 LIVE = "live"
@@ -146,7 +147,7 @@ def list_run(staging: Store, path: str) -> StagedRun:
     by_stream: dict[str, dict[str, StagedFile]] = defaultdict(dict)
     for entry in staging.files(path):
         hidden = any(part.startswith(".") for part in entry.path.split("/")[2:])
-        if not hidden and (file := StagedFile.of(entry)):
+        if not (hidden or left_by(entry.path)) and (file := StagedFile.of(entry)):
             # A listing made during a rename can show both names. The sealed one sorts first.
             by_stream[file.stream].setdefault(file.name, file)
     streams = [
