@@ -37,6 +37,7 @@ from drydock.catalog.journal.records import (
     Added,
     Commit,
     DamagedStateError,
+    commit_time,
     new_commit_id,
 )
 from drydock.catalog.parallel import ordered_map
@@ -122,19 +123,22 @@ class Manifest:
         """An empty one."""
         return Note(directory, self.directory(directory).last_commit)
 
-    def take(self, note: Note) -> None:
-        """Take in a note, which only a checkpoint will make last."""
-        self.directory(note.directory).take(new_commit_id(), note)
-        self._notes.setdefault(note.directory, [])
+    def learn(self, notes: Iterable[Note]) -> None:
+        """Take in notes. They last only if they are recorded, or a checkpoint follows."""
+        for note in filter(None, notes):
+            self.directory(note.directory).take(new_commit_id(), note)
+            self._notes.setdefault(note.directory, [])
 
     def record(self, notes: Iterable[Note]) -> None:
-        """Store notes for everyone. This is safe without the lock, beside a running job."""
-        refuse_snapshot(self.store)
-        pages = [(n, new_page(f"{NOTES}/{n.directory}", n.to_dict())) for n in notes if n]
-        self.store.create_all([page for _, page in pages])
-        for note, (path, _) in pages:
-            self.directory(note.directory).take(path.rpartition("/")[2], note)
-            self._notes.setdefault(note.directory, []).append(path)
+        """Store notes for whoever opens the manifest next. This is safe beside a running job."""
+        stored = (int(_stem(path)) for path in self._listed[0] if _stem(path).isdecimal())
+        pages, latest = [], max(stored, default=0)  # Names give their order, whatever clocks say.
+        for note in filter(None, notes):
+            latest = commit_time(name := new_commit_id(latest))
+            pages.append(new_page(f"{NOTES}/{note.directory}", note.to_dict(), name))
+        if pages:
+            refuse_snapshot(self.store)
+            self.store.create_all(pages)
 
     def needs_checkpoint(self) -> bool:
         files = sum(len(commit.paths) for tail in self._tail.values() for commit in tail)

@@ -15,7 +15,8 @@ from drydock.catalog.dataset.manifest.pages import UnusablePageError, read_page
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.families import DATA
-from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
+from drydock.catalog.formats.writer import digest
 from drydock.catalog.journal.records import Commit
 from drydock.catalog.journal.runs import UNDOES, undone_by
 from drydock.catalog.storage.store import Entry, Store
@@ -38,6 +39,11 @@ class KnownFile(NamedTuple):
 
     origin: str = ""
     """The commit that wrote it, as `<run>/<id>`. Empty for another writer's file."""
+
+    @property
+    def extent(self) -> Interval:
+        """The time in which its rows lie, as closely as is known."""
+        return self.span or coverage_of(self.path) or ALL_TIME
 
     def described(self, store: Store) -> KnownFile:
         """With what its footer says, if that is lacking and can be read."""
@@ -108,9 +114,14 @@ class KnownDirectory:
         """Each file that once had this path. A commit may be there twice: the later says more."""
         return [*self._month(_month_of(path)).get(_name(path), ()), *self._added.get(path, ())]
 
+    def just_retired(self, path: str, commit: Commit) -> FormerFile | None:
+        """The file that a commit since the checkpoint retired."""
+        found = (it for it in self._added.get(path, ()) if it.origin == origin_of(commit))
+        return next(found, None)
+
     def follow(self, commit: Commit) -> None:
         """Take in a commit that holds only this directory's files."""
-        origin, leaving = f"{commit.run}/{commit.id}", {}
+        origin, leaving = origin_of(commit), {}
         for entry in commit.retired:
             file = self.files.pop(entry.path, None) or KnownFile(entry.path, entry.size)
             leaving[file.digest] = file
@@ -167,6 +178,15 @@ class KnownDirectory:
                 name: [FormerFile(*file) for file in files] for name, files in found.items()
             }
         return self._stored[month]
+
+
+def origin_of(commit: Commit) -> str:
+    return f"{commit.run}/{commit.id}"
+
+
+def digest_of(store: Store, entry: Entry) -> str:
+    with store.open(entry) as file:
+        return digest(file)
 
 
 def is_data(path: str) -> bool:

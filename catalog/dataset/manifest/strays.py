@@ -1,0 +1,71 @@
+"""Files that the journal says should not be there: retired, or written by a commit taken back.
+
+An additive backup or a stalled run leaves them. Reading one would double rows or revive deleted
+ones, but hiding another writer's file would lose its rows, so a name alone is never enough.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from drydock.catalog.dataset.manifest.folding import Manifest
+from drydock.catalog.dataset.manifest.known import FormerFile, digest_of
+from drydock.catalog.errors import MissingError
+from drydock.catalog.journal.ownership import bears_a_mark
+from drydock.catalog.journal.records import TRASH, clashing
+from drydock.catalog.journal.watch import watches
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.store import Entry, Store
+
+
+def without_strays(
+    manifest: Manifest, listings: Mapping[str, Sequence[Entry]]
+) -> dict[str, list[Entry]]:
+    """Directories' listings, which were made before the manifest was opened, as readers see them."""
+
+    def sifted(directory: str) -> list[Entry]:
+        strays = set(find_strays(manifest, directory, listings[directory]))
+        return [entry for entry in listings[directory] if entry not in strays]
+
+    found = ordered_map(sifted, listings, manifest.store.concurrency)
+    return {path: files for path, files in zip(listings, found, strict=True) if files}
+
+
+def find_strays(manifest: Manifest, directory: str, listed: Sequence[Entry]) -> list[Entry]:
+    if not manifest.has_former(directory) or manifest.agrees(directory, listed):
+        return []
+    store, known = manifest.store, manifest.directory(directory)
+    unknown = [e for e in listed if e.path not in known.files and e.path not in manifest.busy]
+    if not (suspects := [e for e in unknown if any(f.origin for f in known.former(e.path))]):
+        return []
+    # Where what replaced it has been lost, it may be the only copy of those rows.
+    sizes = {entry.path: entry.size for entry in listed}
+    lost = [path for path, file in known.files.items() if sizes.get(path) != file.size]
+    spared = clashing((entry.path for entry in suspects), lost)
+    spared.update(path for watch in watches(store) for path in watch.kept())
+    strays = [e for e in suspects if e.path not in spared and _is(store, e, known.former(e.path))]
+    if strays:  # It may have been retired after it was listed, and since brought back.
+        now = Manifest(store)
+        if now.directory(directory).last_commit != known.last_commit:
+            return []
+        strays = [entry for entry in strays if entry.path not in now.busy]
+    return strays
+
+
+def _is(store: Store, entry: Entry, formers: Sequence[FormerFile]) -> bool:
+    formers = [former for former in formers if former.origin and former.size == entry.size]
+    unchanged = [former for former in formers if former.version == entry.version]
+    # A catalog that shares the directory may have written the same bytes for itself.
+    if not formers or (bears_a_mark(store, entry) and not unchanged):
+        return False
+    with suppress(MissingError):
+        found = digest_of(store, entry)
+        for former in formers:
+            if former.digest:
+                expected = former.digest
+            elif copy := store.stat(f"{TRASH}/{former.origin}/{entry.path}"):
+                expected = digest_of(store, copy)
+            else:
+                expected = found if former in unchanged else ""
+            if found == expected:
+                return True
+    return False

@@ -1,0 +1,229 @@
+"""A run's dealings with the manifest: adopting, clearing strays, verifying and checkpointing."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+
+from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.manifest.comparison import Damage, compare, listings
+from drydock.catalog.dataset.manifest.folding import Manifest
+from drydock.catalog.dataset.manifest.known import (
+    FormerFile,
+    KnownFile,
+    Note,
+    digest_of,
+    is_data,
+    origin_of,
+)
+from drydock.catalog.errors import DataError, LockLostError, StorageError, TransientError
+from drydock.catalog.formats.families import DATA
+from drydock.catalog.journal.ownership import is_shareable
+from drydock.catalog.journal.records import (
+    PENDING,
+    TRASH,
+    WITHDRAWN,
+    Commit,
+    DamagedStateError,
+    clashing,
+    commits,
+    new_commit_id,
+)
+from drydock.catalog.journal.run import Run
+from drydock.catalog.journal.watch import watches
+from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.store import Entry, Store
+
+FREQUENT_JOBS = {"promote", "write", "extend-coverage", "migrate"}
+"""These look only at the directories that they work in. Others first look at them all."""
+
+
+class Custody:
+    """Without a `run`, as in a dry run, it writes nothing. Threads may share it."""
+
+    def __init__(self, store: Store, run: Run | None = None) -> None:
+        self._store, self._run = store, run
+        self._visiting = threading.RLock()
+        self._visited: set[str] = set()
+        self._swept = False
+        self._hidden: set[Entry] = set()
+        self._lost: dict[str, list[Damage]] = {}
+        self._adopted: list[Note] = []
+        self._hashed: dict[Entry, str] = {}
+
+    def files(self, directory: str) -> tuple[Entry, ...]:
+        """What is directly in a directory, once it has been visited."""
+        self.visit(directory)
+        listed = self._store.files(directory)
+        return tuple(e for e in listed if e.directory == directory and e not in self._hidden)
+
+    def visit(self, directory: str) -> None:
+        """Adopt other writers' work and clear strays away, before the run's first commit there."""
+        with self._visiting:
+            if not self._swept and directory not in self._visited:
+                listed = [e for e in self._store.files(directory) if e.directory == directory]
+                self._settle({directory: [entry for entry in listed if is_data(entry.path)]})
+                self._visited.add(directory)
+
+    def sweep(self) -> None:
+        """Visit every directory."""
+        try:
+            entries = self._store.files(DATA)
+        except TransientError:
+            raise
+        except StorageError:  # Such as a broken link, which stops only the jobs that need it.
+            return
+        self._settle(listings(self._manifest, entries, [DATA]))
+        self._swept = True
+
+    def verify(self, entry: Entry, digest: str) -> None:
+        """Raise `DataError` if a file that is to be rewritten does not have its recorded hash."""
+
+        def differing(manifest: Manifest) -> KnownFile | None:
+            known = manifest.directory(entry.directory).files.get(entry.path)
+            if known and (known.size != entry.size or known.digest not in (None, digest)):
+                return None if entry.path in manifest.busy else known
+            return None
+
+        # This run may itself have given the path to another file.
+        if differing(self._manifest) and (known := differing(Manifest(self._store))):
+            raise DataError(Damage(known, entry).explained(self._store))
+        if not self._manifest.digest(entry):
+            self._hashed[entry] = digest
+
+    def require_no_loss_under(self, directory: str, paths: Iterable[str]) -> None:
+        """A name that covered a lost file's time would say that there were never any rows."""
+        lost = {it.known.path: it for it in self._lost.get(directory, ())}
+        for path in sorted(clashing(lost, paths)) if lost else ():
+            raise DataError(f"{path}: {lost[path].explained(self._store)}")
+
+    def refresh(self) -> None:
+        """After damage has been mended."""
+        self._lost.clear()
+        self._visited.clear()
+        self._swept = False
+        vars(self).pop("_manifest", None)
+
+    def conclude(self, run: Run) -> None:
+        """Record what the run has learnt, and fold the journal if enough has gathered."""
+        store = self._store
+        if store.files(PENDING):
+            return
+        with suppress(DamagedStateError):
+            note_withdrawn(store, commits(store, WITHDRAWN, run.id))
+        manifest = Manifest(store)
+        manifest.learn(self._adopted)
+        manifest.learn(self._hashes(manifest, [*run.recovered, *run.committed]))
+        if manifest.needs_checkpoint():
+            manifest.checkpoint(run.lock)
+        run.notices += manifest.notices
+
+    @cached_property
+    def _manifest(self) -> Manifest:
+        return Manifest(self._store)
+
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self._store)
+
+    def _settle(self, listed: dict[str, list[Entry]]) -> None:
+        store, run, manifest, aliases = self._store, self._run, self._manifest, self._aliases
+        compared = ordered_map(
+            lambda path: compare(manifest, aliases, path, listed[path]), listed, store.concurrency
+        )
+        for directory, found in zip(listed, compared, strict=True):
+            manifest.learn(found.notes)
+            self._lost[directory] = [it for it in found.damage if not it.found]
+            if not run:
+                self._hidden.update(found.strays)
+                continue
+            if any(note.forgotten for note in found.notes):
+                # After a commit there, nothing would show where those files' rows had gone.
+                run.lock.confirm()
+                manifest.record(found.notes)
+            else:
+                self._adopted += found.notes
+            run.notices += found.notices
+            if found.damage and run.job != "repair":
+                first, more = found.damage[0], len(found.damage) - 1
+                others = f" (and {more:,} more there)" if more else ""
+                run.notices.append(f"{first.known.path}{others}: {first.explained(store)}")
+            if found.strays:
+                self._trash(run, found.strays, listed[directory])
+
+    def _trash(self, run: Run, strays: Sequence[Entry], listed: Sequence[Entry]) -> None:
+        """Not by a commit, since undoing the run must not bring them back."""
+        store, paths = self._store, {entry.path for entry in strays}
+        heirs = clashing({entry.path for entry in listed} - paths, paths)
+        hashed = [(e, self._manifest.digest(e)) for e in listed if e.path in heirs]
+        rotten = [entry.path for entry, it in hashed if it and it != digest_of(store, entry)]
+        needed = clashing(paths, rotten)
+        self._hidden.update(entry for entry in strays if entry.path in needed)
+        # A watch knows whether a run has relied on a late upload.
+        paths -= needed | {file.path for watch in watches(store) for file in watch.commit.added}
+        if paths:
+            trash = f"{TRASH}/{run.id}/{new_commit_id()}"
+            run.lock.confirm()
+            store.move_all([(path, f"{trash}/{path}") for path in sorted(paths)])
+            others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+            run.notices.append(
+                f"Moved {min(paths)}{others} to {trash}. The journal had retired or withdrawn "
+                "them, and something such as an additive backup brought them back."
+            )
+
+    def _hashes(self, manifest: Manifest, done: Sequence[Commit]) -> list[Note]:
+        """Of other writers' files: those that it read, and those that it retired."""
+        store, notes = self._store, dict[str, Note]()
+
+        def note(entry: Entry) -> Note:
+            return notes.setdefault(entry.directory, manifest.note(entry.directory))
+
+        for entry, digest in self._hashed.items():
+            known = manifest.directory(entry.directory).files.get(entry.path)
+            if known and not known.digest and store.stat(entry.path) == entry:
+                note(entry).files.append(known._replace(digest=digest))
+        for commit in done:
+            for entry in (entry for entry in commit.retired if is_data(entry.path)):
+                former = manifest.directory(entry.directory).just_retired(entry.path, commit)
+                if former and not former.digest:
+                    found = self._hashed.get(entry)
+                    # On an object store that would be a download, and the version serves.
+                    if not found and is_shareable(store):
+                        copy = store.stat(commit.in_trash(entry.path))
+                        found = digest_of(store, copy) if copy else None
+                    if found:
+                        note(entry).former.append((entry.path, former._replace(digest=found)))
+        return list(notes.values())
+
+
+@contextmanager
+def in_custody(run: Run) -> Iterator[Custody]:
+    """For a run that holds the catalog's own lock, and has recovered."""
+    custody = Custody(run.store, run)
+    if run.job not in FREQUENT_JOBS:
+        custody.sweep()
+    for watch in watches(run.store):  # Adopt what a watch has kept, before the watch expires.
+        for path in filter(is_data, watch.kept()):
+            custody.visit(path.rpartition("/")[0])
+    yield custody
+    try:
+        custody.conclude(run)
+    except LockLostError:
+        raise
+    except StorageError as error:
+        run.notices.append(f"The manifest will be brought up to date by a later run. {error}")
+
+
+def note_withdrawn(store: Store, withdrawn: Sequence[Commit]) -> None:
+    """Should their outputs appear again, they are strays. One that is there was left on purpose."""
+    outputs = [(it, file) for it in withdrawn for file in it.added if is_data(file.path)]
+    if outputs:
+        manifest, notes = Manifest(store), dict[str, Note]()
+        for commit, file in outputs:
+            if not store.stat(file.path):
+                directory = file.path.rpartition("/")[0]
+                former = FormerFile(file.size, file.digest, str(commit.mark), origin_of(commit))
+                notes.setdefault(directory, manifest.note(directory)).former += [(file.path, former)]
+        manifest.record(notes.values())
