@@ -146,7 +146,7 @@ class AddOptions(BundleOptions):
 
 @verb("add", AddOptions)
 def add(given: AddOptions) -> Report:
-    """Name a catalog, and build its record from its files as they are now, even if changed."""
+    """Name a catalog, and build its record from its files and their checksums."""
     name, store = given.name, open_store(given.catalog, given.options)
     select(store)
     names.require_free(name, store, rename=True)
@@ -170,7 +170,7 @@ def add(given: AddOptions) -> Report:
     with transaction():
         names.give_name(name, store, rename=True)
         BundleMetadata.update(name, **{key: value for key, value in stated.items() if value})
-    found = assess(name, store, only_new=False, accept=True, steps=given.steps)
+    found = assess(name, store, only_new=False, steps=given.steps)
     report = info(name)
     report.notices, report.failures = notices + found.notices, found.failures
     return report.checked()

@@ -14,6 +14,8 @@ from urllib.parse import unquote
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import FileFacts
+from drydock.catalog.dataset.manifest.folding import Manifest
+from drydock.catalog.dataset.manifest.strays import without_strays
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.families import (
     CUSTOM,
@@ -92,8 +94,10 @@ def select_current(
     aliases = Aliases(store)
     directories: dict[str, Directory] = {}
     found: set[str] = set()
-    for family in families:
-        for path, files in _listing(store, family, wanted, aliases).items():
+    listings = {family: _listing(store, family, wanted, aliases) for family in families}
+    manifest = Manifest(store)
+    for family, listing in listings.items():
+        for path, files in without_strays(manifest, listing).items():
             selected = [entry for entry in files if _meets(entry, bounds)]
             if wanted:
                 selected, held = _matching(store, family, files, selected, wanted, aliases)

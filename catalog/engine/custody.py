@@ -18,7 +18,8 @@ from drydock.catalog.dataset.manifest.known import (
     is_data,
     origin_of,
 )
-from drydock.catalog.errors import DataError, LockLostError, StorageError, TransientError
+from drydock.catalog.dataset.manifest.strays import watched_outputs
+from drydock.catalog.errors import DataError, LockLostError, StorageError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.journal.ownership import is_shareable
 from drydock.catalog.journal.records import (
@@ -32,7 +33,6 @@ from drydock.catalog.journal.records import (
     new_commit_id,
 )
 from drydock.catalog.journal.run import Run
-from drydock.catalog.journal.watch import watches
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
@@ -71,12 +71,13 @@ class Custody:
         """Visit every directory."""
         try:
             entries = self._store.files(DATA)
-        except TransientError:
+            self._settle(listings(self._manifest, entries, [DATA]))
+        except LockLostError:
             raise
-        except StorageError:  # Such as a broken link, which stops only the jobs that need it.
-            return
-        self._settle(listings(self._manifest, entries, [DATA]))
-        self._swept = True
+        except StorageError:  # A broken link or a full disk stops only the work that meets it.
+            self.refresh()
+        else:
+            self._swept = True
 
     def verify(self, entry: Entry, digest: str) -> None:
         """Raise `DataError` if a file that is to be rewritten does not have its recorded hash."""
@@ -100,8 +101,9 @@ class Custody:
             raise DataError(f"{path}: {lost[path].explained(self._store)}")
 
     def refresh(self) -> None:
-        """After damage has been mended."""
+        """Look at each directory again, as after damage has been mended."""
         self._lost.clear()
+        self._hidden.clear()
         self._visited.clear()
         self._swept = False
         vars(self).pop("_manifest", None)
@@ -162,7 +164,7 @@ class Custody:
         needed = clashing(paths, rotten)
         self._hidden.update(entry for entry in strays if entry.path in needed)
         # A watch knows whether a run has relied on a late upload.
-        paths -= needed | {file.path for watch in watches(store) for file in watch.commit.added}
+        paths -= needed | watched_outputs(store).keys()
         if paths:
             trash = f"{TRASH}/{run.id}/{new_commit_id()}"
             run.lock.confirm()
@@ -204,8 +206,8 @@ def in_custody(run: Run) -> Iterator[Custody]:
     custody = Custody(run.store, run)
     if run.job not in FREQUENT_JOBS:
         custody.sweep()
-    for watch in watches(run.store):  # Adopt what a watch has kept, before the watch expires.
-        for path in filter(is_data, watch.kept()):
+    for path, kept in watched_outputs(run.store).items():
+        if kept and is_data(path):  # Adopt it before its watch expires.
             custody.visit(path.rpartition("/")[0])
     yield custody
     try:
@@ -225,5 +227,7 @@ def note_withdrawn(store: Store, withdrawn: Sequence[Commit]) -> None:
             if not store.stat(file.path):
                 directory = file.path.rpartition("/")[0]
                 former = FormerFile(file.size, file.digest, str(commit.mark), origin_of(commit))
-                notes.setdefault(directory, manifest.note(directory)).former += [(file.path, former)]
+                notes.setdefault(directory, manifest.note(directory)).former += [
+                    (file.path, former)
+                ]
         manifest.record(notes.values())

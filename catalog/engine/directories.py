@@ -38,12 +38,23 @@ class DirectoryJob(Job[Directory, R]):
         super().__init__(options.store, report, options.steps, workers)
         self.types, self.identifiers = chosen(options.types), chosen(options.identifiers)
         self.bounds = bounds
+        self.forgiving = False
+        """Whether a name that selects nothing is let pass."""
+
         require_catalog(self.store)
         if selects_nothing(self.types, self.identifiers):
             report.notices.append(EMPTY_LIST)
         if (self.types or self.identifiers) and not self.store.files(PENDING):
             # Refuse a mistyped name before waiting for the lock, or creating it.
-            select(self.store, self.types, self.identifiers, Interval(0, 0))
+            try:
+                select(self.store, self.types, self.identifiers, Interval(0, 0))
+            except RefusedError:
+                if not self.has_lost_files():
+                    raise
+
+    def has_lost_files(self) -> bool:
+        """Whether the selection, though it holds nothing, is one that the job has work in."""
+        return False
 
     @abstractmethod
     def edit(self, attempt: Attempt, directory: Directory) -> Iterable[Change | None]:
@@ -55,7 +66,7 @@ class DirectoryJob(Job[Directory, R]):
 
     def plan(self, context: Context) -> list[Directory]:
         # The interrupted run may have been this very job, and have removed what it names.
-        forgiving = bool(context.run and context.run.recovered)
+        forgiving = self.forgiving or bool(context.run and context.run.recovered)
 
         def choose() -> tuple[list[str], list[Directory]]:
             selection = self.types, self.identifiers, self.bounds

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import pyarrow as pa
 
 from drydock.catalog.dataset.selection import Directory
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.names import FileNames
 from drydock.catalog.engine.report import Failure, Report
@@ -35,6 +36,8 @@ class Context:
 
     run: Run | None
     """None in a dry run, which holds no lock."""
+
+    custody: Custody
 
     @property
     def dry_run(self) -> bool:
@@ -63,8 +66,11 @@ class Attempt:
         """Edits of one directory may be made side by side, if they touch different files."""
         if directory.path not in self.names:
             self.names.setdefault(directory.path, FileNames(directory))
-        names = self.names[directory.path]
-        return DirectoryEdit(self.store, self.workspace, names, dry_run=self.dry_run)
+        names, custody = self.names[directory.path], self.context.custody
+        custody.visit(directory.path)
+        return DirectoryEdit(
+            self.store, self.workspace, names, dry_run=self.dry_run, custody=custody
+        )
 
     def alone(self, work: Callable[[], T]) -> T | None:
         """Bad data fails alone. A failing store, or a conflict, ends the attempt."""

@@ -9,10 +9,18 @@ from functools import cached_property
 from drydock.catalog.dataset.manifest.comparison import Damage
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.known import KnownFile, Note, digest_of, is_data
-from drydock.catalog.journal.change import Change, NewFile, free_path
-from drydock.catalog.journal.records import JOURNAL, SPARES, TRASH, Added, Commit, DamagedStateError, clashing
 from drydock.catalog.errors import MissingError
-from drydock.catalog.storage.store import STATE, Entry
+from drydock.catalog.journal.change import Change, NewFile, free_path
+from drydock.catalog.journal.records import (
+    JOURNAL,
+    SPARES,
+    TRASH,
+    Added,
+    Commit,
+    DamagedStateError,
+    clashing,
+)
+from drydock.catalog.storage.store import STATE, Entry, Store
 
 KEEPING_COPIES = (TRASH, SPARES, f"{STATE}/snapshots")
 
@@ -52,7 +60,9 @@ class Copies:
         files = []
         for path in paths:
             entry, digest = retired[path], digest_of(store, retired[path])
-            if not any(f.origin == known.origin and f.digest == digest for f in directory.former(path)):
+            if not any(
+                f.origin == known.origin and f.digest == digest for f in directory.former(path)
+            ):
                 return []
             rows = KnownFile(entry.path, entry.size).described(store).rows
             files.append(NewFile(Added(path, entry.size, digest, rows), entry))
@@ -68,10 +78,10 @@ def _only_moves_rows(manifest: Manifest, origin: str) -> bool:
 
 
 def restore(
-    manifest: Manifest, damage: Damage, files: Sequence[NewFile], commit: Callable[[Change], None]
+    store: Store, damage: Damage, files: Sequence[NewFile], commit: Callable[[Change], None]
 ) -> None:
     """Whenever this is cut short, either the damage is still known or the rows are back."""
-    store, path = manifest.store, damage.known.path
+    path = damage.known.path
     directory, _, name = path.rpartition("/")
     seen, first = store.files(directory), files[0].added
     if not damage.found:
@@ -80,7 +90,9 @@ def restore(
         commit(Change(files, [damage.found], seen))
     else:  # Writes are create-only, so the good bytes wait under another name.
         waiting = free_path(directory, name, first.digest, {entry.path for entry in seen})
-        commit(Change([NewFile(first._replace(path=waiting), files[0].content)], [damage.found], seen))
+        commit(
+            Change([NewFile(first._replace(path=waiting), files[0].content)], [damage.found], seen)
+        )
         if entry := store.stat(waiting):
             commit(Change([NewFile(first, entry)], [entry], store.files(directory)))
 

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple
 
 from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.engine.batches import batched, gathered, is_last, joined
+from drydock.catalog.engine.custody import Custody, in_custody
 from drydock.catalog.engine.job import Attempt, Context, Job, R, Unit
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.report import Failure
@@ -68,7 +69,7 @@ def run_shard(
     with shard_run(store, permit, report) as (shard, work):
         (kind,) = (kind for kind in jobs if kind.name == shard.job)
         job = kind.for_shard(store, work, source_options, steps)
-        context = Context(store, shard.workspace, shard)
+        context = Context(store, shard.workspace, shard, Custody(store, shard))
         _Worker(job, context).work_through(job.plan_share(context, work))
         report.failures, report.notices = job.report.failures, job.report.notices
     return report.checked()
@@ -82,12 +83,13 @@ def _context(job: Job[Unit, R]) -> Iterator[Context]:
         report.open_commits = len(pending)
         report.notices += unsettled_notices(pending)
         with temporary_workspace() as workspace:
-            yield Context(store, workspace, None)
+            yield Context(store, workspace, None, Custody(store))
         return
     fixed_wait()  # A bad one is refused before anything is changed.
     with changing(store, report.job, job.steps, migrating=job.fills_new_catalog) as held:
         try:
-            yield Context(store, held.workspace, held)
+            with in_custody(held) as custody:
+                yield Context(store, held.workspace, held, custody)
         finally:
             report.notices[:0] = held.notices
 

@@ -29,7 +29,7 @@ SCHEMAS_KEPT = 4096
 _schemas: dict[tuple[object, ...], pa.Schema] = {}
 
 WAY_OUT = (
-    "Restore the file from a backup, or go on without it: drydock repair --set-aside moves it to "
+    "Restore the file from a backup, or go on without it: drydock repair --accept moves it to "
     "the trash, and drydock migrate --exclude passes over it."
 )
 

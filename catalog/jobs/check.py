@@ -1,4 +1,4 @@
-"""Finding what is wrong with a catalog, and the command that mends each thing. Changes nothing."""
+"""Finding what is wrong with a catalog, and the command that mends each thing."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import NO_SCHEMA
 from drydock.catalog.dataset.instruments import Instruments, skipped_by_backtests
 from drydock.catalog.dataset.leftovers import TEMPORARY
+from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
     Directory,
@@ -24,6 +25,7 @@ from drydock.catalog.dataset.selection import (
     selects_nothing,
     unknown_directories,
 )
+from drydock.catalog.engine.damage import findings_of
 from drydock.catalog.engine.findings import (
     Examined,
     Finding,
@@ -87,14 +89,15 @@ class CheckOptions(SelectionOptions):
     start: Start = None
     end: End = None
     _: KW_ONLY
-    quick: Annotated[bool, Option("Read names and footers, and no rows.")] = False
+    quick: Annotated[bool, Option("Read names and footers, and no rows or hashes.")] = False
 
 
 @verb("check", CheckOptions)
 def check(options: CheckOptions) -> CheckReport:
     """Find what is wrong with a catalog, and what mends it.
 
-    It fails if anything is, with a report that lists every problem. The catalog is only read.
+    It fails if anything is, with a report that lists every problem. It changes no data, and
+    records the hashes of the files that it sees for the first time.
     """
     store, steps = options.store, options.steps
     report = CheckReport(catalog=store.uri, quick=options.quick)
@@ -106,7 +109,11 @@ def check(options: CheckOptions) -> CheckReport:
         report.notices.append(EMPTY_LIST)
         return report
     old = legacy_directories(store, types)
-    directories = select_current(store, types, identifiers, bounds, missing_ok=bool(old))
+    held = partial(audit, store, types, identifiers, bounds, hashing=lambda _: not options.quick)
+    audited = steps.run("checksums", store.uri, held)
+    report.notices += audited.notices
+    forgiving = bool(old or audited.damage or audited.strays)
+    directories = select_current(store, types, identifiers, bounds, missing_ok=forgiving)
     roots = [d.path for d in directories] if types or identifiers else [DATA]
     leftovers = set(_leftovers(store, roots))
     report.failures += (legacy(store, path, "directory") for path in old)
@@ -123,6 +130,10 @@ def check(options: CheckOptions) -> CheckReport:
         found = steps.run("check", subject, partial(checker.examine, group))
         for directory in group:
             checker.judge(directory, found[directory.path])
+
+    # A file that cannot be read has been named, with what is wrong in it.
+    unreadable = {it.path for it in report.failures if getattr(it, "kind", "") == "unreadable"}
+    report.failures += (it for it in findings_of(audited) if it.path not in unreadable)
 
     if leftovers:  # What has gone by now was a live writer's.
         lasting = leftovers.intersection(_leftovers(store, roots))

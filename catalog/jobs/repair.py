@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Annotated
 from urllib.parse import unquote
@@ -12,13 +12,15 @@ from urllib.parse import unquote
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import FileFacts
 from drydock.catalog.dataset.leftovers import TEMPORARY
+from drydock.catalog.dataset.manifest.audit import audit
+from drydock.catalog.dataset.manifest.comparison import Damage
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.directories import DirectoryJob
 from drydock.catalog.engine.duplicates import sift
 from drydock.catalog.engine.edit import DirectoryEdit
-from drydock.catalog.engine.edit_report import EditReport, FileChange
+from drydock.catalog.engine.edit_report import EditDetails, EditReport, FileChange
 from drydock.catalog.engine.findings import examined
-from drydock.catalog.engine.job import Attempt
+from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.merge import merge, span_of
 from drydock.catalog.engine.options import (
     DryRun,
@@ -26,6 +28,8 @@ from drydock.catalog.engine.options import (
     SelectionOptions,
     verb,
 )
+from drydock.catalog.engine.report import Failure
+from drydock.catalog.engine.restoring import Copies, accept, restore
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.formats.coverage_files import placeholder_schema
@@ -57,7 +61,9 @@ class RepairReport(EditReport):
 
 @dataclass(frozen=True, kw_only=True)
 class RepairOptions(SelectionOptions):
-    set_aside: Annotated[bool, Option("Move files that cannot be read to the trash.")] = False
+    accept: Annotated[
+        bool, Option("Take lost and changed files as they are, and trash unreadable ones.")
+    ] = False
     dry_run: DryRun = False
 
 
@@ -65,7 +71,8 @@ class RepairOptions(SelectionOptions):
 def repair(options: RepairOptions) -> RepairReport:
     """Mend overlaps, copied rows, wrong names, unsorted files and stale temporary files.
 
-    Rows that one file repeats from another are dropped. Repeats within a file are kept.
+    Rows that one file repeats from another are dropped. Repeats within a file are kept. A lost or
+    changed file is restored, if the trash or a snapshot has a good copy.
     """
     return run(Repair(options))
 
@@ -73,7 +80,64 @@ def repair(options: RepairOptions) -> RepairReport:
 class Repair(DirectoryJob[RepairReport]):
     def __init__(self, options: RepairOptions) -> None:
         super().__init__(options, RepairReport(catalog=options.store.uri, dry_run=options.dry_run))
-        self._set_aside = options.set_aside
+        self._accept = options.accept
+        self._damaged: set[str] = set()
+
+    def has_lost_files(self) -> bool:
+        found = audit(
+            self.store, self.types, self.identifiers, hashing=lambda _: False, recording=False
+        )
+        self.forgiving = bool(found.damage or found.strays)
+        return self.forgiving
+
+    def plan(self, context: Context) -> list[Directory]:
+        self.steps.run("checksums", self.store.uri, partial(self._mend_damage, context))
+        return super().plan(context)
+
+    def _mend_damage(self, context: Context) -> None:
+        if context.run:
+            context.run.settle()
+        found = audit(self.store, self.types, self.identifiers, recording=not context.dry_run)
+        copies, report, left = Copies(found.manifest), self.report, []
+        for damage in found.damage:
+            if files := copies.of(damage):
+                restore(self.store, damage, files, partial(self._commit, context, damage))
+            else:
+                left.append(damage)
+        if self._accept and context.run and left:
+            context.run.lock.confirm()
+            accept(found.manifest, left)
+        if found.damage:
+            context.custody.refresh()
+        for damage in left:
+            path, known = damage.known.path, damage.known
+            if not self._accept:
+                report.failures.append(Failure(path, damage.explained(self.store, copies=False)))
+            else:
+                state = (
+                    "with its new bytes" if damage.found else f"as lost, with {known.rows:,} rows"
+                )
+                report.files.append(FileChange(path, f"accept {state}", known.rows))
+                report.notices.append(f"{path} is accepted {state}. Undo cannot take that back.")
+        unmended = found.damage if context.dry_run else [] if self._accept else left
+        self._damaged = {damage.known.path for damage in unmended}
+        self.forgiving = bool(found.damage) or self.forgiving
+
+    def _commit(self, context: Context, damage: Damage, change: Change) -> None:
+        path, again = damage.known.path, any(e != damage.found for e in change.retired)
+        restored = FileChange(path, "restore from a good copy", damage.known.rows)
+        details = EditDetails(
+            directory=path.rpartition("/")[0],
+            rows_removed=0,
+            files=[] if again else [asdict(restored)],
+            notices=[],
+            covered=[],
+            uncovered=[],
+        )
+        if context.run:
+            context.run.commit(replace(change, details=details))
+        else:
+            self.count([file.added for file in change.added], change.retired, details)
 
     def due(self, directories: list[Directory]) -> list[Directory]:
         """Those selected, and those where a first write left only a temporary file or a guard."""
@@ -95,9 +159,13 @@ class Repair(DirectoryJob[RepairReport]):
         def scan(entry: Entry) -> FileFacts | None:
             return attempt.alone(partial(read_contents, self.store, entry, scan=True))
 
-        unreadable = self._unreadable(directory) if self._set_aside else []
+        unreadable = self._unreadable(directory) if self._accept else []
         yield from (_set_aside(attempt.edit(directory), entry) for entry in unreadable)
-        selected = [entry for entry in directory.selected if entry not in unreadable]
+        selected = [
+            entry
+            for entry in directory.selected
+            if entry not in unreadable and entry.path not in self._damaged
+        ]
         scanned = zip(selected, ordered_map(scan, selected, self.store.concurrency), strict=True)
         contents = {entry: found for entry, found in scanned if found}
         spans = {e: span for e, found in contents.items() if (span := _right_coverage(e, found))}

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Annotated
 
 from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.engine.custody import in_custody
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.options import (
     CatalogOptions,
@@ -111,9 +112,9 @@ def vacuum(options: VacuumOptions) -> VacuumReport:
                 report.freed.append(_freed(owner, files))
         store.prune(TRASH)
 
-    with changing(store, report.job, steps, make_room=free) as run:
-        report.notices += run.notices
+    with changing(store, report.job, steps, make_room=free) as run, in_custody(run):
         free(run)
+    report.notices[:0] = run.notices
     return report.checked()
 
 

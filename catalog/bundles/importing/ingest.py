@@ -27,6 +27,7 @@ from drydock.catalog.database.history import FileRecord, Provenance
 from drydock.catalog.database.metadata import BundleMetadata, require_name
 from drydock.catalog.dataset.hours import keep_calendar
 from drydock.catalog.dataset.selection import refuse_legacy
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.options import (
     Argument,
@@ -258,8 +259,10 @@ def _fingerprints(reader: BarSource) -> Iterator[FileRecord]:
 def _plan(
     report: IngestReport, reader: BarSource, store: Store, workspace: Workspace, steps: Steps
 ) -> list[AssetPlan]:
+    custody = Custody(store)
+
     def encode(assets: Sequence[AssetRows]) -> list[AssetPlan]:
-        return [AssetPlan(store, workspace).include(it, reader.options) for it in assets]
+        return [AssetPlan(store, workspace, custody).include(it, reader.options) for it in assets]
 
     parts, plans = reader.parts(), []
     steps.expect(len(parts), "symbols")

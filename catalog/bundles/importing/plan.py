@@ -19,6 +19,7 @@ from drydock.catalog.bundles.importing.staging import (
 )
 from drydock.catalog.dataset.instruments import Instruments, instrument_families, read_definitions
 from drydock.catalog.dataset.selection import Directory, identifier_of
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.names import FileNames
 from drydock.catalog.errors import DataError
@@ -60,6 +61,7 @@ class ImportedSeries:
 class AssetPlan:
     store: Store
     workspace: Workspace
+    custody: Custody
     changes: list[Change] = field(default_factory=list)
     unmixed: list[str] = field(default_factory=list)
     """The added files of bars that hold nothing but this import's."""
@@ -109,11 +111,12 @@ class AssetPlan:
 
     def _directory(self, family: Family, identifier: str) -> Directory:
         path = family.path(identifier)
-        files = tuple(it for it in self._files(family, identifier) if it.directory == path)
+        listed, own = self._files(family, identifier), set(self.custody.files(path))
+        files = tuple(entry for entry in listed if entry in own)
         return Directory(family, path, files, files)
 
     def _edit(self, directory: Directory) -> DirectoryEdit:
-        return DirectoryEdit(self.store, self.workspace, FileNames(directory))
+        return DirectoryEdit(self.store, self.workspace, FileNames(directory), custody=self.custody)
 
     def _held(self, directory: Directory, span: Interval) -> list[Spool]:
         """Through an edit that is never finished, so that a file that gains no row stays."""

@@ -120,9 +120,7 @@ def stored_quality(name: str) -> list[SeriesQuality]:
     return [SeriesQuality(**json.loads(row["metrics"])) for row in rows(sql, [name])]
 
 
-def assess(
-    name: str, store: Store, *, only_new: bool, accept: bool = False, steps: Steps = DIRECT
-) -> ValidationReport:
+def assess(name: str, store: Store, *, only_new: bool, steps: Steps = DIRECT) -> ValidationReport:
     """Measure and record. The failures are files that are not as recorded, or cannot be read."""
     files = {entry: directory.family for directory in select(store) for entry in directory.files}
     report = ValidationReport(catalog=store.uri, bundle=name, files=len(files))
@@ -131,7 +129,7 @@ def assess(
     measured = {entry for stretch in kept for entry in stretch.files}
     new = [e for e, it in files.items() if it.kind is Kind.MARKET_DATA and e not in measured]
     trusted = {entry.path for entry in files.keys() - new} if only_new else set()
-    compare = partial(compare_checksums, name, store, list(files), trusted, accept=accept)
+    compare = partial(compare_checksums, name, store, trusted)
     report.failures += steps.run("checksums", name, compare)
     found = steps.run("quality", name, lambda: _measure(report, store, files, new, kept, steps))
 

@@ -30,12 +30,14 @@ class Damage:
     known: KnownFile
     found: Entry | None
 
-    def explained(self, store: Store) -> str:
+    def explained(self, store: Store, *, copies: bool = True) -> str:
+        """Without `copies`, the catalog is known to have no good one."""
         rows = f", with its {self.known.rows:,} rows" if self.known.rows else ""
         cause = "its checksum has changed" if self.found else f"it is recorded, and gone{rows}"
         repair = f"drydock repair {shlex.quote(store.uri)}"
+        within = f", or from the trash or a snapshot with: {repair}" if copies else ""
         return (
-            f"{cause}. Restore it from a backup, or from the trash or a snapshot with: {repair}. "
+            f"{cause}. Restore it from a backup{within}. "
             f"If the change was meant, accept it with: {repair} --accept"
         )
 
@@ -51,7 +53,7 @@ class Comparison:
 
 
 def listings(manifest: Manifest, entries: Iterable[Entry], roots: Sequence[str]) -> Listings:
-    """By directory, the data files listed below `roots`. One that has lost them all is there too."""
+    """By directory, the data files listed below `roots`. One that has lost all is there too."""
     below = tuple(f"{root}/" for root in roots)
     found: Listings = {it: [] for it in manifest.directories() if f"{it}/".startswith(below)}
     for entry in entries:

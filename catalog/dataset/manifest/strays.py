@@ -10,9 +10,9 @@ from contextlib import suppress
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.known import FormerFile, digest_of
 from drydock.catalog.errors import MissingError
-from drydock.catalog.journal.ownership import bears_a_mark
-from drydock.catalog.journal.records import TRASH, clashing
-from drydock.catalog.journal.watch import watches
+from drydock.catalog.journal.ownership import COARSE_STEP, is_shareable
+from drydock.catalog.journal.records import TRASH, WATCHED, DamagedStateError, clashing
+from drydock.catalog.journal.watch import Watch
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
@@ -20,7 +20,7 @@ from drydock.catalog.storage.store import Entry, Store
 def without_strays(
     manifest: Manifest, listings: Mapping[str, Sequence[Entry]]
 ) -> dict[str, list[Entry]]:
-    """Directories' listings, which were made before the manifest was opened, as readers see them."""
+    """Directories' listings, made before the manifest was opened, less their strays."""
 
     def sifted(directory: str) -> list[Entry]:
         strays = set(find_strays(manifest, directory, listings[directory]))
@@ -41,7 +41,7 @@ def find_strays(manifest: Manifest, directory: str, listed: Sequence[Entry]) -> 
     sizes = {entry.path: entry.size for entry in listed}
     lost = [path for path, file in known.files.items() if sizes.get(path) != file.size]
     spared = clashing((entry.path for entry in suspects), lost)
-    spared.update(path for watch in watches(store) for path in watch.kept())
+    spared.update(path for path, kept in watched_outputs(store).items() if kept)
     strays = [e for e in suspects if e.path not in spared and _is(store, e, known.former(e.path))]
     if strays:  # It may have been retired after it was listed, and since brought back.
         now = Manifest(store)
@@ -51,11 +51,28 @@ def find_strays(manifest: Manifest, directory: str, listed: Sequence[Entry]) -> 
     return strays
 
 
+def watched_outputs(store: Store) -> dict[str, bool]:
+    """The files that a stalled run may yet upload, and whether its watch has kept each."""
+    outputs: dict[str, bool] = {}
+    for entry in store.files(WATCHED):
+        with suppress(MissingError, DamagedStateError):
+            watch = Watch.load(store, entry)
+            for path in (added.path for added in watch.commit.added):
+                outputs[path] = outputs.get(path, False) or path in watch.expected
+    return outputs
+
+
+def _bears_a_mark(store: Store, entry: Entry) -> bool:
+    """A commit dates its files in whole microseconds, where a copy's time is finer or coarser."""
+    time = int(entry.version) if is_shareable(store) else 0
+    return time % 1000 == 0 and time % COARSE_STEP != 0
+
+
 def _is(store: Store, entry: Entry, formers: Sequence[FormerFile]) -> bool:
     formers = [former for former in formers if former.origin and former.size == entry.size]
     unchanged = [former for former in formers if former.version == entry.version]
     # A catalog that shares the directory may have written the same bytes for itself.
-    if not formers or (bears_a_mark(store, entry) and not unchanged):
+    if not formers or (_bears_a_mark(store, entry) and not unchanged):
         return False
     with suppress(MissingError):
         found = digest_of(store, entry)

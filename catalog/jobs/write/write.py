@@ -126,7 +126,7 @@ class Write(SingleCommitJob[WriteReport]):
         added: list[NewFile] = []
         for layout, tables, coverage in self._files:
             path = aliases.home(layout.family.path(layout.identifier))
-            listed = tuple(entry for entry in self.store.files(path) if entry.directory == path)
+            listed = attempt.context.custody.files(path)
             edit = attempt.edit(Directory(layout.family, path, listed, ()))
             draft = Draft(path, layout.schema, Spool(attempt.workspace, tables), coverage)
             # A call whose outcome was not heard can be repeated without doubling rows.
