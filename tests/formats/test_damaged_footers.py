@@ -164,13 +164,13 @@ def test_the_command_that_is_named_leads_out(tmp_path, damage):
     before = snapshot(tmp_path / "data")
     with pytest.raises(DrydockError) as caught:
         catalog.check()
-    assert "drydock repair --set-aside" in str(caught.value.report.failures[0])
+    assert "drydock repair --accept" in str(caught.value.report.failures[0])
     with suppress(DrydockError):
         catalog.repair()
-    catalog.repair(set_aside=True, dry_run=True)
+    catalog.repair(accept=True, dry_run=True)
     assert snapshot(tmp_path / "data") == before
 
-    assert path.name in catalog.repair(set_aside=True).notices[0]
+    assert path.name in catalog.repair(accept=True).notices[0]
     assert catalog.check().rows == len(nautilus.read_rows(tmp_path, "trades")) == 4
     catalog.undo()
     assert snapshot(tmp_path / "data") == before

@@ -15,7 +15,7 @@ from drydock.catalog.dataset.manifest.pages import UnusablePageError, read_page
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.families import DATA
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, is_data_file
 from drydock.catalog.formats.writer import digest
 from drydock.catalog.journal.records import Commit
 from drydock.catalog.journal.runs import UNDOES, undone_by
@@ -190,7 +190,7 @@ def digest_of(store: Store, entry: Entry) -> str:
 
 
 def is_data(path: str) -> bool:
-    return path.startswith(f"{DATA}/") and path.endswith(".parquet")
+    return path.startswith(f"{DATA}/") and is_data_file(path)
 
 
 def fingerprint(files: Iterable[Entry | KnownFile]) -> str:

@@ -1,0 +1,253 @@
+"""Each way in which the disk can differ from the manifest."""
+
+import os
+import random
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from drydock.catalog import Catalog, DrydockError, bundles
+from drydock.catalog.engine.report import despite_failures
+from drydock.catalog.formats.instants import HOUR
+from support.faults import WRITES, Crash, FaultyStore, every_fault
+from support.nautilus import open_catalog, read_objects, read_rows
+from support.tables import EURUSD, START, hourly, put, quotes, stored, trades
+
+QUOTES = "data/quotes/EURUSD.SIM"
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    """Three hours that another writer left, and that a check has hashed."""
+    hourly(tmp_path / "catalog", compression="none")
+    (catalog := Catalog(tmp_path / "catalog")).check()
+    return catalog
+
+
+def files(catalog):
+    return sorted(catalog.store.root.glob("data/*/*/*.parquet"))
+
+
+def kinds(catalog, **options):
+    return [finding.kind for finding in despite_failures(lambda: catalog.check(**options)).failures]
+
+
+def rot(path):
+    """A change that leaves the file readable, with the same size and a new inode."""
+    content = path.read_bytes()
+    assert b"parquet-cpp" in content
+    path.unlink()
+    path.write_bytes(content.replace(b"parquet-cpp", b"parquet-bpp"))
+
+
+def test_any_flipped_bit_in_a_file_of_nautilus_is_found(tmp_path):
+    hourly(tmp_path / "source", hours=1)
+    (root := tmp_path / "catalog").mkdir()
+    open_catalog(root).write_quote_ticks(read_objects(tmp_path / "source", "QuoteTick"))
+    (catalog := Catalog(root)).check()
+    (path,) = files(catalog)
+    content = path.read_bytes()
+    for bit in random.Random(1).sample(range(8 * len(content)), 60):
+        flipped = bytearray(content)
+        flipped[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(flipped)
+        assert {"changed", "unreadable"}.intersection(kinds(catalog))
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda catalog: catalog.consolidate(period="1d"),
+        lambda catalog: catalog.delete_range(start=START + 1, end=START + HOUR // 2),
+        lambda catalog: catalog.reset_names(),
+        lambda catalog: catalog.repair(),
+    ],
+)
+def test_no_job_rewrites_a_changed_file(catalog, job):
+    rot(path := files(catalog)[0])
+    with pytest.raises(DrydockError, match="checksum has changed"):
+        job(catalog)
+    assert path.exists()
+    assert kinds(catalog) == ["changed"]
+    assert kinds(catalog, quick=True) == []
+
+
+@pytest.mark.parametrize("columns", [{"aggressor_side": ["BTY"]}, {"price": ["1.0000001"]}])
+def test_no_job_merges_a_file_that_breaks_a_row_rule(tmp_path, columns):
+    hourly(tmp_path, trades, start=START + HOUR)
+    bad = put(tmp_path, trades([START], **columns), (START, START + HOUR - 1))
+    with pytest.raises(DrydockError, match=f"{bad}: {next(iter(columns))}, row 0"):
+        Catalog(tmp_path).consolidate(period="1d")
+    assert (tmp_path / bad).exists()
+
+
+def test_a_lost_file_is_damage_until_it_is_accepted(catalog):
+    files(catalog)[1].unlink()
+    assert kinds(catalog, quick=True) == ["lost"]
+    assert kinds(catalog, end=START + 5) == []
+    with pytest.raises(DrydockError, match="gone, with its 4 rows"):
+        catalog.consolidate(period="1d", max_gap="1d")
+    with pytest.raises(DrydockError, match="--accept"):
+        catalog.repair()
+    catalog.repair(accept=True, dry_run=True)
+    assert kinds(catalog) == ["lost"]
+    assert "accepted as lost" in catalog.repair(accept=True).notices[0]
+    assert kinds(catalog) == []
+    assert catalog.consolidate(period="1d", max_gap="1d").files_added == 1
+
+
+def test_a_lost_directory_is_found_and_accepted_by_its_identifier(catalog):
+    shutil.rmtree(catalog.store.root / "data/quotes")
+    assert kinds(catalog, identifiers=EURUSD) == ["lost"] * 3
+    catalog.repair(identifiers=EURUSD, accept=True)
+    assert kinds(catalog) == []
+
+
+def test_only_accept_takes_a_changed_file(catalog):
+    rot(files(catalog)[0])
+    with pytest.raises(DrydockError, match="checksum has changed"):
+        bundles.add("fx", catalog.store.root, calendar="24/7")
+    catalog.vacuum()
+    assert kinds(catalog) == ["changed"]
+    catalog.repair(accept=True)
+    assert kinds(catalog) == []
+    assert not bundles.validate("fx").failures
+
+
+def test_hashes_that_only_the_bundle_database_has_still_count(catalog):
+    bundles.add("fx", catalog.store.root, calendar="24/7")
+    shutil.rmtree(catalog.store.root / "_drydock")
+    rot(files(catalog)[0])
+    files(catalog)[2].unlink()
+    with pytest.raises(DrydockError, match="checksum has changed"):
+        bundles.validate("fx")
+    assert kinds(catalog) == ["changed", "lost"]
+    catalog.repair(accept=True)
+    assert not bundles.validate("fx").failures
+
+
+@pytest.mark.parametrize("rotten", [False, True])
+def test_a_rename_is_adopted_and_hides_no_damage(catalog, rotten):
+    last = files(catalog)[-1]
+    if rotten:
+        rot(last)
+    end = START + 3 * HOUR
+    open_catalog(catalog.store.root).extend_file_name("quotes", EURUSD, end, end + HOUR)
+    assert not last.exists()
+    assert kinds(catalog) == kinds(catalog) == ["changed"] * rotten
+
+
+@pytest.mark.parametrize("first", ["check", "vacuum"])
+def test_nautilus_consolidating_is_adopted_with_a_notice(catalog, first):
+    open_catalog(catalog.store.root).consolidate_catalog()
+    assert len(files(catalog)) == 1
+    assert "replaced 3 files" in getattr(catalog, first)().notices[0]
+    catalog.consolidate(period="1h")
+    assert not catalog.check().notices
+
+
+def test_a_replacement_with_fewer_rows_is_damage(catalog):
+    rows = quotes(range(START, START + 3 * HOUR - HOUR // 4, HOUR // 4))
+    for path in files(catalog):
+        path.unlink()
+    put(catalog.store.root, rows, (START, START + 3 * HOUR - 1))
+    assert kinds(catalog) == kinds(catalog) == ["lost"]
+
+
+@pytest.mark.parametrize("hashed", [False, True])
+@pytest.mark.parametrize("copy", [shutil.copy2, shutil.copyfile])
+def test_strays_are_never_read_and_go_to_the_trash(tmp_path, hashed, copy):
+    hourly(root := tmp_path / "live")
+    live = Catalog(root)
+    if hashed:
+        live.check()
+    shutil.copytree(root, tmp_path / "backup", copy_function=shutil.copy2)
+    live.delete_range(start=START, end=START + HOUR + 1)
+    live.vacuum(0)
+    rows, expected = live.query("quotes"), read_rows(root, "QuoteTick")
+    for path in (tmp_path / "backup" / QUOTES).iterdir():
+        if not (root / QUOTES / path.name).exists():
+            copy(path, root / QUOTES / path.name)
+            if copy is shutil.copyfile:
+                os.utime(root / QUOTES / path.name, (1e9, 1e9))
+    assert live.query("quotes") == rows
+    assert kinds(live) == ["stray"] * 2
+    live.consolidate(dry_run=True)
+    assert kinds(live) == ["stray"] * 2
+    assert "additive backup" in live.write("quotes", quotes([START + 9 * HOUR]), EURUSD).notices[0]
+    live.undo()
+    assert read_rows(root, "QuoteTick") == expected
+    assert len(list(root.glob("_drydock/trash/*/*/data/*/*/*"))) == 3
+
+
+def test_new_rows_under_a_retired_name_are_no_stray(catalog):
+    catalog.delete_range(start=START, end=START + HOUR - 1)
+    hourly(catalog.store.root, hours=1, first=7, compression="none")
+    catalog.vacuum()
+    assert catalog.query("quotes").num_rows == 12
+
+
+def test_sources_put_back_for_a_lost_output_are_no_strays(catalog):
+    saved = {path: path.read_bytes() for path in files(catalog)}
+    catalog.consolidate(period="1d")
+    files(catalog)[0].unlink()
+    for path, content in saved.items():
+        path.write_bytes(content)
+    catalog.vacuum(0)
+    assert catalog.check().rows == 12
+
+
+def test_the_output_of_a_commit_that_was_taken_back_is_a_stray(catalog):
+    root, outputs = catalog.store.root, {}
+
+    def die(name, path):
+        new = [it for it in files(catalog) if it not in before and it.name[0].isdigit()]
+        if new:
+            outputs[new[0]] = new[0].read_bytes()
+            raise Crash(path)
+
+    before = files(catalog)
+    with pytest.raises(Crash):
+        Catalog(FaultyStore(root, before=die)).consolidate(period="30m")
+    assert "Took back" in catalog.vacuum().notices[0]
+    for path, content in outputs.items():
+        path.write_bytes(content)
+        os.utime(path, (1e9, 1e9))
+    assert catalog.query("quotes").num_rows == 12
+    catalog.vacuum()
+    assert files(catalog) == before
+
+
+@pytest.mark.parametrize("harm", [rot, Path.unlink])
+@pytest.mark.parametrize("job", ["reset_names", "consolidate"])
+def test_repair_restores_from_the_trash(catalog, harm, job):
+    rows = stored(catalog.store.root)
+    getattr(catalog, job)()
+    harm(path := files(catalog)[0])
+    assert catalog.repair(dry_run=True).files[0].action.startswith("restore")
+    assert len(kinds(catalog)) == 1
+    assert [file.action for file in catalog.repair().files] == ["restore from a good copy"]
+    assert kinds(catalog) == []
+    assert stored(catalog.store.root) == rows
+    assert path.exists() == (job == "reset_names")
+
+
+def test_a_restoration_that_is_cut_short_loses_nothing(catalog, tmp_path):
+    rows = stored(catalog.store.root)
+    catalog.reset_names()
+    rot(files(catalog)[0])
+    for store in every_fault(catalog.store.root, tmp_path / "scratch", on=WRITES):
+        with suppress(Crash):
+            Catalog(store).repair()
+        Catalog(store.root).repair()
+        assert kinds(Catalog(store.root)) == []
+        assert stored(store.root) == rows
+
+
+def test_a_file_that_rotted_in_the_trash_is_damage_after_an_undo(catalog):
+    catalog.consolidate(period="1d")
+    rot(min(catalog.store.root.glob("_drydock/trash/*/*/data/*/*/*")))
+    catalog.undo()
+    assert kinds(catalog) == ["changed"]
