@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.edit_report import EditDetails, FileChange
 from drydock.catalog.engine.merge import merge, priceless, span_of
 from drydock.catalog.engine.names import FileNames
@@ -66,8 +67,15 @@ class DirectoryEdit:
     """
 
     def __init__(
-        self, store: Store, workspace: Workspace, names: FileNames, *, dry_run: bool = False
+        self,
+        store: Store,
+        workspace: Workspace,
+        names: FileNames,
+        *,
+        dry_run: bool = False,
+        custody: Custody | None = None,
     ) -> None:
+        self._custody = custody or Custody(store)
         self.directory = names.directory
         self.notices: list[str] = []
         self.files: list[FileChange] = []
@@ -99,7 +107,9 @@ class DirectoryEdit:
         skim = self._dry_run and not compared
 
         def read(entry: Entry) -> LoadedFile:
-            return read_source(self._store, entry, self._workspace, files[entry], skim=skim)
+            return read_source(
+                self._store, entry, self._workspace, files[entry], skim=skim, custody=self._custody
+            )
 
         for source in ordered_map(read, files, self._store.concurrency):
             entry, draft = source.entry, source.draft
@@ -248,6 +258,8 @@ class DirectoryEdit:
         path = self.directory.path
         retired = [entry for entry in self._taken if entry not in self._unchanged]
         paths = {entry.path for entry in retired}
+        if retired:
+            self._custody.require_no_loss_under(path, [file.added.path for file in self._added])
         details = EditDetails(
             directory=path,
             rows_removed=self.rows_removed,
@@ -309,6 +321,8 @@ class DirectoryEdit:
         if self._dry_run:
             return self._planned(name, entry.size, rows)
         added = NewFile.copy_of(self._store, entry, "", rows).added
+        with naming(entry):
+            self._custody.verify(entry, added.digest)
         return NewFile(added._replace(path=self._names.claim(name, added.digest)), entry)
 
     def _planned(self, name: str, size: int, rows: int) -> NewFile:

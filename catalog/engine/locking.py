@@ -5,14 +5,16 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.snapshots import refuse_snapshot
+from drydock.catalog.engine.custody import note_withdrawn
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import LockedError, StorageError
 from drydock.catalog.journal.permits import permits
 from drydock.catalog.journal.recent import latest_run, next_run_id
-from drydock.catalog.journal.records import PENDING, require_migrated
+from drydock.catalog.journal.records import PENDING, commits, require_migrated
 from drydock.catalog.journal.run import Run
 from drydock.catalog.journal.salvage import salvage
 from drydock.catalog.journal.watch import keep_watch
@@ -76,7 +78,11 @@ def changing(
 
 
 def _recover(run: Run) -> None:
+    if pending := commits(run.store, PENDING):
+        Manifest(run.store).expect_late(pending)
     run.recover()
+    with suppress(StorageError):  # On a full disk, the run may be here to make room.
+        note_withdrawn(run.store, run.taken_back)
     run.notices += keep_watch(run.store, run.lock)
     if run.lock.lapses:
         run.follows = latest_run(run.store)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from drydock.catalog.dataset.manifest.comparison import Damage
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.known import KnownFile, Note, digest_of, is_data
-from drydock.catalog.errors import MissingError
+from drydock.catalog.dataset.snapshots import good_copy
+from drydock.catalog.errors import MissingError, explaining_storage
+from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.journal.change import Change, NewFile, free_path
 from drydock.catalog.journal.records import (
     JOURNAL,
@@ -28,8 +33,8 @@ KEEPING_COPIES = (TRASH, SPARES, f"{STATE}/snapshots")
 class Copies:
     """The files in the trash and in snapshots. Only its hash makes one a good copy."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest, self._store = manifest, manifest.store
+    def __init__(self, manifest: Manifest, workspace: Workspace) -> None:
+        self._manifest, self._store, self._workspace = manifest, manifest.store, workspace
 
     def of(self, damage: Damage) -> list[NewFile]:
         """The file itself, or else the files that it was made from, if they hold just its rows."""
@@ -39,6 +44,11 @@ class Copies:
         for entry in alike if known.digest else ():
             if digest_of(self._store, entry) == known.digest:
                 return [NewFile(Added(known.path, known.size, known.digest, known.rows), entry)]
+        if known.digest and (found := good_copy(self._store, known.digest)):
+            path = self._workspace.new_path()
+            with explaining_storage(path):
+                shutil.copyfile(Path(found[0].uri, found[1].path), path)
+            return [NewFile.of(known.path, Encoded(path), known.rows)]
         return self._sources(known) if known.origin and known.rows else []
 
     @cached_property

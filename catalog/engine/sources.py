@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from drydock.catalog.dataset.facts import NO_SCHEMA, FileFacts, checked_times, describe
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
 from drydock.catalog.formats.conforming import conformed, unreadable_because
-from drydock.catalog.formats.families import Kind, family_at
+from drydock.catalog.formats.families import Family, Kind, Precision, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of
 from drydock.catalog.formats.reader import (
     WAY_OUT,
@@ -21,9 +22,10 @@ from drydock.catalog.formats.reader import (
     read_tables,
     require_unchanged,
 )
+from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.verification import cross_read
-from drydock.catalog.formats.writer import Draft
+from drydock.catalog.formats.writer import Draft, Encoded, digest
 from drydock.catalog.storage.store import Entry, Store
 
 
@@ -48,17 +50,25 @@ def read_source(
     coverage: Interval | None = None,
     *,
     skim: bool = False,
+    custody: Custody | None = None,
 ) -> LoadedFile:
     """Raises `ConflictError` if the file is not as listed, and `FileError` if it is unfit.
 
     `coverage` stands in for the interval in its name. To `skim` is to read only the columns that
-    decide which file a row goes to, for a dry run.
+    decide which file a row goes to, for a dry run. Pass the `custody` of `store` to save opening
+    its manifest for each file.
     """
     require_unchanged(store, entry)
+    custody, family = custody or Custody(store), family_at(entry.directory)
     rows, checksums, schema, declared = Spool(workspace), Checksums(), NO_SCHEMA, True
     with naming(entry):
-        if entry.size:
+        if not entry.size:
+            custody.verify(entry, Encoded(b"").digest)
+        else:
             with store.open(entry) as file:
+                if not skim:
+                    custody.verify(entry, digest(file))
+                    file.seek(0)
                 footer, tables = decode(file)
                 schema, declared = _current_schema(entry, footer.schema), footer.declares_order
                 wanted = schema.remove_metadata()
@@ -69,7 +79,10 @@ def read_source(
                     checked_times(table, rows.rows)
                     checksums.add(table)
                     _require_values(table, wanted)
-                    rows.append(conformed(table, wanted))
+                    table = conformed(table, wanted)
+                    if family and not skim:
+                        _require_rules(family, table, schema, rows.rows)
+                    rows.append(table)
         coverage = coverage or coverage_of(entry.path) or rows.span
         if coverage is None:
             raise DataError("it has no rows, and no interval in its name. Remove it.")
@@ -119,6 +132,18 @@ def _current_schema(entry: Entry, schema: pa.Schema) -> pa.Schema:
         labels = {b"type_name": family.name.encode()} | (schema.metadata or {})
         return family.columns.with_metadata(dict(sorted(labels.items())))
     return schema
+
+
+def _require_rules(family: Family, table: pa.Table, schema: pa.Schema, first_row: int) -> None:
+    """`check`'s rules. A row that breaks them would spoil the whole file that it went into."""
+    try:
+        if family.columns and table.column_names != family.columns.names:
+            table = conformed(table, family.columns)
+        check_rows(family, table)
+        if family.labelled:
+            check_precision(table, Precision.of(schema))
+    except RowError as error:
+        raise error.at(first_row + error.row) from None
 
 
 def _require_values(table: pa.Table, schema: pa.Schema) -> None:

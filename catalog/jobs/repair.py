@@ -14,6 +14,7 @@ from drydock.catalog.dataset.facts import FileFacts
 from drydock.catalog.dataset.leftovers import TEMPORARY
 from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.dataset.manifest.comparison import Damage
+from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.directories import DirectoryJob
 from drydock.catalog.engine.duplicates import sift
@@ -98,10 +99,12 @@ class Repair(DirectoryJob[RepairReport]):
         if context.run:
             context.run.settle()
         found = audit(self.store, self.types, self.identifiers, recording=not context.dry_run)
-        copies, report, left = Copies(found.manifest), self.report, []
+        copies, report, left = Copies(found.manifest, context.workspace), self.report, []
         for damage in found.damage:
             if files := copies.of(damage):
                 restore(self.store, damage, files, partial(self._commit, context, damage))
+                if context.run and not damage.found and files[0].added.path != damage.known.path:
+                    accept(Manifest(self.store), [damage])  # Its rows are back, in other files.
             else:
                 left.append(damage)
         if self._accept and context.run and left:

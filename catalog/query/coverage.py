@@ -8,13 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import describe
 from drydock.catalog.dataset.hours import MarketHours, own_calendar
+from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.relisting import persistently
-from drydock.catalog.dataset.selection import Directory, select
+from drydock.catalog.dataset.selection import Directory, identifier_of, select
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.families import Family
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, missing
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, missing
 from drydock.catalog.formats.reader import naming
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import require_readable
@@ -60,19 +62,38 @@ def missing_intervals(
 
 
 def end_row(store: Store, data_type: str, identifier: str | None, *, last: bool) -> int | None:
-    """The first or last row's `ts_init`. A name may be wider than its rows, so footers decide."""
+    """The first or last row's `ts_init`. A name may be wider than its rows, so footers decide.
 
-    def span(file: tuple[Family, Entry]) -> Interval | None:
-        family, entry = file
-        with naming(entry):
-            facts = describe(store, entry)
-            require_readable(store, family, facts.schema)
-            return facts.span
+    Only those are read that could hold it, by the manifest or else by their names.
+    """
+    sign = 1 if last else -1
 
     def find() -> int | None:
-        files = [file for file in _files(store, data_type, identifier, ALL_TIME) if file[1].size]
-        spans = list(filter(None, ordered_map(span, files, store.concurrency)))
-        return hull(spans)[last] if spans else None
+        directories = _directories(store, data_type, identifier, Interval(0, 0))
+        manifest, aliases = Manifest(store), Aliases(store)
+
+        def reach(entry: Entry) -> int:
+            known = manifest.directory(entry.directory).files.get(entry.path)
+            span = known.span if known and known.size == entry.size else None
+            return sign * (span or coverage_of(entry.path) or ALL_TIME)[last]
+
+        files = [(reach(e), it.family, e) for it in directories for e in it.files if e.size]
+        best = None
+        for furthest, family, entry in sorted(files, key=lambda file: -file[0]):
+            if best is not None and furthest <= best:
+                break
+            with naming(entry):
+                facts = describe(store, entry)
+                require_readable(store, family, facts.schema)
+                owner = identifier and identifier_of(store, family, entry, facts)
+            ours = (
+                not (identifier and owner)
+                or owner == identifier
+                or aliases.renames(family, identifier, owner)
+            )
+            if facts.span and ours and (best is None or sign * facts.span[last] > best):
+                best = sign * facts.span[last]
+        return None if best is None else sign * best
 
     return persistently(find)
 

@@ -11,6 +11,7 @@ import pytest
 from drydock.catalog import Catalog, DrydockError, bundles
 from drydock.catalog.engine.report import despite_failures
 from drydock.catalog.formats.instants import HOUR
+from drydock.catalog.formats.intervals import Interval, file_name
 from support.faults import WRITES, Crash, FaultyStore, every_fault
 from support.nautilus import open_catalog, read_objects, read_rows
 from support.tables import EURUSD, START, hourly, put, quotes, stored, trades
@@ -133,9 +134,7 @@ def test_a_rename_is_adopted_and_hides_no_damage(catalog, rotten):
     last = files(catalog)[-1]
     if rotten:
         rot(last)
-    end = START + 3 * HOUR
-    open_catalog(catalog.store.root).extend_file_name("quotes", EURUSD, end, end + HOUR)
-    assert not last.exists()
+    last.rename(last.with_name(file_name(Interval(START + 2 * HOUR, START + 4 * HOUR))))
     assert kinds(catalog) == kinds(catalog) == ["changed"] * rotten
 
 
@@ -203,7 +202,7 @@ def test_the_output_of_a_commit_that_was_taken_back_is_a_stray(catalog):
     root, outputs = catalog.store.root, {}
 
     def die(name, path):
-        new = [it for it in files(catalog) if it not in before and it.name[0].isdigit()]
+        new = [it for it in files(catalog) if it not in before and "guard" not in it.name]
         if new:
             outputs[new[0]] = new[0].read_bytes()
             raise Crash(path)

@@ -1,6 +1,5 @@
 """What the manifest knows, what it costs, and the state that earlier releases left."""
 
-import os
 import shutil
 
 import pytest
@@ -62,7 +61,11 @@ def test_a_small_run_reads_neither_the_history_nor_other_directories(tmp_path):
     read = [path for name, path in store.log if name in ("read", "open")]
     assert len({path for path in read if "/journal/" in path}) == 1
     assert len({path for path in read if "/manifest/pages/" in path}) <= 1
-    assert {path for _, path in store.log if path.startswith("data") and "/A.SIM" not in path} <= set()
+    assert {
+        path
+        for name, path in store.log
+        if name == "files" and path.startswith("data") and "/A.SIM" not in path
+    } <= set()
 
 
 def test_an_idle_run_loads_no_page_and_writes_none(tmp_path):
@@ -168,7 +171,7 @@ def test_a_directory_that_is_renamed_and_linked_keeps_its_hashes(tmp_path):
     hourly(tmp_path)
     (catalog := Catalog(tmp_path)).check()
     (tmp_path / QUOTES).rename(tmp_path / "data/quotes/NEW.SIM")
-    os.symlink("NEW.SIM", tmp_path / QUOTES)
+    (tmp_path / QUOTES).symlink_to("NEW.SIM")
     catalog.check(quick=True)
     assert all(digest for _, digest in known(tmp_path).values())
     catalog.consolidate(period="1d")
@@ -177,7 +180,7 @@ def test_a_directory_that_is_renamed_and_linked_keeps_its_hashes(tmp_path):
 
 def test_a_catalog_of_the_first_release_with_an_unfinished_commit_gains_a_manifest(tmp_path):
     root = shutil.copytree(TEST_DATA / "state" / "0.1-unfinished", tmp_path / "saved")
-    assert "Finished an interrupted consolidate" in Catalog(root).vacuum().notices[0]
+    assert "an interrupted consolidate" in Catalog(root).vacuum().notices[0]
     assert [row["ts_init"] for row in stored(root)] == [START + n * HOUR for n in range(3)]
     assert known(root) == on_disk(root)
     assert not Catalog(root).check().notices

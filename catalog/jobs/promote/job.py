@@ -115,7 +115,9 @@ class Promotion(Job[DueStreams | Damaged, PromotionReport]):
             return [Change(retired=unit.entries, details=details)]
         if not attempt.dry_run:
             unit.reader.ledger.refresh()
-        placement = Placement(self.store, attempt.workspace, self._forecast)
+        placement = Placement(
+            self.store, attempt.workspace, self._forecast, attempt.context.custody
+        )
         builder = ChangeBuilder(unit.reader, placement, unit.scope)
         for files in unit.streams:
             builder.add(files[0].stream, files)

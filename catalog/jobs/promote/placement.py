@@ -10,6 +10,7 @@ import numpy as np
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.selection import Directory
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.merge import merge
 from drydock.catalog.engine.names import FileNames
@@ -106,10 +107,15 @@ class Placement:
     """
 
     def __init__(
-        self, catalog: Store, workspace: Workspace, forecast: Mapping[str, DirectoryEdit]
+        self,
+        catalog: Store,
+        workspace: Workspace,
+        forecast: Mapping[str, DirectoryEdit],
+        custody: Custody | None = None,
     ) -> None:
         """In a dry run, `forecast` has the edits that earlier commits would have made."""
         self._catalog, self._workspace, self._forecast = catalog, workspace, forecast
+        self._custody = custody or Custody(catalog)
         self._aliases = Aliases(catalog)
         self.edits: dict[str, DirectoryEdit] = {}
 
@@ -120,10 +126,10 @@ class Placement:
         if path in self._forecast:
             edit = self._forecast[path].fork()
         else:
-            listed = self._catalog.files(path)
-            files = tuple(e for e in listed if e.directory == path and is_data_file(e.path))
+            listed = self._custody.files(path)
+            files = tuple(e for e in listed if is_data_file(e.path))
             names = FileNames(Directory(family, path, files, files))
-            edit = DirectoryEdit(self._catalog, self._workspace, names)
+            edit = DirectoryEdit(self._catalog, self._workspace, names, custody=self._custody)
         return self.edits.setdefault(path, edit)
 
     def compare(self, lineup: Lineup, identifier: str | None, bounds: Interval) -> Comparison:
