@@ -202,10 +202,12 @@ def test_a_catalog_has_one_name_and_remove_leaves_its_files(tmp_path):
     hourly(root := tmp_path / "my catalog")
     hourly(other := tmp_path / "b" / "my catalog")
     assert [names.named(LocalStore(it)) for it in (root, other)] == ["my-catalog", "my-catalog-2"]
-    before = snapshot(root)
+    data = snapshot(root / "data")
 
     bundles.add("fx", f"{root}{os.sep}.")
 
+    assert snapshot(root / "data") == data
+    before = snapshot(root)
     assert [it["bundle_name"] for it in BundleMetadata.list_bundles()] == ["fx", "my-catalog-2"]
     with pytest.raises(DrydockError, match="is taken"):
         bundles.add("fx", other)

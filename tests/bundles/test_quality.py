@@ -179,7 +179,7 @@ def test_changed_and_missing_files_fail_until_they_are_accepted(tmp_path):
         assert found.keys() == {changed, gone}
         assert "checksum has changed" in found[changed]
         assert BundleMetadata.get("bundle")["validation_passed"] is False
-    judged(tmp_path)
+    Catalog(tmp_path).repair(accept=True)
     assert bundles.validate("bundle").verdict == "passed"
 
 

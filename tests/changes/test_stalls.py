@@ -9,6 +9,8 @@ from functools import partial
 
 import pytest
 
+from drydock.catalog.dataset.manifest import folding
+from drydock.catalog.dataset.manifest.pages import MANIFEST
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.errors import DrydockError, LockLostError, RefusedError
 from drydock.catalog.jobs.consolidate.job import consolidate
@@ -83,7 +85,7 @@ def test_any_request_may_land_after_another_run_has_taken_over(root, successor, 
         before, holders, writes, late = stored(root), [], itertools.count(), []
         with suppress(Crash, DrydockError):
             redo(Leased(root, holders, before=partial(stall, moment)))
-            assert not late or late[0][1].startswith("_drydock/finished"), late
+            assert not late or late[0][1].startswith(("_drydock/finished", MANIFEST)), late
         vacuum(Leased(root, holders))
         assert stored(root) == before, late
         if not late:
@@ -98,7 +100,8 @@ def killed_before_publishing(root, holders):
     vacuum(Leased(root, holders))
 
 
-def test_a_watch_reads_no_commit_twice(root):
+def test_a_watch_reads_no_commit_twice(root, monkeypatch):
+    monkeypatch.setattr(folding, "CHECKPOINT_COMMITS", 1)  # Else the manifest reads the last few.
     killed_before_publishing(root, holders := [])
     redo_and_undo(Leased(root, holders))
     vacuum(store := Leased(root, holders))

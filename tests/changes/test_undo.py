@@ -73,7 +73,7 @@ def test_an_earlier_run_is_undone_past_changes_elsewhere(root):
     catalog.undo(run)
     (root / appended).unlink()
     assert snapshot(root / QUOTES) == before
-    assert "already been undone" in catalog.undo(run).notices[0]
+    assert "already been undone" in catalog.undo(run).notices[-1]
 
 
 @pytest.mark.parametrize(

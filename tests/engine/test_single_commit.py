@@ -8,6 +8,9 @@ import pytest
 
 from drydock.catalog import Catalog, bundles
 from drydock.catalog.bundles import ImportOptions
+from drydock.catalog.dataset.manifest.audit import audit
+from drydock.catalog.dataset.manifest.folding import Manifest
+from drydock.catalog.engine.restoring import accept
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.journal.records import commits
 from support.bundles import FIVE_LINES, bars_in, csv_file, five_bars
@@ -52,6 +55,8 @@ def test_an_import_leaves_alone_a_file_that_gains_no_row(tmp_path):
     bars = Path(ingest(tmp_path / "source", 0, 1).catalog, "data/bars")
     [file] = bars.rglob("*.parquet")
     pq.write_table(pq.ParquetFile(file).read(), file)  # It no longer declares its order.
+    store = Catalog(bars.parents[1]).store
+    accept(Manifest(store), audit(store).damage)
     before = snapshot(bars)
 
     assert ingest(tmp_path / "source", 0, 1, 2).bars_added == 1

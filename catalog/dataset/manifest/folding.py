@@ -165,11 +165,12 @@ class Manifest:
             index[path] = _Indexed(pages[-1][0], fingerprint(files.values()), bool(former))
         lock.confirm()
         store.create_all(pages)
-        # By number, so that one which a stalled run writes late is never the latest.
+        # By number and run, so that one which a stalled run writes late is not the latest.
         number = 1 + max((int(_stem(path)) for path in self._checkpoints), default=0)
         fields = {"through": self._last_run, "late": self._late, "directories": index}
         lock.confirm()
-        store.create(*new_page(CHECKPOINTS, fields, f"{number:012}"))
+        store.create(*new_page(CHECKPOINTS, fields, f"{number:012}-{self._last_run}"))
+        lock.confirm()
         list(ordered_map(store.delete, [*self._checkpoints, *outdated], store.concurrency))
         for directory in (NOTES, LATE):
             store.prune(directory)
