@@ -27,6 +27,7 @@ def short_pages(monkeypatch):
     monkeypatch.setattr(folding, "PAGES_JOINED", 4)
     monkeypatch.setattr(folding, "WHOLE_LINES", 2)
     monkeypatch.setattr(recent, "RUNS_NOTED", 4)
+    monkeypatch.setattr("drydock.catalog.dataset.manifest.folding.CHECKPOINT_COMMITS", 2)
 
 
 def at(turn):
