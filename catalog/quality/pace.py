@@ -20,7 +20,8 @@ FEWEST_FROZEN = 30
 SAME_TIME = HOUR + 5 * MINUTE
 """Two times of day count as one if they are this near, since clocks change."""
 
-EARLY_CLOSE = 4 * HOUR
+FEWEST_DAYS = 3
+EARLY_CLOSE, SHORTEST_NIGHT = 4 * HOUR, 8 * HOUR
 WORLD_HOLIDAYS = ("12-25", "01-01")
 
 
@@ -69,14 +70,17 @@ def note_frozen(series: Series, tally: Tally, batch: Batch) -> None:
 
 
 def silences(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
-    usual = series.step if series.step and series.step >= HOUR else _usual(tallies, SILENCE)
-    if usual is None:
-        return []
-    spells = (spell for tally in tallies for spell in tally.spells.get(SILENCE, ()))
-    long = [it for it in spells if it.length > series.thresholds.times_usual * usual]
+    spells = [spell for tally in tallies for spell in tally.spells.get(SILENCE, ())]
+    nights: list[Spell] = []
     if _hours(series) is not series.calendar:
-        long = [it for it in long if not _is_holiday(it)]
-    return _unusual(long, tallies)
+        nights = _habits([it for it in spells if it.last - it.first > SHORTEST_NIGHT], tallies, 2)
+        shut = {it.first for it in nights}
+        spells = [it for it in spells if not (it.first in shut or _is_holiday(it))]
+    hourly = series.step and series.step >= HOUR
+    if (usual := series.step if hourly else _usual(tallies, SILENCE, nights)) is None:
+        return []
+    least = series.thresholds.times_usual * usual
+    return _unusual([it for it in spells if it.length > least], tallies)
 
 
 def frozen_quotes(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
@@ -107,7 +111,7 @@ def _measured(
     return lengths
 
 
-def _usual(tallies: Sequence[Tally], kind: str) -> float | None:
+def _usual(tallies: Sequence[Tally], kind: str, nights: Sequence[Spell] = ()) -> float | None:
     """The length of spell in which the series spends its median moment, the longest few apart.
 
     Weighing by time gives a series that comes in rare bursts the pace of its bursts' coming.
@@ -117,6 +121,10 @@ def _usual(tallies: Sequence[Tally], kind: str) -> float | None:
         for power, (count, total) in tally.paces.get(kind, {}).items():
             counts[int(power)] += count
             totals[int(power)] += total
+    for night in nights:
+        counts[bucket := int(np.log2(night.length))] -= 1
+        totals[bucket] -= night.length
+    counts = counts.clip(min=0)
     if counts.sum() < FEWEST_SPELLS:
         return None
     means = totals / counts.clip(min=1)
@@ -126,10 +134,15 @@ def _usual(tallies: Sequence[Tally], kind: str) -> float | None:
 
 
 def _unusual(spells: list[Spell], tallies: Sequence[Tally]) -> list[Spell]:
-    """Without those that come at the same hours day after day, as nights and daily breaks do."""
-    spells = sorted(spells, key=lambda it: it.first)
+    usual = {it.first for it in _habits(spells, tallies, FEWEST_DAYS)}
+    return [it for it in spells if it.first not in usual]
+
+
+def _habits(spells: list[Spell], tallies: Sequence[Tally], fewest: int) -> list[Spell]:
+    """Those that come at the same hours day after day, as nights and daily breaks do."""
     firsts, lasts = (np.array([it[end] for it in spells], np.int64) for end in (1, 2))
-    often = max(2, (tallies[-1].end - tallies[0].start) // (3 * DAY))
+    days = (tallies[-1].end - tallies[0].start) // DAY
+    often = max(fewest, days // 3)
 
     def alike(spell: Spell, sooner: int = SAME_TIME) -> np.ndarray:
         lead, lag = (
@@ -139,11 +152,11 @@ def _unusual(spells: list[Spell], tallies: Sequence[Tally]) -> list[Spell]:
         return np.asarray((lead >= -SAME_TIME) & (lead <= sooner) & (abs(lag) <= SAME_TIME))
 
     habits = np.array([len(np.unique(firsts[alike(it)] // DAY)) >= often for it in spells], bool)
-    overnight = habits & (lasts - firsts > 2 * EARLY_CLOSE)
+    overnight = habits & (lasts - firsts > SHORTEST_NIGHT)
     return [
         spell
         for spell, habit in zip(spells, habits, strict=True)
-        if not (habit or (alike(spell, EARLY_CLOSE) & overnight).any())
+        if habit or (alike(spell, EARLY_CLOSE) & overnight).any()
     ]
 
 

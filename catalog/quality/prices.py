@@ -49,11 +49,13 @@ def judge_prices(series: Series, tally: Tally, batch: Batch, tick: float) -> Non
     wrong = _forbidden(series, tally, batch, lowest)
     if name == "Bar":
         rules = broken_rules(table)
-        tally.mark("impossible bar", batch, reduce(np.logical_or, rules.values()), IMPOSSIBLE)
+        impossible = reduce(np.logical_or, rules.values())
+        tally.mark("impossible bar", batch, impossible, IMPOSSIBLE)
         rules["zero price"] = wrong & reduce(np.logical_or, (price == 0 for price in prices))
         for rule, rows in rules.items():
             tally.count(rule, rows)
-        tally.count("violations", reduce(np.logical_or, rules.values()))
+        tally.count("violations", impossible | rules["zero price"])
+        wrong |= impossible
     elif name == "QuoteTick":
         crossed = true_rows(pc.greater(table["bid_price"], table["ask_price"])) & ~wrong
         if crossed.any():  # A side without size is absent, whatever its price.
