@@ -27,7 +27,7 @@ from drydock.catalog.formats.families import (
     family_at,
 )
 from drydock.catalog.formats.identifiers import BAR_TYPE
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, is_data_file
 from drydock.catalog.formats.legacy_layouts import is_legacy_directory, locate
 from drydock.catalog.formats.reader import Footer, read_footer, read_tables
 from drydock.catalog.journal.records import require_migrated
@@ -153,7 +153,7 @@ def legacy_directories(store: Store, types: Names = None) -> list[str]:
         return place is not None and (types is None or any(map(place.holds, families)))
 
     paths = (f"{DATA}/{name}" for name in store.directories(DATA) if holds_wanted(name))
-    return [p for p in paths if any(entry.path.endswith(".parquet") for entry in store.files(p))]
+    return [p for p in paths if any(is_data_file(entry.path) for entry in store.files(p))]
 
 
 def unknown_directories(store: Store) -> list[str]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import NO_SCHEMA
 from drydock.catalog.dataset.instruments import Instruments, skipped_by_backtests
-from drydock.catalog.dataset.leftovers import TEMPORARY
+from drydock.catalog.dataset.leftovers import MISLEADS, TEMPORARY, misleads_nautilus
 from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
@@ -45,8 +45,9 @@ from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import labels_of
-from drydock.catalog.formats.families import DATA, Family
+from drydock.catalog.formats.families import DATA, Family, family_at
 from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.formats.litter import left_by
 from drydock.catalog.formats.rules import check_identifier
 from drydock.catalog.journal.guard import stray_guards
 from drydock.catalog.journal.records import PENDING
@@ -152,6 +153,9 @@ def _leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
             if TEMPORARY.search(entry.path):
                 message = "it is a writer's temporary file, safe to remove once an hour old."
                 yield Finding(entry.path, message, "leftover", repair)
+            elif misleads_nautilus(entry.path) and family_at(entry.directory):
+                message = f"{left_by(entry.path)} left it. {MISLEADS} Remove it."
+                yield Finding(entry.path, message, "litter")
         for entry in stray_guards(store, files):
             message = "it is the guard of a change that is not on record, and keeps Nautilus out."
             yield Finding(entry.path, message, "stray guard", repair)

@@ -3,7 +3,9 @@
 import pytest
 
 from drydock.catalog import Catalog
+from drydock.catalog.errors import JobFailedError
 from drydock.catalog.formats.litter import left_by
+from support import nautilus
 from support.tables import START, put, put_bytes, quotes
 
 HOME = "data/quotes/EURUSD.SIM"
@@ -31,6 +33,18 @@ def test_every_command_passes_it_over_and_lists_it(catalog, tmp_path, name):
 
     (tmp_path / HOME / name).unlink()
     assert not [it for it in catalog.inspect().notices if "passed over" in it]
+
+
+def test_check_fails_only_where_nautilus_does(catalog, tmp_path):
+    put_bytes(tmp_path, f"{HOME}/.DS_Store", b"junk")
+    assert any(".DS_Store" in notice for notice in catalog.check().notices)
+    assert len(nautilus.read_objects(tmp_path, "quotes")) == 3
+
+    put_bytes(tmp_path, f"{HOME}/._x.parquet", b"junk")
+    with pytest.raises(Exception, match="Parquet error"):
+        nautilus.read_objects(tmp_path, "quotes")
+    with pytest.raises(JobFailedError, match=r"\._x.parquet: macOS left it"):
+        catalog.check()
 
 
 @pytest.mark.parametrize("directory", ["_GSPC.INDEX", ".SPX.X", "._A.X", "~$A.X", "A.git"])
