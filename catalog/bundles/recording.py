@@ -10,12 +10,12 @@ from drydock.catalog.database import history, names
 from drydock.catalog.database.connection import transaction
 from drydock.catalog.database.history import Provenance
 from drydock.catalog.database.metadata import BundleMetadata
+from drydock.catalog.dataset.manifest.known import is_data
 from drydock.catalog.dataset.selection import families_in, identifier_of
 from drydock.catalog.engine.report import Report
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.families import DATA, Family, Kind
 from drydock.catalog.formats.identifiers import directory_name
-from drydock.catalog.formats.intervals import is_data_file
 from drydock.catalog.journal.recent import RUNS_NOTED, latest_runs
 from drydock.catalog.journal.records import JOURNAL, Commit, new_run_id
 from drydock.catalog.parallel import ordered_map
@@ -132,10 +132,6 @@ def read_symbols(name: str, store: Store, new_paths: Collection[str] | None = No
         BundleMetadata.add_symbols(
             name, [(symbol, kind, symbol.rpartition(".")[2]) for symbol, kind in found.items()]
         )
-
-
-def is_data(path: str) -> bool:
-    return path.startswith(f"{DATA}/") and is_data_file(path)
 
 
 def _data_changes(store: Store, path: str) -> Commit:

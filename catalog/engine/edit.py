@@ -18,7 +18,7 @@ from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.edit_report import EditDetails, FileChange
 from drydock.catalog.engine.merge import merge, priceless, span_of
 from drydock.catalog.engine.names import FileNames
-from drydock.catalog.engine.sources import LoadedFile, coverages, read_source
+from drydock.catalog.engine.sources import LoadedFile, coverages, read_source, require_rules
 from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
@@ -38,9 +38,16 @@ from drydock.catalog.formats.reader import (
     read_tables,
     require_unchanged,
 )
+from drydock.catalog.formats.rules import RowError
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.ties import Tables, require_tie_order
-from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoded, Encoding
+from drydock.catalog.formats.writer import (
+    DEFAULT_ENCODING,
+    IN_MEMORY_BYTES,
+    Draft,
+    Encoded,
+    Encoding,
+)
 from drydock.catalog.journal.change import Change, NewFile, finish
 from drydock.catalog.journal.records import Added
 from drydock.catalog.journal.recovery import holds
@@ -108,7 +115,13 @@ class DirectoryEdit:
 
         def read(entry: Entry) -> LoadedFile:
             return read_source(
-                self._store, entry, self._workspace, files[entry], skim=skim, custody=self._custody
+                self._store,
+                entry,
+                self._workspace,
+                files[entry],
+                skim=skim,
+                custody=self._custody,
+                ruled=False,
             )
 
         for source in ordered_map(read, files, self._store.concurrency):
@@ -308,6 +321,7 @@ class DirectoryEdit:
             return self._planned(file_name(draft.coverage), 0, draft.rows.rows)
         encoded = Encoded(b"")
         if draft.schema.names:
+            self._require_rules(draft)
             file, written = finish(draft, encoding=encoding)
             self._written.include(written)
             assert isinstance(file.content, Encoded)
@@ -315,6 +329,21 @@ class DirectoryEdit:
             self._outputs.append(_decoded(encoded))
         path = self._names.claim(file_name(draft.coverage), encoded.digest)
         return NewFile.of(path, encoded, draft.rows.rows)
+
+    def _require_rules(self, draft: Draft) -> None:
+        """Rows are judged together, which is cheaper than file by file, and then traced back."""
+        if self._sources and draft.rows.rows:
+            try:
+                small = draft.rows.size <= IN_MEMORY_BYTES
+                tables = [pa.concat_tables(draft.rows)] if small else draft.rows
+                require_rules(self.directory.path, draft.schema, tables)
+            except RowError:
+                for entry, span in self._sources.items():
+                    if span.intersects(span_of(draft)):
+                        read_source(
+                            self._store, entry, self._workspace, ALL_TIME, custody=self._custody
+                        )
+                raise
 
     def _renamed(self, entry: Entry) -> NewFile:
         name, rows = self._renames[entry]

@@ -13,7 +13,7 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
 from drydock.catalog.formats.conforming import conformed, unreadable_because
-from drydock.catalog.formats.families import Family, Kind, Precision, family_at
+from drydock.catalog.formats.families import Kind, Precision, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of
 from drydock.catalog.formats.reader import (
     WAY_OUT,
@@ -51,15 +51,16 @@ def read_source(
     *,
     skim: bool = False,
     custody: Custody | None = None,
+    ruled: bool = True,
 ) -> LoadedFile:
     """Raises `ConflictError` if the file is not as listed, and `FileError` if it is unfit.
 
     `coverage` stands in for the interval in its name. To `skim` is to read only the columns that
     decide which file a row goes to, for a dry run. Pass the `custody` of `store` to save opening
-    its manifest for each file.
+    its manifest for each file. Unless `ruled`, the caller applies `require_rules` itself.
     """
     require_unchanged(store, entry)
-    custody, family = custody or Custody(store), family_at(entry.directory)
+    custody = custody or Custody(store)
     rows, checksums, schema, declared = Spool(workspace), Checksums(), NO_SCHEMA, True
     with naming(entry):
         if not entry.size:
@@ -80,8 +81,8 @@ def read_source(
                     checksums.add(table)
                     _require_values(table, wanted)
                     table = conformed(table, wanted)
-                    if family and not skim:
-                        _require_rules(family, table, schema, rows.rows)
+                    if ruled and not skim:
+                        require_rules(entry.directory, schema, [table], rows.rows)
                     rows.append(table)
         coverage = coverage or coverage_of(entry.path) or rows.span
         if coverage is None:
@@ -134,16 +135,22 @@ def _current_schema(entry: Entry, schema: pa.Schema) -> pa.Schema:
     return schema
 
 
-def _require_rules(family: Family, table: pa.Table, schema: pa.Schema, first_row: int) -> None:
+def require_rules(
+    directory: str, schema: pa.Schema, tables: Iterable[pa.Table], first_row: int = 0
+) -> None:
     """`check`'s rules. A row that breaks them would spoil the whole file that it went into."""
-    try:
-        if family.columns and table.column_names != family.columns.names:
-            table = conformed(table, family.columns)
-        check_rows(family, table)
-        if family.labelled:
-            check_precision(table, Precision.of(schema))
-    except RowError as error:
-        raise error.at(first_row + error.row) from None
+    if (family := family_at(directory)) is None:
+        return
+    for table in tables:
+        try:
+            reordered = family.columns and table.column_names != family.columns.names
+            current = conformed(table, family.columns) if reordered else table
+            check_rows(family, current)
+            if family.labelled:
+                check_precision(current, Precision.of(schema))
+        except RowError as error:
+            raise error.at(first_row + error.row) from None
+        first_row += table.num_rows
 
 
 def _require_values(table: pa.Table, schema: pa.Schema) -> None:

@@ -117,11 +117,14 @@ def test_only_accept_takes_a_changed_file(catalog):
     assert not bundles.validate("fx").failures
 
 
-def test_hashes_that_only_the_bundle_database_has_still_count(catalog):
+@pytest.mark.parametrize("checked_first", [False, True])
+def test_hashes_that_only_the_bundle_database_has_still_count(catalog, checked_first):
     bundles.add("fx", catalog.store.root, calendar="24/7")
     shutil.rmtree(catalog.store.root / "_drydock")
     rot(files(catalog)[0])
     files(catalog)[2].unlink()
+    if checked_first:
+        catalog.check()
     with pytest.raises(DrydockError, match="checksum has changed"):
         bundles.validate("fx")
     assert kinds(catalog) == ["changed", "lost"]
@@ -231,6 +234,14 @@ def test_repair_restores_from_the_trash(catalog, harm, job):
     assert kinds(catalog) == []
     assert stored(catalog.store.root) == rows
     assert path.exists() == (job == "reset_names")
+
+
+def test_repair_restores_from_a_snapshot(catalog):
+    rows = stored(catalog.store.root)
+    catalog.create_snapshot("before")
+    files(catalog)[1].unlink()
+    catalog.repair()
+    assert (kinds(catalog), stored(catalog.store.root)) == ([], rows)
 
 
 def test_a_restoration_that_is_cut_short_loses_nothing(catalog, tmp_path):

@@ -38,7 +38,7 @@ def audit(
 ) -> Audit:
     """Find damage and strays, and record other writers' files with the hashes that it takes.
 
-    `earlier` are hashes that were kept elsewhere. They count for files of which none is known.
+    `earlier` are hashes that were kept elsewhere. They outrank one taken at first sight.
     """
     aliases = Aliases(store)
     roots = _roots(store, aliases, types, identifiers)
@@ -99,9 +99,11 @@ def _inherited(manifest: Manifest, earlier: Iterable[KnownFile]) -> list[Note]:
     for file in earlier:
         known = manifest.directory(file.path.rpartition("/")[0])
         ours = known.files.get(file.path)
-        if not (ours.digest if ours else known.former(file.path)):
-            note = notes.setdefault(known.path, manifest.note(known.path))
-            note.files.append(ours._replace(digest=file.digest) if ours else file)
+        if (ours and (ours.origin or ours.digest == file.digest)) or known.former(file.path):
+            continue
+        note = notes.setdefault(known.path, manifest.note(known.path))
+        note.forgotten += [file.path] if ours and ours.digest else []
+        note.files.append(ours._replace(digest=file.digest) if ours else file)
     return list(notes.values())
 
 
