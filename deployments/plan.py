@@ -60,6 +60,19 @@ def _for_catalog(
         **split,
     )
     yield scheduled("check.check_flow", name, catalog.check_cron)
+    if catalog.backup:
+        yield scheduled(
+            "sync.sync_flow",
+            name,
+            catalog.backup_cron,
+            catalog=None,
+            profile=None,
+            source=catalog.path,
+            source_profile=catalog.profile,
+            destination=catalog.backup,
+            target_profile=catalog.backup_profile,
+            mirror=catalog.backup_mirror,
+        )
     for number, root in enumerate(catalog.staging, start=1):
         yield scheduled(
             "promote.promote_flow",

@@ -145,12 +145,16 @@ class CatalogSettings(_Table):
     environments: Annotated[
         list[Literal["live", "sandbox", "backtest"]], BeforeValidator(_words), Field(min_length=1)
     ] = ["live"]
+    backup: Location | None = None
+    backup_profile: Name | None = None
+    backup_mirror: bool = False
     period: Annotated[str, AfterValidator(_period)] = AUTO
     max_gap: Duration | None = None
     retention: Duration = "7d"
     timezone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
     consolidate_cron: Cron = "30 2 * * *"
     promote_cron: Cron = "*/5 * * * *"
+    backup_cron: Cron = "0 4 * * *"
     check_cron: Cron = "0 5 * * 0"
 
 
@@ -251,6 +255,7 @@ def load_settings(given: Path | None = None) -> Settings:
         remember_options(options)
     for catalog in settings.catalogs.values():
         catalog.path = _anchored(catalog.path, path.parent)
+        catalog.backup = catalog.backup and _anchored(catalog.backup, path.parent)
         catalog.staging = [_anchored(root, path.parent) for root in catalog.staging]
     return settings
 
@@ -297,7 +302,7 @@ def _secrets_in(table: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterat
 
 def _missing_profiles(settings: Settings) -> Iterator[str]:
     for name, catalog in settings.catalogs.items():
-        for key in ("profile", "staging_profile"):
+        for key in ("profile", "staging_profile", "backup_profile"):
             try:
                 if profile := getattr(catalog, key):
                     settings.storage_options(profile)

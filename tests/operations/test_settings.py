@@ -188,6 +188,21 @@ def test_the_schedule_promotes_the_environments_that_are_set(folder, setting, pr
     assert (given["environments"], given["allow_absent"]) == (promoted, True)
 
 
+def test_a_backup_is_a_nightly_sync_that_removes_nothing(folder):
+    def syncs(setting):
+        planned = plan_deployments(load(folder, MAIN + setting))
+        return [one for one in planned if one.entrypoint == "drydock.flows.sync.sync_flow"]
+
+    (nightly,) = syncs('backup = "spare"')
+
+    assert (syncs(""), nightly.name, nightly.cron) == ([], "main", "0 4 * * *")
+    assert set(nightly.parameters) == {"source", "destination", "mirror"}
+    assert nightly.parameters["destination"] == str(folder / "spare")
+    assert nightly.parameters["mirror"] is False
+    with pytest.raises(RefusedError, match=r"catalogs\.main\.backup_profile"):
+        syncs('backup = "s3://bucket/spare"\nbackup_profile = "lake"')
+
+
 @pytest.mark.parametrize("value", ["[]", '"paper"'])
 def test_mistaken_environments_are_refused(folder, value):
     with pytest.raises(RefusedError, match=r"catalogs\.main\.environments"):

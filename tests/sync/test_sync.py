@@ -16,7 +16,7 @@ from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.storage.locations import open_store
 from drydock.cli.main import app
 from support.command import drydock
-from support.corpus import CORPUS, snapshot
+from support.corpus import CORPUS, TEST_DATA, snapshot
 from support.faults import FaultyStore
 from support.nautilus import read_rows
 from support.tables import (
@@ -121,6 +121,18 @@ def test_a_damaged_record_of_agreements_costs_only_time(a, b):
     intact = record.read_bytes()
     record.write_bytes(intact[:20])
     assert not sync(a, b).directories and record.read_bytes() == intact
+
+
+def test_a_stored_record_of_agreements_still_spares_the_reading(a, b):
+    for root in a, b:
+        for path in hourly(root):
+            (root / path).write_bytes(bytes(100))
+            os.utime(root / path, ns=(START, START))
+    sync(a, b)
+    (record,) = (b / "_drydock/compared").iterdir()
+    shutil.copyfile(TEST_DATA / "state/compared-1.json", record)
+    stores = [FaultyStore(a), FaultyStore(b)]
+    assert diff(*stores).equal and opened(stores[0]) == []
 
 
 def test_a_selection_brings_its_instruments_and_keeps_earlier_ones(a, b):

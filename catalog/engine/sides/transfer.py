@@ -81,10 +81,11 @@ class Transfer:
         def outcome_of(overlap: Overlap) -> _Outcome | None:
             return compared.pop(id(overlap)) if overlap.ours else self._alone(self._bring, overlap)
 
-        at_once = min(
-            max(self.pair.source.concurrency, self.pair.target.concurrency), COPIES_AT_ONCE
-        )
-        for outcome in filter(None, ordered_map(outcome_of, overlaps, at_once)):
+        # Even between disks, one file can be hashed while the next is copied.
+        at_once = max(self.pair.source.concurrency, self.pair.target.concurrency, 2)
+        for outcome in filter(
+            None, ordered_map(outcome_of, overlaps, min(at_once, COPIES_AT_ONCE))
+        ):
             if outcome.needs_earlier_rows and self.attempt.failures:
                 continue
             if change := outcome.change:
