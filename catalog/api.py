@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from decimal import Decimal
 from functools import partialmethod, wraps
 from inspect import Parameter, signature
 from typing import Concatenate, ParamSpec, TypeVar, Unpack, cast
@@ -27,6 +28,7 @@ from drydock.catalog.jobs.write.extension import extend_coverage
 from drydock.catalog.jobs.write.intake import Tabular
 from drydock.catalog.jobs.write.settings import encoding_for, row_count
 from drydock.catalog.jobs.write.write import WriteOptions, WriteReport, write
+from drydock.catalog.legacy import kept
 from drydock.catalog.query import coverage, reading
 from drydock.catalog.query.scan import Query
 from drydock.catalog.snapshots import verbs as snapshot_verbs
@@ -203,6 +205,10 @@ class Catalog:
 
     def last_timestamp(self, data_type: str, identifier: str | None = None) -> int | None:
         return coverage.end_row(self.store, data_type, identifier, last=True)
+
+    def fee_rates(self) -> dict[str, tuple[Decimal, Decimal]]:
+        """By instrument ID, the maker and taker rates that its 1.x definition held."""
+        return kept.fee_rates(self.store)
 
     inspect = _method(inspect)
     check = _method(check)

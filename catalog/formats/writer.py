@@ -125,7 +125,7 @@ def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:
         write_page_checksum=True,
         write_batch_size=8192,
         data_page_version="1.0",  # Version 2 leaves a depth's list structure uncompressed.
-        **_column_options(draft.schema.serialize().to_pybytes()),
+        **_column_options(draft.schema.remove_metadata().serialize().to_pybytes()),
     ) as writer:
         for group in _row_groups(draft.rows, encoding.row_group_rows):
             writer.write_table(group, encoding.row_group_rows)

@@ -10,32 +10,37 @@ from typing import Any
 
 
 class Altered(StrEnum):
-    """What happened, and to what the count refers."""
+    """What happened, and to what the count refers. Those that can do the most harm come first."""
 
-    SNAPPED = "values snapped to the step"
-    RESPELLED = "values respelled"
-    CLAMPED = "values clamped"
-    FILLED = "values filled in"
-    DROPPED = "values dropped"
-    SHORTEST = "floats written as their shortest text"
-    APPROXIMATE = "values whose last digits the writer lost"
-    ASSUMED = "rows with an assumed value"
-    GROUPED = "rows grouped into events"
-    UNREGISTERED = "rows that need a currency registered"
-    UNLABELLED = "rows labelled from their values"
-    RELABELLED = "rows relabelled"
     MISLABELLED = "rows that backtests skip"
-    RENAMED = "rows under a new identifier"
-    SORTED = "rows in a file that was sorted"
-    INFERRED = "files with an inferred type name"
+    UNREGISTERED = "rows that need a currency registered"
+    ROUNDED = "values rounded to the instrument's precision"
+    DROPPED = "values dropped"
+    ASSUMED = "rows with an assumed value"
+    APPROXIMATE = "values whose last digits the writer lost"
+    CLAMPED = "values clamped"
     OPAQUE = "files whose class needs an Arrow schema of its own"
+    RENAMED = "rows under a new identifier"
+    RELABELLED = "rows relabelled"
+    UNLABELLED = "rows labelled from their values"
+    INFERRED = "files with an inferred type name"
     IDENTIFIED = "files with a recovered identity"
     LABELLED = "files with a recovered precision"
-    RESTORED = "files with restored columns"
-    NAMED = "files named from their rows"
-    WIDENED = "files with widened coverage"
     MERGED = "files merged"
     SUFFIXED = "files given a name suffix"
+    WIDENED = "files with widened coverage"
+    SORTED = "rows in a file that was sorted"
+    SNAPPED = "values snapped to the step"
+    KEPT = "values kept under _drydock/kept"
+    RESPELLED = "values respelled"
+    FILLED = "values filled in"
+    SHORTEST = "floats written as their shortest text"
+    GROUPED = "rows grouped into events"
+    RESTORED = "files with restored columns"
+    NAMED = "files named from their rows"
+
+
+HARM = {str(what): rank for rank, what in enumerate(Altered)}
 
 
 class Alterations(Counter[tuple[Altered, str]]):
@@ -68,7 +73,9 @@ class Tally:
         self.alterations.update(other.alterations)
 
     def listed(self) -> list[Alteration]:
-        return [Alteration(*key, count) for key, count in sorted(self.alterations.items())]
+        """By kind, with the most harmful first."""
+        keys = sorted(self.alterations, key=lambda key: (HARM.get(key[1], len(HARM)), key))
+        return [Alteration(*key, self.alterations[key]) for key in keys]
 
     def to_dict(self) -> dict[str, Any]:
         return {"counts": dict(self.counts), "alterations": [asdict(a) for a in self.listed()]}

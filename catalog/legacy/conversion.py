@@ -18,10 +18,12 @@ from drydock.catalog.formats.rules import RowError, check_measures, check_rows, 
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.casts import as_text
+from drydock.catalog.legacy.kept import Keeper
 from drydock.catalog.legacy.origin import Origin
-from drydock.catalog.legacy.precision import PrecisionFit, snapped
+from drydock.catalog.legacy.precision import PrecisionFit, off_step_error, snapped
 from drydock.catalog.legacy.raws import NARROW, NARROW_UNIT
 from drydock.catalog.legacy.shape import SOURCE_ROW, SourceRows
+from drydock.catalog.legacy.supplied import RELABEL, ROUND
 
 BOOKS = ("OrderBookDelta", "OrderBookDepth")
 
@@ -44,12 +46,14 @@ def convert(
     instruments: Instruments,
     workspace: Workspace,
     alterations: Alterations,
+    keeper: Keeper | None = None,
 ) -> list[ConvertedRows]:
     """A series for each identifier that has rows. Whatever changes is counted in `alterations`."""
     converter, shape = origin.converter, origin.converter.shape
     builders: dict[str | None, _Builder] = {}
     done = 0
-    for table in converter.tables(origin.restored(tables), alterations):
+    tables = origin.restored(tables)
+    for table in converter.tables(map(keeper.add, tables) if keeper else tables, alterations):
         try:
             batch = converter.adjust(SourceRows(table, instruments, alterations, origin.supplied))
             converted = converter.convert(batch)
@@ -82,6 +86,9 @@ def by_identifier(origin: Origin, table: pa.Table) -> Iterator[tuple[str | None,
     if origin.identifier_column is None:
         yield origin.identifier, None
         return
+    if table.num_rows == 1 and isinstance(only := table[origin.identifier_column][0].as_py(), str):
+        yield only, None  # An instrument's file, for which the calls below would cost the most.
+        return
     column = as_text(origin.identifier_column, whole(table[origin.identifier_column]))
     if origin.converter.shape.identity_key:
         reject(origin.identifier_column, column, where(column.is_null()), "a value is required")
@@ -106,6 +113,7 @@ class _Builder:
         self.shape = origin.converter.shape
         self.fit = PrecisionFit(origin.precision, _raw_unit(origin))
         self.text_places: dict[str, set[int]] = {}
+        self.rounding: set[str] = set()
 
     def add(self, source: SourceRows, converted: pa.Table) -> None:
         self.expected.add(self.origin.converter.second_reading(source))
@@ -152,7 +160,9 @@ class _Builder:
         precision = self._label(instruments, alterations) if self.shape.labelled else Precision()
         if not self.fit.exact:
             unit, kinds = self.fit.unit, self.shape.measures
-            on_step = snapped(iter(rows), precision, unit, self.expected, alterations, kinds)
+            on_step = snapped(
+                iter(rows), precision, unit, self.expected, alterations, kinds, self.rounding
+            )
             rows = Spool(rows.workspace, on_step)
         schema = self.shape.schema(identifier, precision)
         return ConvertedRows(family, identifier, schema, rows, self.expected)
@@ -168,6 +178,9 @@ class _Builder:
             places = self.text_places.get(kind, set())
             wrong = unlabelled or (label != needed[kind] and not places)
             chosen[kind] = max(needed[kind], defined or 0) if wrong else needed[kind]
+            real = not places and family.kind is not Kind.CUSTOM
+            if real and defined is not None and (label or 0) <= defined < chosen[kind]:
+                chosen[kind] = self._off_step(kind, chosen[kind], defined)
             if len(places) > 1 or label not in (None, chosen[kind]):
                 detail = f"{kind} precision {min(places) if places else label} to {chosen[kind]}"
                 alterations.note(Altered.RELABELLED, detail, self.rows.rows)
@@ -179,6 +192,17 @@ class _Builder:
                 detail = f"{kind} precision is {chosen[kind]}, and the instrument's is {defined}"
                 alterations.note(Altered.MISLABELLED, detail, self.rows.rows)
         return Precision(**chosen)
+
+    def _off_step(self, kind: str, needed: int, defined: int) -> int:
+        """The label for values that have more decimal places than their instrument."""
+        choice = self.origin.supplied.off_step
+        if choice == ROUND:
+            self.rounding.add(kind)
+        elif choice != RELABEL:
+            raise off_step_error(
+                f"some {kind}s have {needed} decimal places, and {self.instrument_id} has {defined}"
+            )
+        return defined if choice == ROUND else needed
 
 
 def _raw_unit(origin: Origin) -> int:

@@ -102,7 +102,7 @@ class Converter:
                 read += table.num_rows
                 for name in self.unused:
                     detail = f"{name}, which the current format has no column for"
-                    alterations.note(Altered.DROPPED, detail, len(table) - table[name].null_count)
+                    alterations.note(Altered.KEPT, detail, len(table) - table[name].null_count)
                 if table.num_rows:
                     yield table
 

@@ -1,20 +1,22 @@
 """Values that have more decimal places than their file's label.
 
 Float noise is snapped to the step, as the 1.x reader did. Anything further off is a real value
-under a label that is too low, so the label rises and the value stays.
+under a label that is too low, so the label rises and the value stays. If that would take the label
+away from its instrument's precision, the operator chooses between that and rounding.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import LEVEL, LEVELS, SCALE
 from drydock.catalog.formats.families import Precision
-from drydock.catalog.formats.fixed_point import nearest, off_step
+from drydock.catalog.formats.fixed_point import nearest, off_step, where
 from drydock.catalog.formats.rules import Measures, measures
 from drydock.catalog.legacy.alterations import Alterations, Altered
 
@@ -62,8 +64,12 @@ def snapped(
     expected: Checksums,
     notes: Alterations,
     kinds: Mapping[str, str] | None = None,
+    rounding: Collection[str] = (),
 ) -> Iterator[pa.Table]:
-    """The tables with every value on its step. The source's checksums are allowed for that."""
+    """The tables with every value on its step. The source's checksums are allowed for that.
+
+    Only a "price" or "size" that is in `rounding` may move by more than float noise.
+    """
     was, now = Checksums(), Checksums()
     for before in tables:
         table = before
@@ -71,13 +77,34 @@ def snapped(
             digits = getattr(precision, column.kind)
             if count := len(off_step(column.values, digits)):
                 on_step = nearest(column.values, digits)
-                _require_close(column, on_step, unit)
+                rounds = column.kind in rounding
+                _require_close(column, on_step, 10 ** (SCALE - digits) // 2 if rounds else unit)
+                if rounds:
+                    _require_nonzero(column, on_step)
                 table = _with_values(table, column, on_step)
-                notes.note(Altered.SNAPPED, f"{column.field}, at precision {digits}", count)
+                what = Altered.ROUNDED if rounds else Altered.SNAPPED
+                notes.note(what, f"{column.field}, at precision {digits}", count)
         was.add(before)
         now.add(table)
         yield table
     expected.allow(was, now)
+
+
+def off_step_error(cause: str) -> DataError:
+    return DataError(
+        f"{cause}, so a backtest would skip every row beside them too. Choose --off-step round to "
+        "round those values, or --off-step relabel to keep them under a wider label."
+    )
+
+
+def _require_nonzero(column: Measures, on_step: pa.Array) -> None:
+    """Nautilus rejects a trade of no size, and drops a book level without a price or a size."""
+    zero = pa.scalar(Decimal(0), on_step.type)
+    if len(lost := where(pc.and_(pc.equal(on_step, zero), pc.not_equal(column.values, zero)))):
+        raise DataError(
+            f"its {column.field} of {column.values[int(lost[0])].as_py().normalize():f} would be "
+            "rounded to zero. Use --off-step relabel, or correct that row in a copy."
+        )
 
 
 def _require_close(column: Measures, on_step: pa.Array, unit: int) -> None:

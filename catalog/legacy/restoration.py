@@ -17,7 +17,7 @@ import pyarrow as pa
 from drydock.catalog.formats.checksums import mismatch
 from drydock.catalog.formats.columns import DECIMAL, ENUM, LEVELS, TIMESTAMP, labels_of, whole
 from drydock.catalog.formats.conforming import cast_exactly
-from drydock.catalog.formats.families import Family
+from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.legacy_layouts import Place, spells
 from drydock.catalog.formats.rules import DECIMAL_TEXT, RowError
 from drydock.catalog.legacy import custom
@@ -89,6 +89,8 @@ def _fixed(name: str, stored: pa.ChunkedArray, kind: pa.DataType, first_row: int
 
 def maybe_raws(family: Family | None, schema: pa.Schema) -> list[str]:
     """The columns of plain binary that stand for prices or sizes."""
+    if family and family.kind is Kind.INSTRUMENT:
+        return []
     binary = [f.name for f in schema if is_bytes(getattr(f.type, "value_type", f.type))]
     shapes = [shape for shape in SHAPES if shape.family == family] if binary else []
     measures = {

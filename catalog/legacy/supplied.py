@@ -2,7 +2,19 @@
 
 from typing import NamedTuple
 
+from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import Precision
+
+ROUND, RELABEL = "round", "relabel"
+OFF_STEP = (
+    "For values with more decimal places than their instrument: round them, or relabel their "
+    "file, whose rows a backtest then skips."
+)
+
+
+def require_off_step(choice: str | None) -> None:
+    if choice not in (None, ROUND, RELABEL):
+        raise RefusedError(f"--off-step {choice}: give {ROUND} or {RELABEL}.")
 
 
 class Supplied(NamedTuple):
@@ -12,6 +24,8 @@ class Supplied(NamedTuple):
     identifier: str | None = None
     precision: Precision = Precision()
     pnl_currency: str | None = None
+    off_step: str | None = None
+    """`ROUND` or `RELABEL`, for values with more decimal places than their instrument."""
 
 
 NOTHING_SUPPLIED = Supplied()

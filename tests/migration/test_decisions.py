@@ -66,9 +66,9 @@ def test_a_dry_run_names_the_columns_that_will_be_dropped(old, new):
     assert migrate(old, new, dry_run=True).notices == []
     write_legacy(old, table.append_column("desk", pa.array(["a", None, "b"])))
     assert migrate(old, new, dry_run=True).notices == [
-        "Columns that the current format of quotes lacks will be dropped: desk."
+        "Columns that the current format of quotes lacks will be kept under _drydock/kept: desk."
     ]
-    assert counts(migrate(old, new), Altered.DROPPED) == {
+    assert counts(migrate(old, new), Altered.KEPT) == {
         "desk, which the current format has no column for": 2
     }
 
@@ -112,7 +112,7 @@ def test_a_raised_label_is_the_instruments_where_that_fits(old, new, bid, label)
         precision=(0, 3),
     )
     write_legacy(old, table, "data/quote_tick/ETHUSDT.SIM")
-    report = migrate(old, new)
+    report = migrate(old, new, off_step=None if label == 2 else "relabel")
     assert labels(new) == [(label, 3)]
     skipped = {} if label == 2 else {"price precision is 4, and the instrument's is 2": 1}
     assert counts(report, Altered.MISLABELLED) == skipped
@@ -206,7 +206,7 @@ def test_fixed_list_depths_lose_only_their_empty_levels(old, new):
 
 def test_a_column_with_no_place_is_reported(old, new):
     write_legacy(old, legacy_quotes().append_column("venue_note", pa.array(["a", None, "b"])))
-    ((detail, count),) = counts(migrate(old, new), Altered.DROPPED).items()
+    ((detail, count),) = counts(migrate(old, new), Altered.KEPT).items()
     assert detail.startswith("venue_note") and count == 2
 
 

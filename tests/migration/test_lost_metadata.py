@@ -46,7 +46,7 @@ def test_the_instrument_gives_them_and_a_value_with_more_places_stays(old, new):
     put_lost(old, "quotes/ETHUSDT.SIM")
     put_lost(old, f"bars/ETHUSDT.SIM{BAR_SPEC}", PYO3 / "bars")
     copy_case(old, CYTHON / "instrument_currency_pair")
-    report = migrate(old, new)
+    report = migrate(old, new, off_step="relabel")
     assert recovered(new) == ("ETH/USDT.SIM", "5/3")
     assert recovered(new, "bars") == (f"ETH/USDT.SIM{BAR_SPEC}", "5/3")
     assert "price precision 2 to 5" in counted(report, Altered.RELABELLED)

@@ -148,7 +148,7 @@ def test_another_release_may_order_type_add_and_omit_columns(old, new):
 
     assert column(new, "trader_id") == ["A-1", "A-2"]
     assert column(new, "reconciliation") == [False, False]
-    assert counted(report, Altered.DROPPED) == {f"venue{NO_PLACE}": 1}
+    assert counted(report, Altered.KEPT) == {f"venue{NO_PLACE}": 1}
     assert list(counted(report, Altered.FILLED).values()) == [2]
 
 

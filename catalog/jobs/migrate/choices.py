@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import Precision
-from drydock.catalog.legacy.supplied import NOTHING_SUPPLIED, Supplied
+from drydock.catalog.legacy.supplied import Supplied, require_off_step
 
 FROM_PATH = "path"
 """The identity that means: as the directory spells it."""
@@ -45,7 +45,10 @@ class Choices:
     precisions: Mapping[str, str] = field(default_factory=dict)
     pnl_currencies: Mapping[str, str] = field(default_factory=dict)
 
+    off_step: str | None = None
+
     def __post_init__(self) -> None:
+        require_off_step(self.off_step)
         for name, pattern, value in self.facts():
             option, form, example = FACTS[name]
             if not isinstance(value, str) or not re.fullmatch(form, value):
@@ -59,7 +62,7 @@ class Choices:
 
     def supplied(self, path: str) -> Supplied:
         if not (self.type_names or self.identities or self.precisions or self.pnl_currencies):
-            return NOTHING_SUPPLIED
+            return Supplied(off_step=self.off_step)
         given = {name: value for name, pattern, value in self.facts() if matches(pattern, path)}
         digits = given["precisions"].split("/") if "precisions" in given else ()
         return Supplied(
@@ -67,9 +70,11 @@ class Choices:
             given.get("identities"),
             Precision(*map(int, digits)),
             given.get("pnl_currencies"),
+            self.off_step,
         )
 
     def following(self, earlier: Choices) -> Choices:
         """For a resumed run: the facts that an earlier run was given, and then these."""
         facts = {name: {**getattr(earlier, name), **getattr(self, name)} for name in FACTS}
-        return replace(self, **facts)  # type: ignore[arg-type]
+        off_step = self.off_step or earlier.off_step
+        return replace(self, off_step=off_step, **facts)  # type: ignore[arg-type]

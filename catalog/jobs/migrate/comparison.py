@@ -8,7 +8,7 @@ Either way the destination must also match checksums taken before conversion.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -35,17 +35,19 @@ from drydock.catalog.jobs.migrate.options import VerifyOptions
 from drydock.catalog.jobs.migrate.plan import (
     SHARED_TASK_FILES,
     FileSet,
+    Planned,
     Target,
     plan_files,
     task_groups,
     units,
 )
-from drydock.catalog.jobs.migrate.preflight import refuse_strays
+from drydock.catalog.jobs.migrate.preflight import refuse_strays, without_instrument
 from drydock.catalog.jobs.migrate.report import MigrationReport, VerificationReport
-from drydock.catalog.jobs.migrate.survey import survey
+from drydock.catalog.jobs.migrate.survey import Survey, survey
 from drydock.catalog.journal.records import commits
 from drydock.catalog.journal.view import visible_files
 from drydock.catalog.legacy.alterations import Tally
+from drydock.catalog.legacy.supplied import RELABEL
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
@@ -66,12 +68,17 @@ def verify(options: VerifyOptions) -> VerificationReport:
         raise RefusedError(f"{new.uri} holds no catalog. Check the destination's path.")
     choices = recorded_choices(new)
     choices = replace(choices, exclude=[*choices.exclude, *options.excluded])
+    # 0.1.0 relabelled without being asked, and recorded no choice.
+    choices = replace(choices, off_step=choices.off_step or RELABEL)
     found = steps.run("preflight", old.uri, partial(survey, old, choices))
     planned = plan_files(found, choices)
     refuse_strays(old, found, planned)
-    work = units(planned)
+    gained = _gained(new, found, planned, files)
+    work = units([file for file in planned if file.source.entry.path not in gained])
     report = VerificationReport(catalog=new.uri, source=old.uri, failures=found.problems)
     report.skipped, report.unmigrated = found.skipped, found.unmigrated
+    report.without_instrument = without_instrument(planned, found.instruments)
+    report.new_files = sorted(gained)
     steps.expect(stages.rows_in(work), "rows")
 
     with temporary_workspace() as workspace:
@@ -92,7 +99,34 @@ def verify(options: VerifyOptions) -> VerificationReport:
         groups = ordered_map(compare, task_groups(work, files_per_task), options.workers)
         comparison.conclude((outcome for group in groups for outcome in group), report)
     report.failures += comparison.coverage_failures()
+    if gained:
+        growth = f"by {len(gained):,} files of {sum(gained.values()):,} rows, since it was migrated"
+        state = "has also grown, {}" if report.failures else "has only grown, {}. All else matches"
+        cause = f"it {state.format(growth)}. To add them, run drydock migrate with --update."
+        report.failures.append(Failure(old.uri, cause))
     return report.checked()
+
+
+def _gained(
+    new: Store, found: Survey, planned: Sequence[Planned], files: Sequence[Entry]
+) -> dict[str, int]:
+    """The rows of each file that the source has gained, and whose span the destination lacks.
+
+    A source that has also lost files was rearranged, so its new ones may hold migrated rows.
+    """
+    runs = [commit for commit in commits(new) if commit.job == MigrationReport.job]
+    migrated = {source["path"] for commit in runs for source in commit.details["sources"]}
+    present = {it.entry.path for it in found.sources} | {it.path for it in found.skipped}
+    if not migrated or migrated - present:
+        return {}
+    spans = ((entry.directory, coverage_of(entry.path)) for entry in files)
+    covered = _by_directory(Target(directory, span) for directory, span in spans if span)
+    return {
+        file.source.entry.path: file.source.rows
+        for file in planned
+        if file.source.entry.path not in migrated
+        and any(missing(span, covered.get(path, [])) for path, span in file.targets.values())
+    }
 
 
 @dataclass

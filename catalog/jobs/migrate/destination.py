@@ -20,6 +20,7 @@ from drydock.catalog.journal.records import (
     write_state,
 )
 from drydock.catalog.legacy.alterations import Tally
+from drydock.catalog.legacy.kept import KEPT
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 MIGRATED_FROM = f"{STATE}/source.json"
@@ -50,7 +51,7 @@ class Progress:
                     "so there is nothing to resume. Migrate into a new directory."
                 )
             progress.sources |= {s["path"]: Entry(**s) for s in commit.details["sources"]}
-            progress.outputs |= {added.path: added.size for added in commit.added}
+            progress.outputs |= {it.path: it.size for it in commit.added}
             progress.tally.include(Tally.from_dict(commit.details["tally"]))
         return progress
 
@@ -59,7 +60,8 @@ class Progress:
         if not self.sources:
             return []
         sources = set(source.files("data"))
-        sizes = {entry.path: entry.size for entry in destination.files("data")}
+        written = [*destination.files("data"), *destination.files(KEPT)]
+        sizes = {entry.path: entry.size for entry in written}
         changed = [path for path, entry in self.sources.items() if entry not in sources]
         lost = [path for path, size in self.outputs.items() if sizes.get(path) != size]
         return [

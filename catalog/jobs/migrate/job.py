@@ -33,7 +33,7 @@ from drydock.catalog.jobs.migrate.plan import FileSet, Planned, plan_files, task
 from drydock.catalog.jobs.migrate.prefetch import Prefetcher
 from drydock.catalog.jobs.migrate.preflight import (
     MigrationPlan,
-    columns_to_drop,
+    columns_to_keep,
     earlier_progress,
     forecast,
     preflight,
@@ -96,7 +96,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
         old, new, files = self.source, self.store, self._plan.files
         if context.dry_run:
             self._tally = forecast(files, self.report.merges)
-            self.report.notices += columns_to_drop(files)
+            self.report.notices += columns_to_keep(files)
             return []
         require_usable(old, new, self._options.resume)  # Another run may have begun meanwhile.
         done = earlier_progress(old, new, self._choices, self.report)

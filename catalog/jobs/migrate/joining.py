@@ -4,9 +4,13 @@ For a file of a few hundred rows, the calls into Arrow and NumPy cost more than 
 Neighbours that are alike therefore share one conversion and one set of source checksums, while
 each is still written, read back and compared by itself. If anything would need reporting, or
 fails, the files are done again one by one, so that every message is about one file.
+
+Instruments have a file each, often of one row, so theirs are joined across directories. What is
+reported of every one of their rows needs no second conversion.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import pyarrow as pa
@@ -20,11 +24,13 @@ from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate import stages
 from drydock.catalog.jobs.migrate.plan import FileSet, Planned
 from drydock.catalog.legacy import conversion
-from drydock.catalog.legacy.alterations import Alterations
+from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.kept import Keeper
 from drydock.catalog.legacy.origin import Origin
 from drydock.catalog.storage.store import Store
 
 SMALL_FILE_ROWS = 16_384
+OF_A_COLUMN = (Altered.KEPT, Altered.FILLED, Altered.RESPELLED)
 
 
 class Joined(list[Planned]):
@@ -46,50 +52,66 @@ def join(units: Sequence[FileSet]) -> Iterator[FileSet]:
 
 
 def _joinable_origin(unit: FileSet) -> Origin | None:
-    source, origin = unit[0].source, unit[0].source.origin
+    file = unit[0]
+    source, origin = file.source, file.source.origin
     if origin is None or len(unit) > 1 or not 0 < source.rows <= SMALL_FILE_ROWS:
         return None
+    if origin.family.kind is Kind.INSTRUMENT:
+        plain = len(file.targets) == 1 and file.targets.keys() == source.spans.keys()
+        return origin if plain and not origin.restoration else None
     return origin if origin.family.kind is Kind.MARKET_DATA and origin.identifier else None
 
 
 def convert(
     files: Joined, store: Store, instruments: Instruments, workspace: Workspace
 ) -> stages.Converted:
-    if output := _together(files, store, instruments, workspace):
-        converted = stages.Converted([output])
-        for file in files:
-            stages.planned_tally(file, converted.tally)
+    if converted := _together(files, store, instruments, workspace):
         return converted
     converted = stages.Converted()
     for unit in files.apart():
         alone = stages.convert(unit, store, instruments, workspace)
         converted.outputs += alone.outputs
+        converted.kept += alone.kept
         converted.tally.include(alone.tally)
     return converted
 
 
 def _together(
     files: Joined, store: Store, instruments: Instruments, workspace: Workspace
-) -> stages.Output | None:
+) -> stages.Converted | None:
     origin = files[0].source.origin
     assert origin is not None
     tables: list[pa.Table] = []
     for file in files:
         entry = file.source.entry
         require_unchanged(store, entry)
-        tables += cross_read(store, entry, read_tables(store, entry), workspace)
-    alterations = Alterations()
-    joined = pa.concat_tables(tables).combine_chunks()
-    (series,) = conversion.convert(origin, [joined], instruments, workspace, alterations)
-    if alterations or Precision.of(series.schema) != origin.precision:
-        return None
+        tables += cross_read(store, entry, file.source.held or read_tables(store, entry), workspace)
+    alterations, joined = Alterations(), pa.concat_tables(tables).combine_chunks()
+    paths, counts = [it.source.entry.path for it in files], [it.source.rows for it in files]
+    keeper, defines = Keeper(origin, paths, counts), origin.family.kind is Kind.INSTRUMENT
+    if defines:  # As one series, whose rows are told apart below.
+        origin = replace(origin, identifier_column=None, identifier=next(iter(files[0].targets)))
+    (series,) = conversion.convert(origin, [joined], instruments, workspace, alterations, keeper)
     (rows,) = series.rows
+    of_every_row = all(
+        what in OF_A_COLUMN and count == len(rows) for (what, _), count in alterations.items()
+    )
+    if not of_every_row or Precision.of(series.schema) != origin.precision:
+        return None
+    converted = stages.Converted(kept=keeper.finish())
     drafts, start, row_bytes = [], 0, rows.nbytes // rows.num_rows
-    for file in files:
-        own = Spool(workspace)
-        own.append(rows.slice(start, file.source.rows), row_bytes * file.source.rows)
-        start += file.source.rows
-        target = file.targets[series.identifier]
-        drafts.append(Draft(target.directory, series.schema, own, target.coverage))
-    in_order = all(draft.rows.in_order for draft in drafts)
-    return stages.Output(drafts, series.expected) if in_order else None
+    for file, count in zip(files, counts, strict=True):
+        ((identifier, target),) = file.targets.items()
+        own, schema = Spool(workspace), series.schema
+        own.append(part := rows.slice(start, count), row_bytes * count)
+        start += count
+        if defines:
+            if set(part["id"].to_pylist()) != {identifier}:
+                return None
+            schema = origin.converter.shape.schema(identifier, Precision())
+        drafts.append(Draft(target.directory, schema, own, target.coverage))
+        stages.planned_tally(file, converted.tally)
+        shared = Alterations(dict.fromkeys(alterations, count))
+        converted.tally.note(file.source.entry.directory, shared)
+    converted.outputs.append(stages.Output(drafts, series.expected))
+    return converted if all(draft.rows.in_order for draft in drafts) else None

@@ -5,11 +5,20 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Annotated
 
-from drydock.catalog.engine.options import Argument, Credentials, DryRun, JobOptions, Option, Texts
+from drydock.catalog.engine.options import (
+    Argument,
+    Credentials,
+    DryRun,
+    JobOptions,
+    Option,
+    Text,
+    Texts,
+)
 from drydock.catalog.engine.shards import Shards
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.legacy_layouts import is_built_in
 from drydock.catalog.jobs.migrate.choices import Choices
+from drydock.catalog.legacy.supplied import OFF_STEP
 from drydock.catalog.storage.locations import Location, StorageOptions, open_source, open_store
 from drydock.catalog.storage.store import Store
 
@@ -81,6 +90,7 @@ class MigrateOptions(VerifyOptions):
     pnl_currencies: Annotated[
         ByGlob, _fact("the currency of the PnL in position events", "CODE", "--pnl-currency")
     ] = None
+    off_step: Annotated[Text, Option(OFF_STEP, "round|relabel")] = None
     pool: Shards = None
 
     def choices(self) -> Choices:
@@ -92,4 +102,6 @@ class MigrateOptions(VerifyOptions):
                     "become custom data that its queries never find. Give a custom class's name, "
                     "or move the files, in a copy, to the built-in type's directory."
                 )
-        return Choices(self.excluded, self.widen_coverage, *(dict(it or {}) for it in facts))
+        types, identities, precisions, currencies = (dict(it or {}) for it in facts)
+        given = types, identities, precisions, currencies, self.off_step
+        return Choices(self.excluded, self.widen_coverage, *given)

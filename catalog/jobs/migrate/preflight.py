@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.engine.report import Failure
+from drydock.catalog.formats.families import Kind
+from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate.choices import Choices
@@ -18,6 +20,7 @@ from drydock.catalog.jobs.migrate.stages import convert, note_merge, planned_tal
 from drydock.catalog.jobs.migrate.strays import merges, strays
 from drydock.catalog.jobs.migrate.survey import Survey, survey
 from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
+from drydock.catalog.legacy.kept import KEPT
 from drydock.catalog.storage.store import Store
 
 
@@ -50,6 +53,7 @@ def preflight(
         for target in file.targets.values()
     )
     report.directories = [Move(*directories, count) for directories, count in moves.items()]
+    report.without_instrument = without_instrument(files, found.instruments)
     report.notices = [
         f"Files overlap in {directory}, as in the source, so Nautilus cannot add to it. "
         f"To merge them, run: drydock repair {new.uri}"
@@ -73,9 +77,25 @@ def refuse_strays(old: Store, found: Survey, files: Sequence[Planned]) -> list[M
     return merged
 
 
+def without_instrument(files: Sequence[Planned], instruments: Instruments) -> list[str]:
+    """The series of market data that a backtest cannot use until their instrument is defined."""
+    series = {
+        (origin.family, identifier)
+        for file in files
+        if (origin := file.source.origin) and origin.family.kind is Kind.MARKET_DATA
+        for identifier in filter(None, file.targets)
+    }
+    return sorted(
+        f"{family.directory} {name}"
+        for family, name in series
+        if not instruments.get(BarType.parse(name).instrument_id if family.name == "Bar" else name)
+    )
+
+
 def earlier_progress(old: Store, new: Store, choices: Choices, report: MigrationReport) -> Progress:
     done = Progress.read(new)
     earlier = recorded_choices(new)
+    earlier = replace(earlier, off_step=earlier.off_step or choices.off_step)
     other = "it was migrated with other options. Leave out the new ones, or use a new directory."
     report.failures = done.objections(old, new) + [
         Failure(path, other)
@@ -102,14 +122,14 @@ def forecast(files: Sequence[Planned], merged: Sequence[Merge]) -> Tally:
     return tally
 
 
-def columns_to_drop(files: Sequence[Planned]) -> list[str]:
+def columns_to_keep(files: Sequence[Planned]) -> list[str]:
     """A notice for each type. Only a real run can count the values that they hold."""
     unused: defaultdict[str, set[str]] = defaultdict(set)
     for file in files:
         if (origin := file.source.origin) and file.source.rows:
             unused[origin.family.directory].update(origin.converter.unused)
     return [
-        f"Columns that the current format of {directory} lacks will be dropped: "
+        f"Columns that the current format of {directory} lacks will be kept under {KEPT}: "
         f"{', '.join(sorted(columns))}."
         for directory, columns in sorted(unused.items())
         if columns

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from drydock.catalog.engine.report import Omitted, Report, Section
-from drydock.catalog.legacy.alterations import Alteration, Tally
+from drydock.catalog.legacy.alterations import Alteration, Altered, Tally
+
+GRAVE = {
+    *(Altered.MISLABELLED, Altered.UNREGISTERED, Altered.ROUNDED, Altered.DROPPED),
+    *(Altered.ASSUMED, Altered.APPROXIMATE, Altered.CLAMPED, Altered.OPAQUE, Altered.RENAMED),
+}
+DETAILS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -27,18 +35,41 @@ class SourceReport(Report):
 
     source: str
     alterations: list[Alteration] = field(default_factory=list)
+    """By kind, with the most harmful first."""
+
+    without_instrument: list[str] = field(default_factory=list)
     skipped: list[Omitted] = field(default_factory=list)
     unmigrated: list[Omitted] = field(default_factory=list)
 
     def figures(self) -> dict[str, str | int]:
         return {"Skipped files": len(self.skipped), "Unmigrated files": len(self.unmigrated)}
 
+    def warnings(self) -> dict[str, str | int]:
+        """The figures that come before all others, where they are not zero."""
+        skipped = (it.count for it in self.alterations if it.what == Altered.MISLABELLED)
+        counts = {
+            "Rows that backtests skip, at most": sum(skipped),
+            "Series without an instrument": len(self.without_instrument),
+        }
+        return {label: count for label, count in counts.items() if count}
+
     def sections(self) -> list[Section]:
+        grave = [it for it in self.alterations if it.what in GRAVE]
         return [
             Section(
-                "Changes",
-                ("Directory", "Count", "Change", "Detail"),
-                [(a.directory, a.count, a.what, a.detail) for a in self.alterations],
+                "Changes that can affect a backtest",
+                ("Change", "Count", "Detail", "Directory"),
+                [(it.what, it.count, it.detail, it.directory) for it in grave],
+            ),
+            Section(
+                "Series without an instrument, which a backtest needs",
+                ("Series",),
+                [(series,) for series in self.without_instrument],
+            ),
+            Section(
+                "Other changes",
+                ("Change", "Count", "Detail", "Directories"),
+                list(_by_kind(it for it in self.alterations if it.what not in GRAVE)),
             ),
             Section("Skipped", ("File", "Reason"), [(f.path, f.reason) for f in self.skipped]),
             Section(
@@ -77,6 +108,7 @@ class MigrationReport(SourceReport):
 
     def figures(self) -> dict[str, str | int]:
         figures: dict[str, str | int] = {
+            **self.warnings(),
             "Files to migrate" if self.dry_run else "Migrated files": self.migrated_files,
             "Rows to migrate" if self.dry_run else "Migrated rows": self.migrated_rows,
             "Transcoded rows": self.transcoded_rows,
@@ -92,6 +124,7 @@ class MigrationReport(SourceReport):
 
     def sections(self) -> list[Section]:
         return [
+            *super().sections(),
             Section(
                 "Directories",
                 ("Source", "Destination", "Files"),
@@ -102,7 +135,6 @@ class MigrationReport(SourceReport):
                 ("Destination", "Source"),
                 [(merge.destination, path) for merge in self.merges for path in merge.sources],
             ),
-            *super().sections(),
         ]
 
 
@@ -118,11 +150,19 @@ class VerificationReport(SourceReport):
     later_rows: int = 0
     """Rows that later runs added outside the source's coverage. They are not compared."""
 
+    new_files: list[str] = field(default_factory=list)
+    """Those that the source has gained since it was migrated, if it has lost none."""
+
+    def sections(self) -> list[Section]:
+        new = Section("New in the source", ("File",), [(path,) for path in self.new_files])
+        return [*super().sections(), new]
+
     def title(self) -> str:
         return f"verify {self.catalog} against {self.source}"
 
     def figures(self) -> dict[str, str | int]:
         return {
+            **self.warnings(),
             "Source files": self.source_files,
             "Source rows": self.source_rows,
             "Rows compared by checksum only": self.checksummed_rows,
@@ -130,3 +170,19 @@ class VerificationReport(SourceReport):
             "Differences": len(self.failures),
             **super().figures(),
         }
+
+
+def _by_kind(alterations: Iterable[Alteration]) -> Iterator[tuple[str, int, str, str]]:
+    """One row for each kind and detail, or for the whole kind if it has many details."""
+    for what, group in groupby(alterations, lambda it: it.what):
+        kind = sorted(group, key=lambda it: it.detail)
+        details = [list(alike) for _, alike in groupby(kind, lambda it: it.detail)]
+        for alike in details if len(details) <= DETAILS_SHOWN else [kind]:
+            count = sum(it.count for it in alike)
+            detail = _some(it.detail for it in alike)
+            yield what, count, detail, _some(it.directory for it in alike)
+
+
+def _some(names: Iterable[str]) -> str:
+    first, *others = sorted(set(names))
+    return f"{first}, and {len(others):,} more" if others else first

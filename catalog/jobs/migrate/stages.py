@@ -21,6 +21,7 @@ from drydock.catalog.jobs.migrate.plan import FileSet, Planned, Target
 from drydock.catalog.journal.change import NewFile, free_path
 from drydock.catalog.legacy import conversion
 from drydock.catalog.legacy.alterations import Alterations, Altered, Tally
+from drydock.catalog.legacy.kept import Keeper
 from drydock.catalog.parallel import read_ahead
 from drydock.catalog.storage.store import Entry, Store
 
@@ -39,6 +40,7 @@ class Output:
 class Converted:
     outputs: list[Output] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
+    kept: list[NewFile] = field(default_factory=list)
 
 
 @dataclass
@@ -81,7 +83,7 @@ def convert(
     parts: dict[Target, list[conversion.ConvertedRows]] = {}
     for file in unit:
         alterations = Alterations()
-        for series in _read(file, store, read, instruments, workspace, alterations):
+        for series in _read(file, store, read, instruments, workspace, alterations, converted.kept):
             target = file.targets.get(series.identifier)
             if not (target and series.rows.span and target.coverage.covers(series.rows.span)):
                 raise DataError("its rows are not where its footer says. Restore it from a backup.")
@@ -107,14 +109,17 @@ def _read(
     instruments: Instruments,
     workspace: Workspace,
     alterations: Alterations,
+    kept: list[NewFile],
 ) -> list[conversion.ConvertedRows]:
-    entry, _, origin, rows, _ = file.source
+    entry, _, origin, rows, *_ = file.source
     require_unchanged(store, entry)
     if origin is None or not rows:
         return []
     tables = cross_read(store, entry, read(store, entry), workspace)
     ahead = read_ahead(tables) if rows * len(origin.schema) > 6 * BATCH_ROWS else tables
-    series = conversion.convert(origin, ahead, instruments, workspace, alterations)
+    keeper = Keeper(origin, [entry.path])
+    series = conversion.convert(origin, ahead, instruments, workspace, alterations, keeper)
+    kept += keeper.finish()
     if ahead is not tables:  # A long read could have met a change halfway.
         require_unchanged(store, entry)
     found = sum(one.expected.rows for one in series)
@@ -195,7 +200,7 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
         ours.add(path)
         files.append(NewFile.of(path, encoded, draft.rows.rows))
     tally.counts.update(written_files=len(files), written_rows=sum(f.added.rows for f in files))
-    return Verified(files, tally)
+    return Verified([*files, *converted.kept], tally)
 
 
 def name_of(work: Iterable[FileSet]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -14,23 +13,23 @@ from drydock.catalog.dataset.facts import FileFacts, checked_times, describe
 from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.engine.report import Failure, Omitted
 from drydock.catalog.errors import DataError, DrydockError, RefusedError
-from drydock.catalog.formats.columns import is_text
+from drydock.catalog.formats.columns import is_text, labels_of
 from drydock.catalog.formats.families import DATA, Kind
 from drydock.catalog.formats.intervals import Interval, hull, is_guard
 from drydock.catalog.formats.legacy_layouts import Place, locate, why_unknown
 from drydock.catalog.formats.litter import CHECKPOINTS, left_by
-from drydock.catalog.formats.reader import read_tables
+from drydock.catalog.formats.reader import read_footer, read_tables
 from drydock.catalog.formats.rules import RowError
 from drydock.catalog.jobs.migrate.choices import FACTS, FROM_PATH, Choices, matches
+from drydock.catalog.jobs.migrate.definitions import DefinitionReader
 from drydock.catalog.jobs.migrate.lost_metadata import IntactFiles
 from drydock.catalog.jobs.migrate.partition_names import MAPPINGS, mapped_names
 from drydock.catalog.journal.records import PENDING, require_migrated
-from drydock.catalog.legacy.alterations import Alterations, Altered
+from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.conversion import by_identifier
 from drydock.catalog.legacy.custom import TELLING_COLUMNS
 from drydock.catalog.legacy.origin import IdentityLostError, Origin, recognise
 from drydock.catalog.legacy.restoration import Restoration, maybe_raws, restoration_of
-from drydock.catalog.legacy.shape import SourceRows
 from drydock.catalog.legacy.supplied import Supplied
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
@@ -48,6 +47,9 @@ class SourceFile(NamedTuple):
     rows: int
     spans: dict[str | None, Interval]
     """The `ts_init` range of each identifier that it has rows for."""
+
+    held: list[pa.Table]
+    """An instrument file's rows, which the survey had to read, if there was room to keep them."""
 
 
 @dataclass
@@ -100,7 +102,7 @@ def survey(store: Store, choices: Choices) -> Survey:
         else:
             found.unmigrated.append(Omitted(entry.path, why_unknown(directory)))
     found.problems += _checkpoints(found.skipped, live)
-    reader = _Reader(store, found.instruments, choices, mappings)
+    reader, definitions = _Reader(store, choices, mappings), DefinitionReader(found.instruments)
     # Files that lost their metadata wait for a second round, when the intact ones are known.
     while wanted:
         results = ordered_map(lambda file: reader.examine(*file), wanted, store.concurrency)
@@ -112,6 +114,9 @@ def survey(store: Store, choices: Choices) -> Survey:
                 found.refuse(entry.path, result)
             else:
                 found.sources.append(result)
+                if result.origin and result.held:
+                    definitions.add(result.origin, result.held)
+        definitions.flush()
         if wanted:
             intact = ((s.entry.directory, s.origin, s.spans) for s in found.sources if s.origin)
             reader.intact_files = IntactFiles(intact, found.instruments)
@@ -213,12 +218,13 @@ def _require_catalog(store: Store, entries: list[Entry]) -> None:
         )
 
 
+def _defines_instruments(place: Place) -> bool:
+    return place.family is None or place.family.kind is Kind.INSTRUMENT
+
+
 class _Reader:
-    def __init__(
-        self, store: Store, instruments: Instruments, choices: Choices, mappings: list[Entry]
-    ) -> None:
+    def __init__(self, store: Store, choices: Choices, mappings: list[Entry]) -> None:
         self.store = store
-        self.instruments = instruments
         self.choices = choices
         self.intact_files: IntactFiles | None = None
         self._origins: dict[tuple[object, ...], Origin] = {}
@@ -229,19 +235,24 @@ class _Reader:
     def examine(self, entry: Entry, place: Place) -> SourceFile | DrydockError | None:
         """None for a file that has lost metadata, until the intact ones are known."""
         if not entry.size:
-            return SourceFile(entry, place, None, 0, {})
+            return SourceFile(entry, place, None, 0, {}, [])
         try:
-            facts = describe(self.store, entry)
+            if _defines_instruments(place):  # It will be read whole, so its statistics need not be.
+                footer = read_footer(self.store, entry)
+                facts = FileFacts(entry, footer.schema, footer.rows)
+            else:
+                facts = describe(self.store, entry)
             first = self._first_row(facts, place)
             place, restoration = restoration_of(place, facts.schema, first)
             if (origin := self._origin(facts, place, restoration, first)) is None:
-                return None if facts.rows else SourceFile(entry, place, None, 0, {})
+                return None if facts.rows else SourceFile(entry, place, None, 0, {}, [])
             spans: dict[str | None, Interval] = {}
+            held: list[pa.Table] = []
             if facts.span and origin.identifier_column is None:
                 spans = {origin.identifier: facts.span}
             elif facts.rows:
-                spans = self._scan(entry, origin)
-            return SourceFile(entry, place, origin, facts.rows, spans)
+                spans = self._scan(entry, origin, held)
+            return SourceFile(entry, place, origin, facts.rows, spans, held)
         except DrydockError as error:
             return error
 
@@ -253,7 +264,18 @@ class _Reader:
         first = first | {name: value.as_py() for name, value in restoration.partitions}
         first = {name: value for name, value in first.items() if name in TELLING_COLUMNS}
         # Equal schemas are one object, and the origin keeps it alive.
-        key = (entry.directory, id(facts.schema), supplied, restoration.raws, *first.items())
+        key: tuple[object, ...] = (
+            entry.directory,
+            id(facts.schema),
+            supplied,
+            restoration.raws,
+            *first.items(),
+        )
+        if _defines_instruments(place) and "id" in facts.schema.names:
+            # Its rows say whose they are, so it can share an origin with other instruments' files.
+            classes = map(labels_of(facts.schema).get, ("type_name", "class"))
+            columns = facts.schema.remove_metadata().serialize().to_pybytes()
+            key = key if restoration else (place.family, place.early, columns, supplied, *classes)
         if (origin := self._origins.get(key)) is None:
             intact_files = self.intact_files if facts.rows else None
             mapped = partial(self._mapped, "/".join(entry.path.split("/")[:2]))
@@ -279,7 +301,9 @@ class _Reader:
         (first,) = next(read_tables(self.store, facts.entry, columns)).slice(0, 1).to_pylist()
         return first
 
-    def _scan(self, entry: Entry, origin: Origin) -> dict[str | None, Interval]:
+    def _scan(
+        self, entry: Entry, origin: Origin, held: list[pa.Table]
+    ) -> dict[str | None, Interval]:
         """For a file whose footer cannot say whose rows it holds, or when they are from."""
         defines = origin.family.kind is Kind.INSTRUMENT
         columns = None if defines else [*filter(None, [origin.identifier_column]), "ts_init"]
@@ -296,13 +320,5 @@ class _Reader:
                 raise error.at(done + error.row) from None
             done += table.num_rows
             if defines:
-                self._learn(origin, table)
+                held.append(table)
         return spans
-
-    def _learn(self, origin: Origin, table: pa.Table) -> None:
-        # A bad value fails this file when it is converted. It need not stop the others.
-        with suppress(DataError):
-            batch = origin.converter.adjust(
-                SourceRows(table, self.instruments, Alterations(), origin.supplied)
-            )
-            self.instruments.learn(origin.family, [origin.converter.convert(batch)])

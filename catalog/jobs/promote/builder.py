@@ -117,6 +117,9 @@ class ChangeBuilder:
         marks = [markers.new_marker(i) for i, has in zip(identities, known, strict=True) if not has]
         self._details["tally"] = self._tally.to_dict()
         seen = [entry for edit in edits.values() for entry in edit.directory.files]
+        promoted = (file.reading for file in self._files if file.placed)
+        kept = {new.added.path: new for reading in promoted for new in reading.kept}
+        added += [new for path, new in kept.items() if not reader.catalog.stat(path)]
         # Markers go last, so that Nautilus never sees one before its rows.
         return Change([*added, page, *marks], [*retired, *replaced], seen, self._details)
 

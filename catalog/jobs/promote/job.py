@@ -44,6 +44,7 @@ from drydock.catalog.journal.records import (
     Added,
 )
 from drydock.catalog.journal.run import Run
+from drydock.catalog.legacy.supplied import require_off_step
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import Entry
 
@@ -86,6 +87,7 @@ class Promotion(Job[DueStreams | Damaged, PromotionReport]):
             options.refill,
             environments,
         )
+        require_off_step(options.off_step)
         require_staging(staging, catalog)
         self._paths = find_runs(staging, environments, self._runs, options.allow_absent)
         self.selects_nothing = selects_nothing(types, identifiers)
@@ -234,4 +236,6 @@ class Promotion(Job[DueStreams | Damaged, PromotionReport]):
 
     def _reader(self, context: Context, path: str) -> RunReader:
         staged = list_run(self._staging, path)
-        return RunReader(self._staging, self.store, staged, context.workspace)
+        return RunReader(
+            self._staging, self.store, staged, context.workspace, self._options.off_step
+        )

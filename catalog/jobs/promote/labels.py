@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.engine.merge import MAX_LABEL_CHANGES, priceless_rows
+from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Family, Precision
 from drydock.catalog.formats.instants import LAST_INSTANT
@@ -22,6 +23,13 @@ ANY = -1
 """The label of a CLEAR or an empty book, which belongs with its neighbours."""
 
 SIZES = 32
+
+Tradable = Callable[[], int | None]
+"""Finds the label that rows must not lose, which is their instrument's."""
+
+
+class LabelLostError(DataError):
+    """Rows of their instrument's precision would have to take a wider one."""
 
 
 class _Stretch(NamedTuple):
@@ -55,7 +63,7 @@ def keeps_changing(labelled: Spool) -> bool:
 
 
 def by_precision(
-    family: Family, labelled: Spool, alterations: Alterations
+    family: Family, labelled: Spool, alterations: Alterations, tradable: Tradable
 ) -> list[tuple[Interval, Precision]]:
     """Cut time into spans of one precision, given sorted `timed_labels`.
 
@@ -76,6 +84,17 @@ def by_precision(
         for table in labelled.between(span):
             labels = np.maximum(labels_in(table), 0)
             changed = np.unique(labels[labels != chosen], return_counts=True)
+            if (
+                len(changed[0])
+                and (kept := tradable()) not in (None, chosen)
+                and (labels_in(table) == kept).any()
+            ):
+                raise LabelLostError(
+                    f"rows of precision {spans[-1][1]} are mixed with rows of their instrument's, "
+                    f"{precision_of(family, kept or 0)}, which a backtest would then skip too. "
+                    "Choose --off-step round, if both kinds are in one staged file, or --off-step "
+                    "relabel to keep all under the wider label."
+                )
             for label, count in zip(*changed, strict=True):
                 detail = f"precision {precision_of(family, int(label))} to {spans[-1][1]}"
                 alterations.note(Altered.RELABELLED, detail, int(count))

@@ -13,9 +13,11 @@ from drydock.catalog.engine.options import (
     Identifiers,
     JobOptions,
     Option,
+    Text,
     Texts,
     Types,
 )
+from drydock.catalog.legacy.supplied import OFF_STEP
 from drydock.catalog.storage.locations import Location, StorageOptions
 
 STAGING = "The directory that holds backtest/, sandbox/ or live/. It may be the catalog."
@@ -50,6 +52,7 @@ class PromoteOptions(JobOptions):
     rebuild_record: Annotated[
         bool, Option("Go on without the damaged parts of the record of what has been promoted.")
     ] = False
+    off_step: Annotated[Text, Option(OFF_STEP, "round|relabel")] = None
     allow_absent: Annotated[bool, Option("Accept an environment that has no directory yet.")] = (
         False
     )

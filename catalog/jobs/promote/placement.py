@@ -21,7 +21,7 @@ from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.intervals import Interval, hull, is_data_file
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
-from drydock.catalog.jobs.promote.labels import by_precision, timed_labels
+from drydock.catalog.jobs.promote.labels import Tradable, by_precision, timed_labels
 from drydock.catalog.jobs.promote.ledger import renamed_spans
 from drydock.catalog.jobs.promote.matching import Match, Tail, masked, match
 from drydock.catalog.jobs.promote.relabelling import one_precision_per_tie
@@ -47,6 +47,8 @@ class Lineup:
     stays_internal: bool = False
     deleted: Mapping[str, Sequence[Interval]] = field(default_factory=dict)
     """By directory, the spans that were deleted after these rows had been promoted."""
+
+    tradable: Tradable = lambda: None
 
     def in_turn(self) -> list[Segment]:
         return sorted(self.segments, key=lambda segment: segment.file.turn)
@@ -241,7 +243,7 @@ def _add(lineup: Lineup, compared: Comparison, alterations: Alterations) -> None
             part,
             part.span,
         )
-        for span, precision in by_precision(series.family, labelled, alterations)
+        for span, precision in by_precision(series.family, labelled, alterations, lineup.tradable)
         if (part := rows.between(span)).span
     ]
     shortened = []
@@ -256,7 +258,7 @@ def _add(lineup: Lineup, compared: Comparison, alterations: Alterations) -> None
             shortened.append((draft, kept))
 
     def arrange(meeting: list[Draft]) -> list[Draft]:
-        return merge(one_precision_per_tie(series.family, meeting, alterations))
+        return merge(one_precision_per_tie(series.family, meeting, alterations, lineup.tradable))
 
     given = [map(untagged, segment.rows) for segment in lineup.in_turn()]
     compared.edit.add(drafts, gained, shortened=shortened, arrange=arrange, given=given)

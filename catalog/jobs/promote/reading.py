@@ -24,10 +24,13 @@ from drydock.catalog.jobs.promote.ipc.stream import IpcStream
 from drydock.catalog.jobs.promote.labels import label_of, row_labels
 from drydock.catalog.jobs.promote.layout import StagedFile
 from drydock.catalog.jobs.promote.segments import Segment, StagedSeries
+from drydock.catalog.journal.change import NewFile
 from drydock.catalog.legacy import custom
 from drydock.catalog.legacy.alterations import Alterations
 from drydock.catalog.legacy.conversion import convert
+from drydock.catalog.legacy.kept import Keeper
 from drydock.catalog.legacy.origin import Origin, recognise
+from drydock.catalog.legacy.supplied import Supplied
 from drydock.catalog.storage.store import Store
 
 IDENTIFIER, METADATA = "identifier", "nautilus_metadata_json"
@@ -44,6 +47,8 @@ class Reading:
     """Those in a 2.x file's `identifier` column, which Nautilus's marker rests on."""
 
     alterations: Alterations = field(default_factory=Alterations)
+    kept: list[NewFile] = field(default_factory=list)
+    """A 1.x file's columns that the current format lacks."""
 
     @property
     def digest(self) -> str:
@@ -59,6 +64,7 @@ def read_staged(
     workspace: Workspace,
     *,
     cross_check: bool = False,
+    off_step: str | None = None,
 ) -> Reading:
     """Every whole batch. `instruments` is called only for a 1.x file."""
     with staging.open(file.entry) as opened:
@@ -69,7 +75,8 @@ def read_staged(
             if METADATA in first.schema.names:
                 _read_current(reading, place, chain([first], tables), workspace)
             else:
-                origin = recognise(place, first.schema, first=_first_row(first))
+                supplied = Supplied(off_step=off_step)
+                origin = recognise(place, first.schema, supplied, _first_row(first))
                 _read_legacy(reading, origin, chain([first], tables), instruments(), workspace)
     return reading
 
@@ -83,7 +90,8 @@ def _read_legacy(
 ) -> None:
     for what, detail in origin.remarks.items():
         reading.alterations.note(what, detail.partition(";")[0])  # The rest is about migrate.
-    for converted in convert(origin, tables, instruments, workspace, reading.alterations):
+    keeper = Keeper(origin, [reading.file.name])
+    for converted in convert(origin, tables, instruments, workspace, reading.alterations, keeper):
         family, schema = converted.family, converted.schema
         segment = Segment(
             reading.file, StagedSeries.of(family, converted.identifier, schema), workspace
@@ -92,6 +100,7 @@ def _read_legacy(
             segment.append(table, row_labels(family, table, _label(family, schema)))
         converted.expected.require_exactly(segment.checksums)
         reading.segments.append(segment)
+    reading.kept = keeper.finish()
 
 
 def _first_row(table: pa.Table) -> custom.Row:

@@ -5,44 +5,71 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from blake3 import blake3
 
 from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import ConflictError, DataError, MissingError
-from drydock.catalog.formats.families import Kind
+from drydock.catalog.formats.families import Kind, Precision
+from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.intervals import hull, union
 from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.jobs.promote.labels import label_of
 from drydock.catalog.jobs.promote.layout import StagedFile, StagedRun, Stream
 from drydock.catalog.jobs.promote.ledger import Ledger
 from drydock.catalog.jobs.promote.markers import root_uri
 from drydock.catalog.jobs.promote.pages import Portion
 from drydock.catalog.jobs.promote.placement import Lineup
 from drydock.catalog.jobs.promote.reading import Reading, read_staged
+from drydock.catalog.jobs.promote.relabelling import narrowed
 from drydock.catalog.jobs.promote.segments import Segment, StagedSeries
+from drydock.catalog.legacy.supplied import RELABEL
 from drydock.catalog.storage.store import Store
 
 
 class RunReader:
     def __init__(
-        self, staging: Store, catalog: Store, run: StagedRun, workspace: Workspace
+        self,
+        staging: Store,
+        catalog: Store,
+        run: StagedRun,
+        workspace: Workspace,
+        off_step: str | None = None,
     ) -> None:
         self.staging, self.catalog, self.run, self.workspace = staging, catalog, run, workspace
+        self._off_step = off_step
         self.ledger = Ledger(catalog, run.path)
         self.root_uri = root_uri(staging)
         self.root = blake3(self.root_uri.encode(errors="surrogateescape")).hexdigest(8)
 
     def read(self, stream: Stream, file: StagedFile, *, cross_check: bool = False) -> Reading:
         assert stream.place is not None
-        return read_staged(
+        reading = read_staged(
             self.staging,
             file,
             stream.place,
             lambda: self._instruments,
             self.workspace,
             cross_check=cross_check,
+            off_step=self._off_step,
         )
+        reading.segments = [
+            narrowed(it, partial(self._tradable, it.series), self._off_step, reading.alterations)
+            for it in reading.segments
+        ]
+        return reading
+
+    def _tradable(self, series: StagedSeries) -> int | None:
+        """The label of the rows that a backtest takes, unless the operator lets them lose it."""
+        name = series.identifier
+        if self._off_step == RELABEL or name is None:
+            return None
+        instrument = BarType.parse(name).instrument_id if series.family.name == "Bar" else name
+        if (defined := self._instruments.get(instrument)) is None:
+            return None
+        kinds = series.family.labelled
+        return label_of(Precision(**{kind: getattr(defined.precision, kind) for kind in kinds}))
 
     def recall(self, reading: Reading) -> dict[StagedSeries, Portion]:
         """Tell each segment how much of it was promoted, and give it the timing that it had."""
@@ -65,7 +92,10 @@ class RunReader:
         by_series: dict[StagedSeries, list[Segment]] = defaultdict(list)
         for segment in segments:
             by_series[segment.series].append(segment)
-        lineups = {s.name: Lineup(s, list(own)) for s, own in by_series.items()}
+        lineups = {
+            s.name: Lineup(s, list(own), tradable=partial(self._tradable, s))
+            for s, own in by_series.items()
+        }
         spans = {s.name: hull(segment.span for segment in own) for s, own in by_series.items()}
         for one in lineups.values():
             if one.series.external:
