@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, NamedTuple
@@ -99,10 +99,16 @@ class _ReportedError(DataError):
 
 
 def _is_worth_leaving(attempt: Attempt, change: Change) -> bool:
-    """Whether the commit will wait for readers, and nothing of its unit comes after it."""
+    """Whether the commit will wait for readers, and no change of its unit comes after it."""
     paths = [*(file.added.path for file in change.added), *(e.path for e in change.retired)]
-    followed = attempt.afterwards or attempt.failures or not is_last(change)
+    followed = attempt.failures or not is_last(change)
     return not followed and waits_for_readers(paths)
+
+
+def _end(attempt: Attempt, commit: Callable[[Change], object], change: Change) -> None:
+    commit(change)
+    for tidy in attempt.afterwards:
+        tidy()
 
 
 class _Outcome(NamedTuple):
@@ -195,10 +201,10 @@ class _Worker(Generic[Unit]):
             for batch in batched(job.prepare(attempt, unit)):
                 change = job.describe(attempt, joined(batch))
                 if may_leave and self._run and _is_worth_leaving(attempt, change):
-                    committing = self._committers.submit(commit, change)
+                    committing = self._committers.submit(_end, attempt, commit, change)
                 else:
                     commit(change)
-            for tidy in attempt.afterwards if self._run else ():
+            for tidy in attempt.afterwards if self._run and not committing else ():
                 tidy()
             if attempt.failures:
                 raise _ReportedError("\n".join(map(str, attempt.failures)))
