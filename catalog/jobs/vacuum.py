@@ -11,6 +11,7 @@ from functools import partial
 from typing import Annotated
 
 from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.dataset.snapshots import free_dead_pins, spared_files
 from drydock.catalog.engine.custody import in_custody
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.options import (
@@ -55,6 +56,9 @@ class VacuumReport(Report):
     freed: list[Freed] = field(default_factory=list)
     files_kept: int = 0
     bytes_kept: int = 0
+    files_in_snapshots: int = 0
+    """Those of the kept files that a named snapshot holds."""
+
     versioned: bool = False
     """Whether the store keeps what was deleted, as old versions."""
 
@@ -70,6 +74,7 @@ class VacuumReport(Report):
             **({"Bytes left in old versions": size} if self.versioned else {}),
             "Files kept": self.files_kept,
             "Bytes kept": self.bytes_kept,
+            **({"Kept for snapshots": self.files_in_snapshots} if self.files_in_snapshots else {}),
         }
 
     def sections(self) -> list[Section]:
@@ -103,6 +108,7 @@ def vacuum(options: VacuumOptions) -> VacuumReport:
     def free(run: Run) -> None:
         report.files_kept = report.bytes_kept = 0
         report.failures = []
+        free_dead_pins(store)
         for owner, files in list(_expired(store, kept_for, report)):
             try:
                 steps.run("vacuum", owner, partial(_delete, run, files))
@@ -125,12 +131,18 @@ def _expired(
     unfinished = {commit.run for commit in commits(store, PENDING)}
     files: dict[str, list[Entry]] = defaultdict(list)
     latest: dict[str, int] = defaultdict(int)
+    spared, report.files_in_snapshots = spared_files(store), 0
     for entry in store.files(TRASH):
         if match := IN_TRASH.fullmatch(entry.path):
             run, commit_id, path = match.groups()
             recovered = _recovered_at(store, entry) if path == RECOVERED else 0
             latest[run] = max(latest[run], commit_time(commit_id), recovered)
-            files[run].append(entry)
+            if (path, entry.size) in spared:
+                report.files_in_snapshots += 1
+                report.files_kept += 1
+                report.bytes_kept += entry.size
+            else:
+                files[run].append(entry)
     now = time.time_ns() if report.dry_run else _now(store)
 
     def is_old(run: str) -> bool:
