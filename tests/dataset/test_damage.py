@@ -261,3 +261,20 @@ def test_a_file_that_rotted_in_the_trash_is_damage_after_an_undo(catalog):
     rot(min(catalog.store.root.glob("_drydock/trash/*/*/data/*/*/*")))
     catalog.undo()
     assert kinds(catalog) == ["changed"]
+
+
+@pytest.mark.slow
+def test_damage_and_strays_on_an_object_store(servers):
+    place = servers.place("s3")
+    store, catalog = place.store(), Catalog(place.uri, place.options)
+    first, *_ = hourly(store)
+    content = store.read(first)
+    catalog.consolidate(period="1d")
+    store.create(first, content)
+    assert (catalog.query("quotes").num_rows, kinds(catalog)) == (12, ["stray"])
+    catalog.vacuum()
+    (merged,) = store.files("data")
+    store.replace(merged.path, store.read(merged.path).replace(b"parquet-cpp", b"parquet-bpp"))
+    assert kinds(catalog) == ["changed"]
+    catalog.repair()
+    assert (catalog.query("quotes").num_rows, kinds(catalog)) == (12, [])
