@@ -1,4 +1,4 @@
-"""`drydock inspect`, `check` and `query`. They only read, so none of them needs Prefect."""
+"""`drydock inspect`, `check`, `accept` and `query`. They change no data, and need no Prefect."""
 
 import sys
 from enum import StrEnum
@@ -45,9 +45,17 @@ def inspect() -> JobCommand:
 @job_command(commands)
 def check() -> JobCommand:
     """Find what is wrong with a catalog, and what mends it."""
-    from drydock.catalog.jobs.check import check
+    from drydock.cli.checking import check
 
     return JobCommand(check)
+
+
+@job_command(commands)
+def accept() -> JobCommand:
+    """Accept a finding of check, such as a halt, with a reason."""
+    from drydock.catalog.jobs.check.accept import accept
+
+    return JobCommand(accept)
 
 
 @commands.command()

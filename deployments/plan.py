@@ -59,7 +59,13 @@ def _for_catalog(
         retention=catalog.retention,
         **split,
     )
-    yield scheduled("check.check_flow", name, catalog.check_cron)
+    yield scheduled(
+        "check.check_flow",
+        name,
+        catalog.check_cron,
+        strict=catalog.strict or None,
+        thresholds=catalog.thresholds or None,
+    )
     if catalog.backup:
         yield scheduled(
             "sync.sync_flow",

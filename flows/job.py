@@ -105,6 +105,8 @@ def _run_job(name: str, job: Callable[[Steps], Report]) -> State[Any]:
                 publish_report(so_far)
             # Alerts go by the state's name, and a refused command has already told its user.
             seen = isinstance(error, RefusedError) and not steps.flow_run.deployment_id
+            if so_far is not None and steps.scheduled and so_far.is_old_news():
+                return failed_state(error, "Unmended")
             return failed_state(error, "Refused" if seen else "Failed")
         _record(name, steps, report, succeeded=True)
         publish_report(report)

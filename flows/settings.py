@@ -35,6 +35,7 @@ from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.formats.instants import parse_duration
 from drydock.catalog.home import drydock_home
 from drydock.catalog.jobs.consolidate.policy import AUTO, period_length
+from drydock.catalog.quality.thresholds import Thresholds
 from drydock.catalog.storage.secrets import (
     MASK,
     is_secret_option,
@@ -63,6 +64,14 @@ def _period(text: str) -> str:
     except DrydockError as error:
         raise ValueError(str(error)) from None
     return text
+
+
+def _thresholds(given: dict[str, str]) -> dict[str, str]:
+    try:
+        Thresholds.of(given)
+    except DrydockError as error:
+        raise ValueError(str(error)) from None
+    return given
 
 
 def _cron(text: str) -> str:
@@ -156,6 +165,8 @@ class CatalogSettings(_Table):
     promote_cron: Cron = "*/5 * * * *"
     backup_cron: Cron = "0 4 * * *"
     check_cron: Cron = "0 5 * * 0"
+    strict: bool = False
+    thresholds: Annotated[dict[str, str], AfterValidator(_thresholds)] = {}
 
 
 class AlertSettings(_Table):

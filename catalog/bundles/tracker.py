@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.csv_times import NONE, read_stamps
-from drydock.catalog.bundles.quality.counting import VALUES, FaultCounter
 from drydock.catalog.bundles.quality.series import SeriesQuality, bundle_fields, overall
 from drydock.catalog.database import history
 from drydock.catalog.database.connection import Row, transaction
@@ -19,9 +19,14 @@ from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.errors import RefusedError, explaining_storage
 from drydock.catalog.formats.calendars import Calendar, calendar_named
 from drydock.catalog.formats.columns import TIMESTAMP, is_text, whole
+from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.formats.instants import DAY
 from drydock.catalog.formats.writer import digest
 from drydock.catalog.journal.records import new_run_id
+from drydock.catalog.quality.prices import VALUES
+from drydock.catalog.quality.scanning import Scanner
+from drydock.catalog.quality.series import Series
+from drydock.catalog.quality.tally import Tally
 
 AnyPath = str | os.PathLike[str]
 
@@ -152,9 +157,13 @@ def _quality(bars: pa.Table, calendar: Calendar | None) -> Iterator[SeriesQualit
     for symbol, rows in zip(groups["symbol"].to_pylist(), groups["row_list"], strict=True):
         table = bars.take(rows.values)
         times = _nanoseconds(table["ts_init"])
-        counter = FaultCounter("Bar", step, None if step else calendar)
-        counter.add(table.append_column("ts_event", table["ts_init"]).sort_by("ts_init"))
-        counter.found.counts["out_of_order"] = int(np.count_nonzero(np.diff(times) < 0))
+        series, tally = Series(FAMILIES["Bar"], symbol, step, calendar), Tally()
+        table = table.append_column("ts_event", table["ts_init"]).sort_by("ts_init")
+        Scanner(series).add(tally, table)
+        tally.counts["out_of_order"] = int(np.count_nonzero(np.diff(times) < 0))
         if step:  # A date names its own day.
-            counter.found.days = set((times // DAY).tolist())
-        yield SeriesQuality.of("bars", symbol, [counter.found], step, calendar)
+            tally.days = np.unique(times // DAY).tolist()
+        else:  # Whatever their length, these bars are cut by time.
+            series = replace(series, step=1)
+            tally.counts["repeats"] = len(times) - len(np.unique(times))
+        yield SeriesQuality.of(series, [tally])

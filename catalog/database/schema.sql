@@ -100,7 +100,7 @@ CREATE INDEX files_by_run ON bundle_files (bundle_name, run_id);
 CREATE UNIQUE INDEX current_files ON bundle_files (bundle_name, path)
     WHERE role = 'catalog' AND retired_by IS NULL;
 
--- What was found in each stretch of a series, so that only new files need reading.
+-- Written by 0.1 alone. Validation empties it, since a catalog keeps what was found in its files.
 CREATE TABLE bundle_stretches (
     bundle_name TEXT NOT NULL REFERENCES bundle_metadata ON UPDATE CASCADE ON DELETE CASCADE,
     first_path TEXT NOT NULL,

@@ -67,6 +67,10 @@ class Report:
         """The details, other than failures and notices. Empty sections are not shown."""
         return []
 
+    def is_old_news(self) -> bool:
+        """Whether an earlier run has told of all its failures."""
+        return False
+
     def to_dict(self) -> dict[str, Any]:
         return {"job": self.job, **asdict(self)}
 

@@ -34,7 +34,7 @@ with flow_server():
     consolidate_flow(new)
     check_flow(new)
     fetch_flow(new, copy, ["quotes"])
-    check_flow(daily)  # The import has told of its faults already.
+    check_flow(daily)  # A missing day is a doubt.
     clean_flow("daily", keep_last=0)
 
     intact = database_path().read_bytes()

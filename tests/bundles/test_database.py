@@ -9,7 +9,6 @@ import pytest
 
 from drydock.catalog import bundles
 from drydock.catalog.bundles import BundleMetadata
-from drydock.catalog.bundles.quality.stretches import remembered
 from drydock.catalog.errors import RefusedError
 from support.corpus import TEST_DATA, snapshot
 
@@ -156,7 +155,7 @@ def test_the_first_releases_database_still_opens(drydock_home):
     assert [it["symbol"] for it in info.symbols] == ["ALFA.XNYS", "BRAV.B.XNYS", "TINY.XNYS"]
     assert [one.missing_days for one in info.quality] == [[], ["2025-11-26"], []]
     assert [run["files_added"] for run in info.runs] == [8]
-    assert [stretch.findings.rows for stretch in remembered("daily")] == [5, 2, 2]
+    assert [one.rows for one in info.quality] == [5, 2, 2]
     assert BundleMetadata.get_cache_entries("daily")[0]["size_bytes"] == 2048
     assert BundleMetadata.get_cache_statistics(days=10**6)[0]["hit_rate"] == 75
     BundleMetadata.update("daily", api_version="2")

@@ -7,10 +7,9 @@ import pytest
 
 from drydock.catalog import Catalog, bundles
 from drydock.catalog.bundles import BundleMetadata, BundleMetadataTracker
-from drydock.catalog.bundles.quality.validation import validate_new_files
+from drydock.catalog.engine.report import despite_failures
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, parse_instant
-from drydock.catalog.storage.local import LocalStore
 from support.bundles import FIELDS, SOURCES, XNYS_CLOSES
 from support.tables import START, bars, hourly, minutes, put, put_bytes, quotes, trades
 
@@ -203,20 +202,19 @@ def test_a_run_that_the_database_missed_is_no_fault(tmp_path):
     assert [file["retired_by"] for file in files] == [run.run_id] * 3 + [None]
 
 
-def test_the_scheduled_check_reads_only_new_files_and_tells_a_fault_once(tmp_path, monkeypatch):
+def test_validating_new_files_reads_only_those_and_still_tells_every_fault(tmp_path):
     hourly(tmp_path)
     judged(tmp_path)
-    new = put(tmp_path, quotes([START + 5 * HOUR], bid_price=["2"]))
-    opened, store = set(), LocalStore(tmp_path)
-    monkeypatch.setattr(store, "open", lambda it: opened.add(it.path) or LocalStore.open(store, it))
+    put(tmp_path, quotes([START + 5 * HOUR], bid_price=["2"]))
 
-    report = validate_new_files(store)
+    first, again = (
+        despite_failures(lambda: bundles.validate("bundle", only_new=True)) for _ in "12"
+    )
 
-    assert (opened, report.files_read, len(report.failures)) == ({new}, 1, 1)
-    again = validate_new_files(store)
-    assert (again.files_read, again.failures, again.verdict) == (0, [], "failed")
+    assert (first.files_read, again.files_read, again.verdict) == (1, 0, "failed")
+    assert first.failures == again.failures
     assert failures() == {"quotes EUR/USD.SIM": "crossed quotes: 1."}
-    assert bundles.info("bundle").quality == report.series
+    assert bundles.info("bundle").quality == first.series
 
 
 @pytest.mark.parametrize("library", ["pyarrow", "pandas", "polars"])

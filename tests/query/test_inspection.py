@@ -111,9 +111,11 @@ def root(tmp_path):
     return root
 
 
-def test_what_nautilus_wrote_passes():
-    report = Catalog(CORPUS / "current").check()
-    assert (report.files, report.rows, report.notices) == (63, 134, [])
+def test_what_nautilus_wrote_passes(tmp_path):
+    shutil.copytree(CORPUS / "current/data", tmp_path / "data")
+    report = Catalog(tmp_path).check()
+    assert (report.files, report.rows) == (63, 134)
+    assert {finding.kind for finding in report.findings} == {"no instrument"}
 
 
 @pytest.mark.parametrize("case", DAMAGE)
@@ -125,7 +127,8 @@ def test_each_fault_is_found_once_with_its_command(root, case):
     assert (finding.path, finding.kind) == (path, kind)
     words = finding.command and shlex.split(finding.command)[:3]
     assert words == (mend and ["drydock", mend, str(root)])
-    shutil.rmtree(root / "_drydock/manifest/notes", ignore_errors=True)  # The hashes that it took.
+    for kept in ("manifest/notes", "quality"):  # The hashes that it took, and what it found.
+        shutil.rmtree(root / "_drydock" / kept, ignore_errors=True)
     assert snapshot(root) == before
 
 
@@ -169,7 +172,8 @@ def test_harmless_oddities_are_notices(root):
     put(root, quotes([7], "EURUSD.SIM"))
     Catalog(root).write_instruments(Catalog(CORPUS / "current").query("currency_pair"))
     put(root, trades([1], "ETH/USDT.SIM"))
-    unknown, shared, precision = Catalog(root).check().notices
+    unknown, shared, precision, undefined = Catalog(root).check().notices
+    assert "no instrument for EURUSD.SIM" in undefined
     assert "data/mine" in unknown and "share" in shared and "backtest skips" in precision
 
 

@@ -24,7 +24,6 @@ from drydock.catalog.bundles.importing.csv_times import (
 )
 from drydock.catalog.bundles.importing.options import bar_spec
 from drydock.catalog.bundles.importing.source import Action, Asset, BarBatch, BarSource
-from drydock.catalog.bundles.quality.counting import PRICES
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.calendars import (
     NO_DAY,
@@ -37,6 +36,7 @@ from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, Mask, true_rows
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND, format_duration, parse_duration
 from drydock.catalog.parallel import read_ahead
+from drydock.catalog.quality.prices import PRICES
 
 Cells = dict[str, pa.Array]
 

@@ -21,11 +21,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.bundles.quality.counting import PRICES
 from drydock.catalog.errors import DataError, storage_error
 from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.columns import whole
 from drydock.catalog.formats.fixed_point import where
+from drydock.catalog.quality.prices import PRICES
 
 HEAD_LINES = 100
 HEAD_CHARACTERS = 1 << 18

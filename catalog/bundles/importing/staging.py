@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.source import Action, Asset, BarBatch, BarSource
-from drydock.catalog.bundles.quality.counting import VALUES
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import DECIMAL, Mask, true_rows, ts_init, whole
 from drydock.catalog.formats.constraints import broken_rules
@@ -20,6 +19,7 @@ from drydock.catalog.formats.families import FAMILIES, Precision, measure
 from drydock.catalog.formats.fixed_point import nearest, off_step, out_of_range
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.parallel import read_ahead
+from drydock.catalog.quality.prices import VALUES
 
 BAR = FAMILIES["Bar"]
 FIELDS = VALUES["Bar"]

@@ -25,7 +25,6 @@ from drydock.catalog.bundles.importing.bcolz import (
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.bundles.importing.source import Asset, BarBatch, BarSource
 from drydock.catalog.bundles.importing.zipline_assets import assets_file, read_actions, read_assets
-from drydock.catalog.bundles.quality.counting import PRICES, VALUES
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.calendars import (
     NO_DAY,
@@ -38,6 +37,7 @@ from drydock.catalog.formats.calendars import (
 from drydock.catalog.formats.columns import DECIMAL, SCALE, TIMESTAMP
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND, format_instant, parse_instant
 from drydock.catalog.formats.reader import BATCH_ROWS
+from drydock.catalog.quality.prices import PRICES, VALUES
 
 DAILY, MINUTELY = "daily_equities.bcolz", "minute_equities.bcolz"
 HDF5_SUFFIXES = (".h5", ".hdf5")

@@ -1,37 +1,32 @@
 """Holding a bundle's catalog against its manifest, and keeping the bundle's history in step."""
 
-from collections.abc import Collection
-
 from drydock.catalog.bundles.recording import catch_up, note_change, read_symbols
 from drydock.catalog.database import history
 from drydock.catalog.database.connection import transaction
 from drydock.catalog.database.history import FileRecord
-from drydock.catalog.dataset.manifest.audit import audit
+from drydock.catalog.dataset.manifest.audit import Audit, audit
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.known import KnownFile
-from drydock.catalog.engine.report import Failure
 from drydock.catalog.journal.records import new_run_id
 from drydock.catalog.storage.store import Store
 
 
-def compare_checksums(name: str, store: Store, trusted: Collection[str] = ()) -> list[Failure]:
-    """The files that are damaged. `trusted` paths are not hashed without cause.
+def compare_checksums(name: str, store: Store, only_new: bool) -> Audit:
+    """With `only_new`, a file that has been recorded is not hashed without cause.
 
     The manifest decides. It takes over the hashes that only the database has, as 0.1 left them.
     """
     catch_up(name, store)
-    recorded, trusted = history.current_files(name), set(trusted) - history.altered_files(name)
+    recorded = history.current_files(name)
+    trusted = recorded.keys() - history.altered_files(name) if only_new else set()
     found = audit(
         store,
-        hashing=lambda entry: entry.path not in trusted or entry.path not in recorded,
+        hashing=lambda entry: entry.path not in trusted,
         earlier=(KnownFile(*file) for file in recorded.values()),
     )
     history.set_altered_files(name, (damage.known.path for damage in found.damage))
     _follow(name, found.manifest, recorded)
-    return [
-        *(Failure.of(path, error) for path, error in found.unread.items()),
-        *(Failure(damage.known.path, damage.explained(store)) for damage in found.damage),
-    ]
+    return found
 
 
 def _follow(name: str, manifest: Manifest, recorded: dict[str, FileRecord]) -> None:

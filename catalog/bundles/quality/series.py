@@ -1,4 +1,4 @@
-"""The verdict on one instrument's or bar type's rows."""
+"""What a check found in one instrument's or bar type's rows, as a bundle's counts and verdict."""
 
 from __future__ import annotations
 
@@ -7,19 +7,26 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from drydock.catalog.bundles.quality.counting import FaultCounts
+import numpy as np
+
 from drydock.catalog.database.connection import Row
+from drydock.catalog.engine.findings import Finding
 from drydock.catalog.engine.report import Section
-from drydock.catalog.formats.calendars import Calendar, date_of
+from drydock.catalog.formats.calendars import date_of
 from drydock.catalog.formats.instants import DAY, SECOND, format_instant, parse_instant
+from drydock.catalog.quality.judging import MISSING_DAYS, missing_days
+from drydock.catalog.quality.pace import SILENCE
+from drydock.catalog.quality.series import Series
+from drydock.catalog.quality.tally import Tally
 
 PASSED, FAILED, PARTLY_CHECKED, NOT_CHECKED = "passed", "failed", "partly checked", "not checked"
 DATES_SHOWN = 5
 
-# The other types come when something happens, so a day without them is no fault.
-DAILY_TYPES = {
-    *("bars", "quotes", "trades", "order_book_deltas", "order_book_depths"),
-    *("mark_prices", "index_prices"),
+# Where a finding has been accepted, its rows leave these counts.
+COUNTED_AS = {
+    "crossed quote": "crossed",
+    "impossible bar": "violations",
+    **dict.fromkeys(("repeated bar", "conflicting bars", "doubled tick"), "repeats"),
 }
 TOTALS = ("violations", "nulls", "repeats", "out_of_order", "crossed", "outliers", "gaps")
 
@@ -46,29 +53,34 @@ class SeriesQuality:
     faults: list[str]
     verdict: str
 
+    findings: int | None = None
+    """The findings in its rows that have not been accepted."""
+
     @classmethod
     def of(
-        cls,
-        data_type: str,
-        identifier: str,
-        parts: Sequence[FaultCounts],
-        step: int | None,
-        calendar: Calendar | None,
+        cls, series: Series, parts: Sequence[Tally], findings: Sequence[Finding] | None = None
     ) -> SeriesQuality:
         counts: Counter[str] = Counter()
         for part in parts:
             counts.update(part.counts)
-        daily = data_type in DAILY_TYPES and (step or 0) <= DAY
-        days = {day for part in parts for day in part.days}
-        missing = None
-        if daily and calendar and calendar.knows(min(days), max(days)):
-            expected = calendar.days_between(min(days), max(days)).tolist()
-            missing = [date_of(day) for day in expected if day not in days]
+        calendar, data_type = series.calendar, series.family.directory
+        daily = series.steady and (series.step or 0) <= DAY
+        days = missing_days(series, parts)
+        for it in (it for it in findings or () if it.accepted and it.span):
+            if name := COUNTED_AS.get(it.kind):
+                counts[name] -= it.count
+            elif it.kind == "bad price" and counts["zero price"]:
+                zeros = min(it.count, counts["zero price"])
+                counts.subtract({"violations": zeros, "zero price": zeros})
+            elif it.kind in (SILENCE, MISSING_DAYS) and calendar and days:
+                closes = zip(days, calendar.close_of(np.array(days)).tolist(), strict=True)
+                days = [day for day, close in closes if not it.first <= close <= it.last]  # type: ignore[operator]
+        missing = None if days is None else list(map(date_of, days))
         rules = {rule: count for rule, count in counts.items() if count and rule not in TOTALS}
-        faults = _faults(counts, rules, missing or [], data_type)
+        faults = _faults(counts, rules, missing or [], series.step is not None)
         return cls(
             data_type=data_type,
-            identifier=identifier,
+            identifier=series.identifier,
             rows=sum(part.rows for part in parts),
             start=format_instant(min(part.start for part in parts)),
             end=format_instant(max(part.end for part in parts)),
@@ -77,12 +89,13 @@ class SeriesQuality:
             violations_by_rule=rules,
             faults=faults,
             verdict=FAILED if faults else PARTLY_CHECKED if daily and missing is None else PASSED,
+            findings=None if findings is None else sum(not it.accepted for it in findings),
             **{name: counts.get(name) for name in TOTALS},
         )
 
 
 def _faults(
-    counts: Counter[str], rules: dict[str, int], missing: list[str], data_type: str
+    counts: Counter[str], rules: dict[str, int], missing: list[str], time_bars: bool
 ) -> list[str]:
     """Outliers, gaps within a day and repeated ticks are left out: sound data has them too."""
     by_rule = ", ".join(f"{rule} {count:,}" for rule, count in rules.items())
@@ -91,7 +104,7 @@ def _faults(
         ("missing trading days", len(missing), f" ({dates})"),
         ("rows that break OHLCV rules", counts["violations"], f" ({by_rule})"),
         ("rows without a value", counts["nulls"], ""),
-        ("repeated bars", counts["repeats"] if data_type == "bars" else 0, ""),
+        ("repeated bars", counts["repeats"] if time_bars else 0, ""),
         ("rows out of order", counts["out_of_order"], ""),
         ("crossed quotes", counts["crossed"], ""),
     )
@@ -129,12 +142,12 @@ def quality_section(series: Sequence[SeriesQuality], stale: bool = False) -> Sec
 
     def row(one: SeriesQuality) -> list[str | int]:
         missing = None if one.missing_days is None else len(one.missing_days)
-        counts = (missing, *(getattr(one, name) for name in TOTALS))
+        counts = (missing, *(getattr(one, name) for name in (*TOTALS, "findings")))
         head = (one.data_type, one.identifier, one.verdict, one.rows, one.start[:10], one.end[:10])
         return [*head, *("-" if count is None else count for count in counts)]
 
     columns = ["Type", "Identifier", "Verdict", "Rows", "First", "Last", "Missing days"]
-    columns += [name.replace("_", " ").capitalize() for name in TOTALS]
+    columns += [name.replace("_", " ").capitalize() for name in (*TOTALS, "findings")]
     ordered = sorted(series, key=lambda one: one.verdict != FAILED)
     title = "Quality before the latest changes" if stale else "Quality"
     return Section(f"{title} (a dash is not checked)", columns, [row(one) for one in ordered])

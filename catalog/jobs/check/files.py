@@ -1,148 +1,35 @@
-"""Finding what is wrong with a catalog, and the command that mends each thing."""
+"""Faults in files: their names, footers and schemas, and what writers have left beside them."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
-from typing import Annotated
 
 import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import NO_SCHEMA
-from drydock.catalog.dataset.instruments import Instruments, skipped_by_backtests
 from drydock.catalog.dataset.leftovers import MISLEADS, TEMPORARY, misleads_nautilus
-from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.dataset.selection import (
-    EMPTY_LIST,
     Directory,
-    chosen,
-    legacy_directories,
-    require_catalog,
-    select_current,
-    selects_nothing,
-    unknown_directories,
 )
-from drydock.catalog.engine.damage import findings_of
 from drydock.catalog.engine.findings import (
     Examined,
     Finding,
     command,
-    examined,
-    legacy,
-    survey,
 )
-from drydock.catalog.engine.options import (
-    End,
-    Option,
-    SelectionOptions,
-    Start,
-    verb,
-)
-from drydock.catalog.engine.report import Report, Section
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import labels_of
-from drydock.catalog.formats.families import DATA, Family, family_at
-from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.formats.families import family_at
 from drydock.catalog.formats.litter import left_by
 from drydock.catalog.formats.rules import check_identifier
 from drydock.catalog.journal.guard import stray_guards
 from drydock.catalog.journal.records import PENDING
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.coverage import overlaps
-from drydock.catalog.storage.store import Entry, Store
-
-MAX_STEPS = 100
+from drydock.catalog.storage.store import Store
 
 
-@dataclass(kw_only=True)
-class CheckReport(Report):
-    """Its failures are `Finding`s."""
-
-    job = "check"
-
-    quick: bool = False
-    directories: int = 0
-    files: int = 0
-    rows: int = 0
-
-    def figures(self) -> dict[str, str | int]:
-        return {
-            "Directories": self.directories,
-            "Files": self.files,
-            "Rows (from footers)" if self.quick else "Rows read": self.rows,
-            "Problems": len(self.failures),
-        }
-
-    def sections(self) -> list[Section]:
-        counts = Counter((f.kind, f.command) for f in self.failures if isinstance(f, Finding))
-        rows: list[list[str | int]] = [
-            [kind, count, mend or "(by hand: see below)"] for (kind, mend), count in counts.items()
-        ]
-        return [Section("Problems", ["Kind", "Count", "Mended by"], rows)]
-
-
-@dataclass(frozen=True)
-class CheckOptions(SelectionOptions):
-    start: Start = None
-    end: End = None
-    _: KW_ONLY
-    quick: Annotated[bool, Option("Read names and footers, and no rows or hashes.")] = False
-
-
-@verb("check", CheckOptions)
-def check(options: CheckOptions) -> CheckReport:
-    """Find what is wrong with a catalog, and what mends it.
-
-    It fails if anything is, with a report that lists every problem. It changes no data, and
-    records the hashes of the files that it sees for the first time.
-    """
-    store, steps = options.store, options.steps
-    report = CheckReport(catalog=store.uri, quick=options.quick)
-    bounds = Interval.between(options.start, options.end)
-    steps.begin(store)
-    require_catalog(store)
-    types, identifiers = chosen(options.types), chosen(options.identifiers)
-    if selects_nothing(types, identifiers):
-        report.notices.append(EMPTY_LIST)
-        return report
-    old = legacy_directories(store, types)
-    held = partial(audit, store, types, identifiers, bounds, hashing=lambda _: not options.quick)
-    audited = steps.run("checksums", store.uri, held)
-    report.notices += audited.notices
-    forgiving = bool(old or audited.damage or audited.strays)
-    directories = select_current(store, types, identifiers, bounds, missing_ok=forgiving)
-    roots = [d.path for d in directories] if types or identifiers else [DATA]
-    leftovers = set(_leftovers(store, roots))
-    report.failures += (legacy(store, path, "directory") for path in old)
-    if not (types or identifiers):
-        report.notices += (f"Nautilus does not read {path}." for path in unknown_directories(store))
-
-    checker = _Checker(store, report, steps)
-    steps.expect(sum(len(directory.selected) for directory in directories), "files")
-    # A step is dear under Prefect, so the directories of a large catalog share them.
-    size = max(1, -(-len(directories) // MAX_STEPS))
-    for first in range(0, len(directories), size):
-        group = directories[first : first + size]
-        subject = group[0].path + (f" and {len(group) - 1} more" if len(group) > 1 else "")
-        found = steps.run("check", subject, partial(checker.examine, group))
-        for directory in group:
-            checker.judge(directory, found[directory.path])
-
-    # A file that cannot be read has been named, with what is wrong in it.
-    unreadable = {it.path for it in report.failures if getattr(it, "kind", "") == "unreadable"}
-    report.failures += (it for it in findings_of(audited) if it.path not in unreadable)
-
-    if leftovers:  # What has gone by now was a live writer's.
-        lasting = leftovers.intersection(_leftovers(store, roots))
-        report.failures += sorted(lasting, key=lambda finding: finding.path)
-    return report.checked()
-
-
-def _leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
+def leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
     repair = command("repair", store)
     for entry in store.files(PENDING):
         if entry.name.endswith(".json"):
@@ -161,37 +48,18 @@ def _leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
             yield Finding(entry.path, message, "stray guard", repair)
 
 
-class _Checker:
-    def __init__(self, store: Store, report: CheckReport, steps: Steps) -> None:
-        self._store, self._report, self._steps = store, report, steps
+class FileFaults:
+    def __init__(self, store: Store) -> None:
         self._aliases = Aliases(store)
-        self._defined = Instruments.all_in(store)
         self._repair = command("repair", store)
         self._rename = command("reset-names", store)
         self._rewrite = command("migrate", store, "NEW_CATALOG")
 
-    def examine(self, group: Sequence[Directory]) -> dict[str, list[Examined]]:
-        def one(file: tuple[Family, Entry]) -> Examined | None:
-            facts = (survey if self._report.quick else examined)(self._store, *file)
-            self._steps.advance(1)
-            return facts
-
-        files = [(d.family, entry) for d in group for entry in d.selected]
-        found: dict[str, list[Examined]] = {directory.path: [] for directory in group}
-        for facts in filter(None, ordered_map(one, files, self._store.concurrency)):
-            found[facts.entry.directory].append(facts)
-        return found
-
-    def judge(self, directory: Directory, files: Sequence[Examined]) -> None:
-        report = self._report
-        report.directories += 1
-        report.files += len(files)
-        report.rows += sum(facts.rows for facts in files)
+    def of(self, directory: Directory, files: Sequence[Examined]) -> Iterator[Finding]:
         for facts in files:
-            report.failures += filter(None, [facts.fault])
-            report.failures += self._faults_of(directory, facts)
-        report.failures += self._overlaps(directory, files)
-        report.notices += self._notices(directory, files)
+            yield from filter(None, [facts.fault])
+            yield from self._faults_of(directory, facts)
+        yield from self._overlaps(directory, files)
 
     def _faults_of(self, directory: Directory, facts: Examined) -> Iterator[Finding]:
         path = facts.entry.path
@@ -241,22 +109,12 @@ class _Checker:
                 message = f"its name overlaps {overlap.earlier.name} from {overlap.shared}."
                 yield Finding(overlap.later.path, message, "overlap", self._repair)
 
-    def _notices(self, directory: Directory, files: Sequence[Examined]) -> Iterator[str]:
+    def notices(self, directory: Directory, files: Sequence[Examined]) -> Iterator[str]:
         if len(owners := sorted({facts.identifier for facts in files if facts.identifier})) > 1:
             yield (
                 f"{' and '.join(map(repr, owners))} share {directory.path}. "
                 "Nautilus answers a query for one with the rows of all."
             )
-        if directory.family.labelled:
-            labels = {
-                (labels_of(facts.schema).get("instrument_id", ""), facts.precision): None
-                for facts in files
-                if facts.rows
-            }
-            for instrument, precision in labels:
-                defined = self._defined.precision_of(instrument)
-                if fault := skipped_by_backtests(precision, defined):
-                    yield f"{directory.path}: {fault}"
 
 
 def _difference(found: pa.Schema, wanted: pa.Schema) -> str | None:
