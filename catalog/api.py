@@ -16,7 +16,8 @@ from drydock.catalog.dataset.selection import Names
 from drydock.catalog.engine.options import Verb, declared, documented
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.jobs.check import check
+from drydock.catalog.jobs.check.accept import accept
+from drydock.catalog.jobs.check.job import check
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.delete import delete_range
 from drydock.catalog.jobs.history import history
@@ -212,6 +213,7 @@ class Catalog:
 
     inspect = _method(inspect)
     check = _method(check)
+    accept = _method(accept)
 
     # Snapshots
 

@@ -74,7 +74,8 @@ class Calendar:
         """For how long the market has been open, in all, by each instant."""
         starts, ends, earlier = self._trading
         places = (starts.searchsorted(instants, "right") - 1).clip(min=0)
-        return earlier[places] + np.clip(instants, starts[places], ends[places]) - starts[places]
+        into: Integers = np.clip(instants, starts[places], ends[places]) - starts[places]
+        return into + earlier.take(places)
 
     @cached_property
     def _day_starts(self) -> Integers:

@@ -77,11 +77,11 @@ class Judge:
             yield finding(NO_INSTRUMENT, message, files, mend)
             return
         for labels in dict.fromkeys(facts.precision for facts in files):
-            if message := skipped_by_backtests(labels, instrument.precision):
+            if cause := skipped_by_backtests(labels, instrument.precision):
                 mend = command(
                     "edit", store, "--id", name, "--precision", str(instrument.precision)
                 )
-                yield finding(SKIPPED, message, [f for f in files if f.precision == labels], mend)
+                yield finding(SKIPPED, cause, [f for f in files if f.precision == labels], mend)
 
     def _spells(self, tallies: Sequence[Tally]) -> Iterator[Finding]:
         series = self._series

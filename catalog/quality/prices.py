@@ -52,8 +52,8 @@ def judge_prices(series: Series, tally: Tally, batch: Batch, tick: float) -> Non
         impossible = reduce(np.logical_or, rules.values())
         tally.mark("impossible bar", batch, impossible, IMPOSSIBLE)
         rules["zero price"] = wrong & reduce(np.logical_or, (price == 0 for price in prices))
-        for rule, rows in rules.items():
-            tally.count(rule, rows)
+        for rule, broken in rules.items():
+            tally.count(rule, broken)
         tally.count("violations", impossible | rules["zero price"])
         wrong |= impossible
     elif name == "QuoteTick":
@@ -153,7 +153,8 @@ def _spikes(
         earlier = [carry["samples"][str(it - old)] for it in chosen[chosen < old].tolist()]
         return earlier + batch.samples(places[chosen[chosen >= old]])
 
-    streaks, done = [], -1
+    streaks: list[Streak] = []
+    done = -1
     firsts, lasts = outliers[returned], ends[returned]
     for first, last, sample in zip(firsts.tolist(), lasts.tolist(), samples(firsts), strict=True):
         if first > done + 1 or not streaks:  # The way back from one spike begins no other.

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -146,7 +147,8 @@ def test_a_damaged_file_fails_check_and_inspect_but_hides_nothing_else(tmp_path)
     assert torn in page.read_text("utf-8")
 
 
-def test_the_commands_never_import_prefect():
+def test_the_commands_never_import_prefect(tmp_path):
+    shutil.copytree(CORPUS / "current/data", tmp_path / "data")
     script = """
 import sys
 from drydock.cli.main import app
@@ -154,7 +156,7 @@ for words in (["check"], ["inspect"], ["query", "quotes"]):
     assert not app([words[0], sys.argv[1], *words[1:]], standalone_mode=False)
 assert "prefect" not in sys.modules
 """
-    subprocess.run([sys.executable, "-c", script, CORPUS / "current"], check=True)
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
 
 
 @pytest.mark.slow

@@ -159,8 +159,10 @@ def test_selectors_narrow_a_check(root):
 
 
 @pytest.mark.parametrize("group", ["1.231.0-cython", "1.231.0-pyo3"])
-def test_a_legacy_catalog_is_sent_to_migrate(group):
-    found = problems(next((CORPUS / "legacy" / group).glob("quotes*")))
+def test_a_legacy_catalog_is_sent_to_migrate(group, tmp_path):
+    shutil.copytree(next((CORPUS / "legacy" / group).glob("quotes*")) / "data", tmp_path / "data")
+    found = problems(tmp_path)
+    assert not (tmp_path / "_drydock/quality").exists()
     assert {(finding.kind, finding.command.split()[1]) for finding in found} == {
         ("legacy", "migrate")
     }
@@ -173,7 +175,7 @@ def test_harmless_oddities_are_notices(root):
     Catalog(root).write_instruments(Catalog(CORPUS / "current").query("currency_pair"))
     put(root, trades([1], "ETH/USDT.SIM"))
     unknown, shared, precision, undefined = Catalog(root).check().notices
-    assert "no instrument for EURUSD.SIM" in undefined
+    assert "no instrument for EUR/USD.SIM, EURUSD.SIM" in undefined
     assert "data/mine" in unknown and "share" in shared and "backtest skips" in precision
 
 

@@ -66,7 +66,9 @@ class SeriesQuality:
         calendar, data_type = series.calendar, series.family.directory
         daily = series.steady and (series.step or 0) <= DAY
         days = missing_days(series, parts)
-        for it in (it for it in findings or () if it.accepted and it.span):
+        for it in findings or ():
+            if not (it.accepted and (span := it.span)):
+                continue
             if name := COUNTED_AS.get(it.kind):
                 counts[name] -= it.count
             elif it.kind == "bad price" and counts["zero price"]:
@@ -74,7 +76,7 @@ class SeriesQuality:
                 counts.subtract({"violations": zeros, "zero price": zeros})
             elif it.kind in (SILENCE, MISSING_DAYS) and calendar and days:
                 closes = zip(days, calendar.close_of(np.array(days)).tolist(), strict=True)
-                days = [day for day, close in closes if not it.first <= close <= it.last]  # type: ignore[operator]
+                days = [day for day, close in closes if not span.start <= close <= span.end]
         missing = None if days is None else list(map(date_of, days))
         rules = {rule: count for rule, count in counts.items() if count and rule not in TOTALS}
         faults = _faults(counts, rules, missing or [], series.step is not None)

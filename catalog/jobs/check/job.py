@@ -11,7 +11,7 @@ from functools import partial
 from typing import Annotated
 
 from drydock.catalog.dataset.hours import own_calendar
-from drydock.catalog.dataset.instruments import Instruments
+from drydock.catalog.dataset.instruments import Instruments, instrument_families
 from drydock.catalog.dataset.manifest.audit import Audit, audit
 from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
@@ -39,7 +39,7 @@ from drydock.catalog.quality.series import Series
 from drydock.catalog.quality.sweep import TALLIES, Sweep
 from drydock.catalog.quality.tally import Tally
 from drydock.catalog.quality.thresholds import Thresholds
-from drydock.catalog.storage.store import STATE, Entry
+from drydock.catalog.storage.store import Entry
 
 MAX_STEPS = 100
 SERIES_AT_ONCE = 4
@@ -121,8 +121,6 @@ class Checking:
         )
         audited = options.steps.run("checksums", store.uri, auditing or held)
         report.notices += audited.notices
-        if old and STATE not in store.directories():  # A 1.x catalog is left as it is.
-            self._recording = False
         forgiving = bool(old or audited.damage or audited.strays)
         directories = select_current(store, types, identifiers, bounds, missing_ok=forgiving)
         roots = [d.path for d in directories] if types or identifiers else [DATA]
@@ -139,7 +137,8 @@ class Checking:
             lasting = left.intersection(leftovers(store, roots))
             report.findings += sorted(lasting, key=lambda finding: finding.path)
         self._conclude()
-        if options.is_whole:
+        # A catalog of nothing but 1.x files is a migration's source, and is left as it is.
+        if options.is_whole and (self._pages or all(it.kind != "legacy" for it in report.findings)):
             self._record()
         return report
 
@@ -226,7 +225,8 @@ class Checking:
         unaccepted = [it for it in report.findings if it.accepted is None]
         report.failures += (it for it in unaccepted if it.fault or report.strict)
         report.notices += (f"{it.path}: {it.message}" for it in unaccepted if it.kind == SKIPPED)
-        if names := sorted({it.identifier or "" for it in unaccepted if it.kind == NO_INSTRUMENT}):
+        names = sorted({it.identifier or "" for it in unaccepted if it.kind == NO_INSTRUMENT})
+        if names and instrument_families(self._store):  # Others keep all theirs elsewhere.
             more = len(names) - NAMED_IN_A_NOTICE
             report.notices.append(
                 f"The catalog has no instrument for {', '.join(names[:NAMED_IN_A_NOTICE])}"

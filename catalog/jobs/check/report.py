@@ -85,8 +85,8 @@ def findings_sections(findings: list[Finding]) -> list[Section]:
 
     def details(it: Finding) -> list[list[str | int]]:
         sample = " ".join(f"{name}={value!s:.80}" for name, value in (it.sample or {}).items())
-        more = {"Sample": sample, "Mend": it.command}.items()
-        return [[it.id, "What", it.message], *(["", label, text] for label, text in more if text)]
+        texts = {"What": it.message, "Sample": sample, "Mend": it.command}.items()
+        return [[it.id if label == "What" else "", label, text] for label, text in texts if text]
 
     hidden = sum(bool(it.identifier) for it in findings) - len(shown)
     title = "Findings" + (f" (--json lists {hidden:,} more of the same kinds)" if hidden else "")
