@@ -1,7 +1,5 @@
 """The one check: of a catalog's files, and of the market data in them."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
