@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from drydock.catalog.errors import MissingError
 from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.journal.recent import latest_run, runs_after
 from drydock.catalog.journal.records import (
     JOURNAL,
     Commit,
@@ -44,18 +45,7 @@ def deleted_spans(store: Store, since: int = 0) -> Spans:
 
 def all_deleted_spans(store: Store, *, summarise: bool = False) -> Spans:
     """Those of all time. Only the holder of the catalog's lock may `summarise`."""
-    runs = store.directories(JOURNAL)
-    through, earlier = "", {}
-    with suppress(MissingError, DamagedStateError, KeyError, TypeError, ValueError):
-        summary = read_state(store, SUMMARY)
-        if summary["through"] in runs:  # Otherwise the journal was restored from before it.
-            through, earlier = (
-                summary["through"],
-                {
-                    commit: (directory, [Interval(*span) for span in spans])
-                    for commit, (directory, spans) in dict(summary["deletions"]).items()
-                },
-            )
+    through, earlier = _summary(store)
 
     def bearing(run: str) -> list[Commit]:
         """A run is all of one job, so its first commit says whether to read the others."""
@@ -64,12 +54,24 @@ def all_deleted_spans(store: Store, *, summarise: bool = False) -> Spans:
         relevant = first and Commit.read(store, first).job in (DELETE, "undo")
         return commits(store, JOURNAL, run) if relevant else []
 
-    unread = [run for run in runs if run > through]
+    unread = runs_after(store, through)
     found = ordered_map(bearing, unread, store.concurrency)
     standing = _standing(earlier, [commit for run in found for commit in run])
     if summarise and unread:
         store.replace(SUMMARY, write_state({"through": max(unread), "deletions": standing}))
     return _by_directory(standing)
+
+
+def _summary(store: Store) -> tuple[str, _Deletions]:
+    with suppress(MissingError, DamagedStateError, KeyError, TypeError, ValueError):
+        summary = read_state(store, SUMMARY)
+        deletions = {
+            commit: (directory, [Interval(*span) for span in spans])
+            for commit, (directory, spans) in dict(summary["deletions"]).items()
+        }
+        if summary["through"] <= latest_run(store):  # Otherwise an older journal was restored.
+            return summary["through"], deletions
+    return "", {}
 
 
 def _standing(earlier: _Deletions, later: Sequence[Commit]) -> _Deletions:
@@ -82,7 +84,7 @@ def _standing(earlier: _Deletions, later: Sequence[Commit]) -> _Deletions:
 
 
 def _by_directory(deletions: _Deletions) -> Spans:
-    spans = defaultdict(list)
+    spans: Spans = defaultdict(list)
     for directory, uncovered in deletions.values():
         spans[directory] += uncovered
     return dict(spans)

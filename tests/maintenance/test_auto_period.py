@@ -186,5 +186,5 @@ def test_old_history_is_not_read_again(root, cut):
     put(root, quotes([START + 100 * SECOND]))
     watched = FaultyStore(root)
     assert Catalog(watched).consolidate().files_retired == 2
-    assert not [path for _, path in watched.log if deletion.id in path]
+    assert not [path for _, path in watched.log if f"journal/{deletion.id}" in path]
     assert len(spans(root)) == 2
