@@ -49,7 +49,7 @@ class Custody:
         self._visited: set[str] = set()
         self._swept = False
         self._hidden: set[Entry] = set()
-        self._lost: dict[str, list[Damage]] = {}
+        self._damage: dict[str, list[Damage]] = {}
         self._adopted: list[Note] = []
         self._hashed: dict[Entry, str] = {}
 
@@ -94,15 +94,19 @@ class Custody:
         if not self._manifest.digest(entry):
             self._hashed[entry] = digest
 
+    def damaged(self) -> list[str]:
+        """The paths that the directories visited have lost, or hold at another size."""
+        return [damage.known.path for found in self._damage.values() for damage in found]
+
     def require_no_loss_under(self, directory: str, paths: Iterable[str]) -> None:
         """A name that covered a lost file's time would say that there were never any rows."""
-        lost = {it.known.path: it for it in self._lost.get(directory, ())}
+        lost = {it.known.path: it for it in self._damage.get(directory, ()) if not it.found}
         for path in sorted(clashing(lost, paths)) if lost else ():
             raise DataError(f"{path}: {lost[path].explained(self._store)}")
 
     def refresh(self) -> None:
         """Look at each directory again, as after damage has been mended."""
-        self._lost.clear()
+        self._damage.clear()
         self._hidden.clear()
         self._visited.clear()
         self._swept = False
@@ -137,7 +141,7 @@ class Custody:
         )
         for directory, found in zip(listed, compared, strict=True):
             manifest.learn(found.notes)
-            self._lost[directory] = [it for it in found.damage if not it.found]
+            self._damage[directory] = found.damage
             if not run:
                 self._hidden.update(found.strays)
                 continue

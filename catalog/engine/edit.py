@@ -205,7 +205,7 @@ class DirectoryEdit:
         file, written = finish(draft, encoding=encoding)
         expected.require_exactly(written)
         assert isinstance(file.content, Encoded)
-        return self._admit(file_name(draft.coverage), file.content, draft.rows.rows)
+        return self._admit(NewFile.encoding(draft, file_name(draft.coverage), file.content))
 
     def copy(self, source: Store, entry: Entry) -> Entry | None:
         """`put`, for a whole file of another catalog, which keeps its bytes and its name."""
@@ -215,7 +215,7 @@ class DirectoryEdit:
         with source.open(entry) as theirs, explaining_storage(path), path.open("wb") as ours:
             shutil.copyfileobj(theirs, ours, COPY_BYTES)
         require_unchanged(source, entry)
-        return self._admit(entry.name, Encoded(path), rows)
+        return self._admit(NewFile.of(entry.name, Encoded(path), rows))
 
     def fork(self) -> DirectoryEdit:
         """A copy to go on with, so that an attempt that fails leaves this edit as it was."""
@@ -298,8 +298,9 @@ class DirectoryEdit:
         rows, copies = self._written.rows + self.rows_removed, not self._given
         require_tie_order(sources, self._outputs, rows, self._workspace, copies=copies)
 
-    def _admit(self, name: str, encoded: Encoded, rows: int) -> Entry | None:
-        added = NewFile.of(name, encoded, rows).added
+    def _admit(self, file: NewFile) -> Entry | None:
+        """Its path is as yet only a name."""
+        added, name = file.added, file.added.path
         with self._admitting:
             for entry in self._names.listed_as(coverage_of(name)):
                 if entry not in self._unchanged and holds(
@@ -308,7 +309,7 @@ class DirectoryEdit:
                     self._unchanged.add(entry)
                     return entry
             added = added._replace(path=self._names.claim(name, added.digest))
-            self._added.append(NewFile(added, encoded))
+            self._added.append(replace(file, added=added))
         return None
 
     def _empty_file_for(self, draft: Draft) -> Entry | None:
@@ -328,7 +329,7 @@ class DirectoryEdit:
             encoded = file.content
             self._outputs.append(_decoded(encoded))
         path = self._names.claim(file_name(draft.coverage), encoded.digest)
-        return NewFile.of(path, encoded, draft.rows.rows)
+        return NewFile.encoding(draft, path, encoded)
 
     def _require_rules(self, draft: Draft) -> None:
         """Rows are judged together, which is cheaper than file by file, and then traced back."""

@@ -12,7 +12,7 @@ from typing import Annotated
 
 from drydock.catalog.dataset.selection import require_catalog
 from drydock.catalog.dataset.snapshots import free_dead_pins, spared_files
-from drydock.catalog.engine.custody import in_custody
+from drydock.catalog.engine.custody import Custody, in_custody
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.options import (
     CatalogOptions,
@@ -29,6 +29,7 @@ from drydock.catalog.journal.records import (
     RECOVERED,
     TRASH,
     DamagedStateError,
+    clashing,
     commit_time,
     commits,
     read_state,
@@ -102,14 +103,15 @@ def vacuum(options: VacuumOptions) -> VacuumReport:
     require_catalog(store)
     report = VacuumReport(catalog=store.uri, dry_run=dry_run)
     if dry_run:
-        report.freed = [_freed(*expired) for expired in _expired(store, kept_for, report)]
+        (custody := Custody(store)).sweep()
+        report.freed = [_freed(*it) for it in _expired(store, kept_for, report, custody.damaged())]
         return report
 
-    def free(run: Run) -> None:
+    def free(run: Run, damaged: Sequence[str]) -> None:
         report.files_kept = report.bytes_kept = 0
         report.failures = []
         free_dead_pins(store)
-        for owner, files in list(_expired(store, kept_for, report)):
+        for owner, files in list(_expired(store, kept_for, report, damaged)):
             try:
                 steps.run("vacuum", owner, partial(_delete, run, files))
             except DrydockError as error:
@@ -118,27 +120,38 @@ def vacuum(options: VacuumOptions) -> VacuumReport:
                 report.freed.append(_freed(owner, files))
         store.prune(TRASH)
 
-    with changing(store, report.job, steps, make_room=free) as run, in_custody(run):
-        free(run)
+    def make_room(run: Run) -> None:
+        (custody := Custody(store)).sweep()
+        free(run, custody.damaged())
+
+    with changing(store, report.job, steps, make_room=make_room) as run, in_custody(run) as custody:
+        free(run, custody.damaged())
     report.notices[:0] = run.notices
     return report.checked()
 
 
 def _expired(
-    store: Store, kept_for: int, report: VacuumReport
+    store: Store, kept_for: int, report: VacuumReport, damaged: Sequence[str]
 ) -> Iterator[tuple[str, list[Entry]]]:
     """Each run's expired files. A run expires whole, as half of one cannot be undone."""
     unfinished = {commit.run for commit in commits(store, PENDING)}
     files: dict[str, list[Entry]] = defaultdict(list)
     latest: dict[str, int] = defaultdict(int)
     spared, report.files_in_snapshots = spared_files(store), 0
-    for entry in store.files(TRASH):
-        if match := IN_TRASH.fullmatch(entry.path):
+    trash = [(entry, IN_TRASH.fullmatch(entry.path)) for entry in store.files(TRASH)]
+    if needed := clashing((match[3] for _, match in trash if match), damaged) if damaged else set():
+        notice = (
+            f"The trash keeps the files that may hold the rows of {min(damaged)}, which is "
+            f"damaged or gone. See to it with: drydock repair {store.uri}"
+        )
+        report.notices += [] if notice in report.notices else [notice]
+    for entry, match in trash:
+        if match:
             run, commit_id, path = match.groups()
             recovered = _recovered_at(store, entry) if path == RECOVERED else 0
             latest[run] = max(latest[run], commit_time(commit_id), recovered)
-            if (path, entry.size) in spared:
-                report.files_in_snapshots += 1
+            if (in_snapshot := (path, entry.size) in spared) or path in needed:
+                report.files_in_snapshots += in_snapshot
                 report.files_kept += 1
                 report.bytes_kept += entry.size
             else:

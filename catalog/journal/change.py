@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from drydock.catalog.formats.checksums import Checksums
+from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.intervals import file_name
 from drydock.catalog.formats.verification import verify_encoded
 from drydock.catalog.formats.writer import (
@@ -30,6 +31,11 @@ class NewFile:
     @classmethod
     def of(cls, path: str, encoded: Encoded, rows: int = 0) -> NewFile:
         return cls(Added(path, encoded.size, encoded.digest, rows), encoded)
+
+    @classmethod
+    def encoding(cls, draft: Draft, path: str, encoded: Encoded) -> NewFile:
+        rows, labels = draft.rows, tuple(labels_of(draft.schema).items())
+        return cls(Added(path, encoded.size, encoded.digest, rows.rows, rows.span, labels), encoded)
 
     @classmethod
     def copy_of(cls, store: Store, entry: Entry, path: str, rows: int = 0) -> NewFile:
@@ -69,4 +75,4 @@ def finish(
     written = verify_encoded(draft, encoded)
     encoded = encoded.within(draft.rows.workspace)
     path = free_path(draft.directory, file_name(draft.coverage), encoded.digest, taken)
-    return NewFile.of(path, encoded, draft.rows.rows), written
+    return NewFile.encoding(draft, path, encoded), written

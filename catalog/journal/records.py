@@ -29,7 +29,7 @@ from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, i
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
-FORMAT = 1
+FORMAT = 2
 PENDING = f"{STATE}/pending"
 JOURNAL = f"{STATE}/journal"
 WITHDRAWN = f"{STATE}/withdrawn"
@@ -57,6 +57,19 @@ class Added(NamedTuple):
     size: int
     digest: str
     rows: int
+
+    span: Interval | None = None
+    labels: tuple[tuple[str, str], ...] | None = None
+    """With `span`, what the manifest would otherwise read from its footer. None for a copy."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Added:
+        added = cls(**record)
+        labels = added.labels and tuple((key, value) for key, value in added.labels)
+        return added._replace(span=added.span and Interval(*added.span), labels=labels)
 
 
 @dataclass(frozen=True)
@@ -110,7 +123,7 @@ class Commit:
             "run": self.run,
             "id": self.id,
             "job": self.job,
-            "added": [added._asdict() for added in self.added],
+            "added": [added.to_dict() for added in self.added],
             "retired": [
                 {"path": entry.path, "size": entry.size, "version": entry.version}
                 for entry in self.retired
@@ -128,7 +141,7 @@ class Commit:
             record["run"],
             record["id"],
             record["job"],
-            tuple(Added(**file) for file in record["added"]),
+            tuple(map(Added.from_dict, record["added"])),
             tuple(Entry(**file) for file in record["retired"]),
             record["details"],
             tuple(record.get("beside", ())),

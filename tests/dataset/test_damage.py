@@ -278,3 +278,39 @@ def test_damage_and_strays_on_an_object_store(servers):
     assert kinds(catalog) == ["changed"]
     catalog.repair()
     assert (catalog.query("quotes").num_rows, kinds(catalog)) == (12, [])
+
+
+def test_rows_that_nautilus_loads_again_after_a_deletion_stay(tmp_path):
+    hourly(tmp_path / "rows")
+    ticks, root = read_objects(tmp_path / "rows", "quotes"), tmp_path / "catalog"
+    root.mkdir()
+    open_catalog(root).write_quote_ticks(ticks)
+    (catalog := Catalog(root)).check()
+    (before,) = (path.read_bytes() for path in files(catalog))
+    shutil.copytree(root, backup := tmp_path / "backup")
+
+    catalog.delete_range("quotes")
+    shutil.copytree(root, backup, dirs_exist_ok=True)
+    open_catalog(root).write_quote_ticks(ticks)
+
+    assert [path.read_bytes() for path in files(catalog)] == [before]
+    assert "They are adopted" in "".join(catalog.repair().notices)
+    assert len(read_rows(root, "quotes")) == catalog.query("quotes").num_rows == len(ticks)
+    Catalog(backup).repair()  # There the same file is older than its deletion.
+    assert files(Catalog(backup)) == []
+
+
+def test_vacuum_keeps_the_only_copies_of_a_lost_files_rows(catalog):
+    hourly(catalog.store.root, trades)
+    before = stored(catalog.store.root)
+    catalog.consolidate(period="1d")
+    files(catalog)[0].unlink()
+
+    planned, done = catalog.vacuum(0, dry_run=True), catalog.vacuum(0)
+
+    assert (
+        (done.files_freed, done.files_kept) == (planned.files_freed, planned.files_kept) == (3, 3)
+    )
+    assert any("The trash keeps" in notice for notice in done.notices)
+    catalog.repair()
+    assert stored(catalog.store.root) == before

@@ -147,10 +147,16 @@ def test_a_dry_run_and_a_refusal_only_read(remote_place, proxied, tmp_path):
     assert {method for method, _ in proxy.requests} <= {"GET", "HEAD", "PROPFIND"}
 
 
-def test_small_files_share_their_commits(servers, proxied, old):
-    proxy, place = proxied(servers.place("s3"))
-    run(migrate, old, place)
-    assert len(proxy.requests) < 2 * len(old.snapshot())
+def test_small_files_share_their_commits(servers, proxied, tmp_path):
+    def requests(days):
+        legacy_days(tmp_path / str(days), days)
+        proxy, place = proxied(servers.place("s3"))
+        run(migrate, Place("local", str(tmp_path / str(days))), place)
+        return len(proxy.requests)
+
+    few, many = requests(40), requests(240)
+    assert few < 40 + 65  # The rest are the run's own, such as for its lease.
+    assert many - few < 1.25 * 200
 
 
 def test_a_planted_secret_is_stored_and_shown_nowhere(servers, proxied, tmp_path, drydock_home):

@@ -104,6 +104,13 @@ def compare(
             f"{directory}: another writer has replaced {len(merged):,} files, as Nautilus's own "
             "consolidation does. As many rows are there, so the new files are adopted."
         )
+    if manifest.has_former(directory):
+        former = manifest.directory(directory).former
+        if back := [path for path in new if any(file.origin for file in former(path))]:
+            found.notices.append(
+                f"{directory}: another writer has added {len(back):,} files under the names of "
+                f"retired ones, such as {back[0].rpartition('/')[2]}. They are adopted."
+            )
     note.forgotten += sorted(merged)
     note.files += new.values()
     found.notes = list(filter(None, [note, *found.notes]))

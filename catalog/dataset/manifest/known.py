@@ -129,7 +129,9 @@ class KnownDirectory:
                 FormerFile(file.size, file.digest, entry.version, origin)
             )
         for added in commit.added:
-            file = leaving.get(added.digest) or KnownFile("", added.size, added.digest, added.rows)
+            labels = None if added.labels is None else dict(added.labels)
+            recorded = KnownFile("", added.size, added.digest, added.rows, added.span, labels)
+            file = leaving.get(added.digest) or recorded
             # A file that rotted in the trash is no less damaged for having been brought back.
             for former in self.former(added.path) if UNDOES in commit.details else ():
                 if former.digest and former.origin.endswith(tuple(undone_by([commit]))):

@@ -9,12 +9,24 @@ from contextlib import suppress
 
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.known import FormerFile, digest_of
-from drydock.catalog.errors import MissingError
+from drydock.catalog.errors import DataError, MissingError
+from drydock.catalog.formats.instants import SECOND
+from drydock.catalog.formats.reader import read_footer
 from drydock.catalog.journal.ownership import COARSE_STEP, is_shareable
-from drydock.catalog.journal.records import TRASH, WATCHED, DamagedStateError, clashing
+from drydock.catalog.journal.records import (
+    JOURNAL,
+    TRASH,
+    WATCHED,
+    DamagedStateError,
+    clashing,
+    commit_time,
+)
 from drydock.catalog.journal.watch import Watch
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
+
+# Within this time of beginning, a commit has stored its record.
+COMMIT_SECONDS = 600
 
 
 def without_strays(
@@ -42,7 +54,14 @@ def find_strays(manifest: Manifest, directory: str, listed: Sequence[Entry]) -> 
     lost = [path for path, file in known.files.items() if sizes.get(path) != file.size]
     spared = clashing((entry.path for entry in suspects), lost)
     spared.update(path for path, kept in watched_outputs(store).items() if kept)
-    strays = [e for e in suspects if e.path not in spared and _is(store, e, known.former(e.path))]
+    in_gaps = {e.path for e in suspects} - clashing((e.path for e in suspects), known.files)
+    strays = [
+        entry
+        for entry in suspects
+        if entry.path not in spared
+        and _is(store, entry, formers := known.former(entry.path))
+        and not (entry.path in in_gaps and _was_loaded_again(store, entry, formers))
+    ]
     if strays:  # It may have been retired after it was listed, and since brought back.
         now = Manifest(store)
         if now.directory(directory).last_commit != known.last_commit:
@@ -60,6 +79,22 @@ def watched_outputs(store: Store) -> dict[str, bool]:
             for path in (added.path for added in watch.commit.added):
                 outputs[path] = outputs.get(path, False) or path in watch.expected
     return outputs
+
+
+def _was_loaded_again(store: Store, entry: Entry, formers: Sequence[FormerFile]) -> bool:
+    """Given the rows of a deleted file again, Nautilus writes the very same bytes.
+
+    Such a file is newer than the record of its deletion, unless that record is itself a later
+    copy, and then their times show nothing.
+    """
+    record = store.stat(f"{JOURNAL}/{max(former.origin for former in formers)}.json")
+    if record is None:
+        return False
+    original = abs(record.modified - commit_time(record.name) / SECOND) < COMMIT_SECONDS
+    with suppress(DataError, MissingError):
+        if original and entry.size and entry.modified >= record.modified:
+            return str(read_footer(store, entry).metadata.created_by).startswith("parquet-rs")
+    return False
 
 
 def _bears_a_mark(store: Store, entry: Entry) -> bool:

@@ -198,7 +198,7 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
             detail = "another file, of other identity or labels, has the same interval"
             tally.note(draft.directory, Alterations({(Altered.SUFFIXED, detail): 1}))
         ours.add(path)
-        files.append(NewFile.of(path, encoded, draft.rows.rows))
+        files.append(NewFile.encoding(draft, path, encoded))
     tally.counts.update(written_files=len(files), written_rows=sum(f.added.rows for f in files))
     return Verified([*files, *converted.kept], tally)
 
