@@ -271,8 +271,13 @@ def _texts(array: pa.Array) -> Hashes:
     word_at = np.ndarray(last - first + 1, np.uint64, padded, strides=(1,))
     starts, lengths = offsets[:-1] - first, np.diff(offsets)
     hashes = lengths.astype(np.uint64)
-    shortest = int(lengths.min())
-    for done in range(0, min(int(lengths.max()), LONG_TEXT_BYTES), 8):
+    shortest, longest = int(lengths.min()), int(lengths.max())
+    for done in range(0, min(longest, LONG_TEXT_BYTES), 8):
+        if shortest == longest:  # Serial numbers, whose words lie at even steps.
+            hashes *= ODD
+            hashes += word_at[done:-1:longest] & FIRST_BYTES[min(longest - done, 8)]
+            hashes = mix(hashes)
+            continue
         rows = slice(None) if done < shortest else np.flatnonzero(lengths > done)
         word = word_at[starts[rows] + done]
         if done + 8 > shortest:

@@ -1,1 +1,1 @@
-"""Importing bars from CSV files and zipline stores."""
+"""Importing bars and ticks from vendors' files and zipline stores."""

@@ -1,4 +1,4 @@
-"""Taking earlier imports out of a bundle, without losing a bar that a kept import supplied."""
+"""Taking earlier imports out of a bundle, without losing a row that a kept import supplied."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
 from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.families import Family, Kind, family_at
 from drydock.catalog.formats.instants import Instant, format_instant, parse_instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.journal.change import Change
@@ -40,7 +41,7 @@ class CleanedImport:
     files_removed: int = 0
     rows_removed: int = 0
     files_needed: int = 0
-    """Those that stay because a kept import supplied bars for the same time."""
+    """Those that stay because a kept import supplied rows for the same time."""
 
 
 @dataclass(kw_only=True)
@@ -58,10 +59,10 @@ class CleanReport(Report):
         return f"{self.job} {self.bundle}"
 
     def figures(self) -> dict[str, str | int]:
-        return {"Imports chosen": len(self.imports), "Bars removed": self.rows_removed}
+        return {"Imports chosen": len(self.imports), "Rows removed": self.rows_removed}
 
     def sections(self) -> list[Section]:
-        columns = ["Run", "Time", "Files removed", "Bars removed", "Files that a kept import needs"]
+        columns = ["Run", "Time", "Files removed", "Rows removed", "Files that a kept import needs"]
         return [Section("Imports", columns, [list(vars(one).values()) for one in self.imports])]
 
 
@@ -81,7 +82,7 @@ class CleanOptions(BundleOptions):
 
 @verb("clean", CleanOptions)
 def clean(options: CleanOptions) -> CleanReport:
-    """Move the bars of earlier imports to the trash, unless a kept import supplied them too."""
+    """Move the rows of earlier imports to the trash, unless a kept import supplied them too."""
     job = Clean(options)
     report = run(job)
     if report.run_id:
@@ -114,7 +115,7 @@ class Clean(SingleCommitJob[CleanReport]):
             attempt, [it for it in imports if it not in kept], kept
         )
         for path, files in going.items():
-            edit = attempt.edit(Directory(BAR, path, tuple(files), ()))
+            edit = attempt.edit(Directory(_family(path), path, tuple(files), ()))
             for entry, rows in files.items():
                 edit.remove(entry, rows)
             yield edit.finish()
@@ -126,6 +127,12 @@ class Clean(SingleCommitJob[CleanReport]):
         self.report.run_id = context.run.id if context.run else None
 
 
+def _family(path: str) -> Family:
+    family = family_at(path)
+    assert family
+    return family
+
+
 def _removable(
     attempt: Attempt, dropped: Sequence[Commit], kept: Sequence[Commit]
 ) -> tuple[list[CleanedImport], dict[str, dict[Entry, int]]]:
@@ -134,11 +141,13 @@ def _removable(
     for commit in kept:
         for bar_type, bounds in cast(IngestDetails, commit.details)["supplied"].items():
             needed[BAR.path(bar_type)].append(Interval.between(*bounds))
+        for directory, bounds in cast(IngestDetails, commit.details).get("ticks", {}).items():
+            needed[directory].append(Interval.between(*bounds))
     going: dict[str, dict[Entry, int]] = defaultdict(dict)
     for commit in dropped:
         imports.append(one := CleanedImport(commit.run, format_instant(commit.time)))
         unmixed, elsewhere = set(cast(IngestDetails, commit.details)["unmixed"]), 0
-        for file in (it for it in commit.added if it.path.startswith(f"{BAR.path()}/")):
+        for file in (it for it in commit.added if _family(it.path).kind is Kind.MARKET_DATA):
             entry, span = store.stat(file.path), coverage_of(file.path) or ALL_TIME
             if any(map(span.intersects, needed[file.path.rpartition("/")[0]])):
                 one.files_needed += 1
@@ -150,7 +159,7 @@ def _removable(
                 one.rows_removed += file.rows
         if elsewhere:
             attempt.notices.append(
-                f"Files of run {commit.run} that are gone, or merged with other bars: "
-                f"{elsewhere:,}. Take out merged bars with drydock delete."
+                f"Files of run {commit.run} that are gone, or merged with other rows: "
+                f"{elsewhere:,}. Take out merged rows with drydock delete."
             )
     return imports, going

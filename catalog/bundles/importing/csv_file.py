@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing import audit
-from drydock.catalog.bundles.importing.csv_layout import PADDING, TIME_ROLES, read_layout
+from drydock.catalog.bundles.importing.csv_layout import PADDING, TIME_ROLES, read_layout, stem_of
 from drydock.catalog.bundles.importing.csv_numbers import Numbers, decimal_mark, read_numbers
 from drydock.catalog.bundles.importing.csv_times import (
     NONE,
@@ -41,7 +41,8 @@ from drydock.catalog.quality.prices import PRICES
 Cells = dict[str, pa.Array]
 
 CSVDIR_LENGTHS = {"daily": DAY, "minute": MINUTE}
-EXCHANGE_FILE_NAME = re.compile(r"([A-Z0-9]+)-\d+[smhd]-\d{4}-\d\d.*")
+EXCHANGE_FILE_NAME = re.compile(r"([A-Z0-9_]+)-\d+(?:[smhdw]|mo)-(\d{4})-\d\d.*")
+SPOT_ALONE_HEADLESS_FROM = "2023"
 LONGEST_WEEKEND = 4 * DAY
 SAMPLE_ROWS = 2000
 
@@ -57,8 +58,7 @@ class CsvFile:
         self.time_roles = [next(role for role in TIME_ROLES if role in roles)]
         if self.time_roles == ["date"] and "time" in roles:
             self.time_roles.append("time")
-        stem = re.sub(r"(?i)(\.(csv|tsv|txt))?(\.gz)?$", "", path.name)
-        named = EXCHANGE_FILE_NAME.fullmatch(stem)
+        self._named = named = EXCHANGE_FILE_NAME.fullmatch(stem := stem_of(path))
         self.symbol = self.options.symbol or self.layout.ticker or (named[1] if named else stem)
 
     def pieces(self) -> Iterator[BarBatch]:
@@ -282,15 +282,24 @@ class CsvFile:
 
     @cached_property
     def _calendar(self) -> str | None:
-        return self.options.calendar or venue_calendar(self.options.venue or "")
+        venue = self.options.venue or (self.options.instrument_id or "").rpartition(".")[2]
+        return self.options.calendar or venue_calendar(venue)
 
     def _asset(self, symbol: str) -> Asset:
-        venue = self.options.venue
-        if venue is None and self._calendar and "/" not in self._calendar:
-            venue = calendar_named(self._calendar).name
-        if venue is None:
-            raise self._question("it names no venue", "--venue, such as XNYS, BINANCE or SIM")
-        return Asset(symbol, venue)
+        options, named, market = self.options, self._named, None
+        if named and "close_time" in self.layout.columns:
+            # Binance's spot files have no header, and nor had its futures files until 2022.
+            folders = {"spot", "futures"}.intersection(self.path.parts)
+            recent = named[2] >= SPOT_ALONE_HEADLESS_FROM and not self.layout.rows_above
+            spot = folders == {"spot"} or (recent and not folders)
+            market = "binance-futures" if folders == {"futures"} else None
+            if not (spot or options.instrument_id or options.symbol or options.instrument_class):
+                raise self._question(
+                    "its name does not say whether it is of spot or of futures",
+                    f"--instrument-id, such as {symbol}.BINANCE or {symbol}-PERP.BINANCE",
+                )
+        stated = "symbol" in self.layout.columns or bool(named and not options.symbol)
+        return self.source.asset(self.path, symbol, market=market, stated=stated)
 
     def _symbols(self, cells: Cells) -> pa.Array | None:
         if "symbol" not in cells:

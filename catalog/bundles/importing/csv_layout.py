@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import csv
-import gzip
 import io
 import json
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +17,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from zlib_ng import zlib_ng
 
+from drydock.catalog.bundles.importing.archives import unpacked
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.errors import DataError, storage_error
 from drydock.catalog.formats.calendars import Integers
@@ -34,6 +34,8 @@ BLOCK_CHARACTERS = 2 << 20
 END_OF_FILE = "\x1a"
 SEPARATORS = "\t;|,"
 PADDING = ' \t"\xa0\u202f'
+
+UNREADABLE = (UnicodeError, OSError, EOFError, zlib_ng.error, csv.Error, pa.ArrowException)
 
 # Each role's names, in lower case and without spaces or punctuation.
 _NAMES = {
@@ -71,8 +73,8 @@ class CsvLayout:
     columns: dict[str, int]
     """By role."""
 
-    ticker: str | None
-    metatrader: bool
+    ticker: str | None = None
+    metatrader: bool = False
 
     def blocks(
         self, roles: Collection[str], ragged: Callable[[int, int], None] | None = None
@@ -88,8 +90,8 @@ class CsvLayout:
                 block += (rest := text.readline(BLOCK_CHARACTERS))
                 if len(rest) == BLOCK_CHARACTERS:
                     raise DataError(f"{self.path}: a line is megabytes long. Export it again.")
-                table, lines = self._parse(block, first, ragged)
-                first, size = first + block.count("\n"), min(8 * size, BLOCK_CHARACTERS)
+                table, lines, count = self._parse(block, first, ragged)
+                first, size = first + count, min(8 * size, BLOCK_CHARACTERS)
                 if len(lines):
                     held = (role for role in roles if role in self.columns)
                     yield {role: whole(table.column(self.columns[role])) for role in held}, lines
@@ -100,7 +102,7 @@ class CsvLayout:
 
     def _parse(
         self, block: str, first: int, ragged: Callable[[int, int], None] | None
-    ) -> tuple[pa.Table, Integers]:
+    ) -> tuple[pa.Table, Integers, int]:
         skipped: list[Any] = []
 
         def skip(row: Any) -> str:
@@ -135,13 +137,21 @@ class CsvLayout:
         for row in skipped:
             if ragged and row.text.strip(PADDING + SEPARATORS + END_OF_FILE):
                 ragged(first + row.number - 1, row.actual_columns)
-        return table, lines
+        return table, lines, len(rows)
 
 
 def read_layout(path: Path, options: ImportOptions) -> CsvLayout:
-    with _opened(path, options.encoding) as text:
-        lines = text.read(HEAD_CHARACTERS).split("\n")[:HEAD_LINES]
-        return _layout(path, options.encoding, lines, options.columns)
+    with _opened(path, options.encoding):
+        return _layout(path, options.encoding, first_lines(path, options.encoding), options.columns)
+
+
+def first_lines(path: Path, encoding: str | None) -> list[str]:
+    with _opened(path, encoding) as text:
+        return text.read(HEAD_CHARACTERS).split("\n")[:HEAD_LINES]
+
+
+def stem_of(path: Path) -> str:
+    return re.sub(r"(?i)(\.(csv|tsv|txt|parquet))?(\.(gz|zip))?$", "", path.name)
 
 
 def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str | None) -> CsvLayout:
@@ -155,8 +165,8 @@ def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str |
         given = KLINES
     if sample is None or (header is None and not given):
         raise DataError(
-            f"{path}: none of its first {HEAD_LINES} lines names the open, high, low and close. "
-            f"{NAME_THEM}"
+            f"{path}: none of its first {HEAD_LINES} lines names the open, high, low and close, "
+            f"a price and size, or a bid and ask. {NAME_THEM}"
         )
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)  # A comma may be a decimal mark, so it comes last.
@@ -229,9 +239,9 @@ def _is_number(cell: str) -> bool:
 def _opened(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     """Without an encoding, it is the one that a byte-order mark names, or else UTF-8."""
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield io.TextIOWrapper(file, encoding or json.detect_encoding(file.peek(4)))
-    except (UnicodeError, OSError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
+        with unpacked(path) as file:
+            yield io.TextIOWrapper(file, encoding or json.detect_encoding(file.peek(4)[:4]))
+    except UNREADABLE as error:
         if isinstance(error, OSError) and error.errno:
             raise storage_error(path, error) from error
         advice = "Check that it is a whole CSV file, and that every quote in it is closed"

@@ -12,6 +12,7 @@ from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows
 from drydock.catalog.formats.fixed_point import nearest
 
 WIDE = pa.decimal256(76, 50)
+SAMPLE_ROWS = 512
 BLANKS = ["", "null", "nan", "n/a", "na", "#n/a", "none", "-"]
 OTHER_MARK = {".": ",", ",": "."}
 SPACES = " '’\xa0\u202f"  # noqa: RUF001 - the Swiss group thousands with either apostrophe
@@ -30,7 +31,7 @@ def read_numbers(cells: pa.Array, mark: str) -> Numbers:
     nowhere = np.zeros(len(cells), bool)
     if mark == "." and not _has_exponent(cells):
         try:
-            return Numbers(cells.cast(DECIMAL), nowhere, nowhere)
+            return Numbers(_decimals(cells), nowhere, nowhere)
         except pa.ArrowInvalid:
             pass
     cells = pc.utf8_trim(cells, PADDING + "$€£")
@@ -61,6 +62,14 @@ def decimal_mark(columns: Iterable[pa.Array]) -> tuple[str | None, str | None]:
         return "." if points >= commas else ",", None
     either = cells.filter(pc.and_(point, pc.match_substring_regex(cells, "[.,]")))
     return None, either[0].as_py() if len(either) else None
+
+
+def _decimals(cells: pa.Array) -> pa.Array:
+    """Ticks repeat a few prices and sizes, and finding those is quicker than parsing each."""
+    if 4 * len(pc.unique(cells[:SAMPLE_ROWS])) > 3 * SAMPLE_ROWS:
+        return cells.cast(DECIMAL)
+    coded = cells.dictionary_encode()
+    return coded.dictionary.cast(DECIMAL).take(coded.indices)
 
 
 def _pattern(mark: str) -> str:

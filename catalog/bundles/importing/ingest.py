@@ -9,11 +9,11 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 
 from drydock.catalog.bundles.importing.csv_source import CsvSource
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan, ImportedSeries
+from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan, ImportedSeries, ImportedTicks
 from drydock.catalog.bundles.importing.source import BarSource
 from drydock.catalog.bundles.importing.staging import AssetRows, stage
 from drydock.catalog.bundles.importing.zipline import zipline_source
@@ -43,6 +43,7 @@ from drydock.catalog.engine.single_commit import SingleCommitJob
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
 from drydock.catalog.formats.calendars import calendar_named, venue_calendar
+from drydock.catalog.formats.families import BY_DIRECTORY
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.home import drydock_home
@@ -64,6 +65,7 @@ class IngestReport(Report):
     source: str
     source_type: str | None = None
     series: list[ImportedSeries] = field(default_factory=list)
+    ticks: list[ImportedTicks] = field(default_factory=list)
     instruments_added: dict[str, str] = field(default_factory=dict)
     actions_added: int = 0
     rows_skipped: int = 0
@@ -76,14 +78,26 @@ class IngestReport(Report):
     def bars_added(self) -> int:
         return sum(one.added for one in self.series)
 
+    @property
+    def ticks_added(self) -> int:
+        return sum(one.added for one in self.ticks)
+
     def title(self) -> str:
         return f"{self.job} {self.source} into {self.bundle}"
 
     def figures(self) -> dict[str, str | int]:
-        return {
-            "Catalog": self.catalog,
+        bars = {
             "Bars added": self.bars_added,
             "Bars already present": sum(one.present for one in self.series),
+        }
+        ticks = {
+            "Ticks added": self.ticks_added,
+            "Ticks already present": sum(one.present for one in self.ticks),
+        }
+        return {
+            "Catalog": self.catalog,
+            **(bars if self.series or not self.ticks else {}),
+            **(ticks if self.ticks else {}),
             "Bad rows skipped": self.rows_skipped,
             "Instruments added": len(self.instruments_added),
             "Splits and dividends added": self.actions_added,
@@ -93,6 +107,11 @@ class IngestReport(Report):
         columns = ["Bar type", "Precision", "First close", "Last close", "Added", "Present"]
         return [
             Section("Bars", columns, [list(asdict(one).values()) for one in self.series]),
+            Section(
+                "Ticks",
+                ["Type", "ID", "Precision", "First", "Last", "Added", "Present"],
+                [list(asdict(one).values()) for one in self.ticks],
+            ),
             Section("New instruments", ["ID", "Class"], list(self.instruments_added.items())),
             Section("Skipped", ["Row", "Cause"], [(it.path, it.message) for it in self.skipped]),
             quality_section(self.quality),
@@ -103,7 +122,7 @@ class IngestReport(Report):
 class IngestOptions(BundleOptions):
     source: Annotated[
         str | os.PathLike[str] | None,
-        Argument("CSV or a zipline store. By default, the last one.", "[SOURCE]", form=Text),
+        Argument("A file or directory. By default, the last one.", "[SOURCE]", form=Text),
     ] = None
     catalog: Annotated[
         Location | None,
@@ -119,9 +138,9 @@ class IngestOptions(BundleOptions):
 
 @verb("ingest", IngestOptions)
 def ingest(given: IngestOptions) -> IngestReport:
-    """Import OHLCV bars from CSV, or from zipline's bcolz or HDF5 stores.
+    """Import bars, ticks and books from vendors' files, or from zipline's stores.
 
-    All of the source is imported, or none of it. Bars that are there already are not added again.
+    All of the source is imported, or none of it. Rows that are there already are not added again.
     """
     store = _catalog(given.name, given.catalog, given.storage_options)
     path, options = _source(given.name, given.source, given.options or ImportOptions())
@@ -140,10 +159,13 @@ class IngestDetails(TypedDict):
     """What the journal keeps with an import, for `clean`."""
 
     unmixed: list[str]
-    """The added files of bars that hold nothing but this import's."""
+    """The added files of market data that hold nothing but this import's."""
 
     supplied: dict[str, list[str]]
     """By bar type, the first and last close in the source."""
+
+    ticks: NotRequired[dict[str, list[str]]]
+    """The same for ticks, by directory."""
 
 
 class Ingest(SingleCommitJob[IngestReport]):
@@ -183,6 +205,11 @@ class Ingest(SingleCommitJob[IngestReport]):
         return IngestDetails(
             unmixed=[path for plan in plans for path in plan.unmixed],
             supplied={one.bar_type: [one.start, one.end] for it in plans for one in it.series},
+            ticks={
+                BY_DIRECTORY[one.type].path(one.instrument_id): [one.start, one.end]
+                for it in plans
+                for one in it.ticks
+            },
         )
 
     def count(
@@ -283,7 +310,11 @@ def _plan(
             *bad,
         ]
     elif not plans:
-        raise DataError("it holds no bars. Check that it is the right source.")
+        raise DataError(
+            " ".join(
+                ["it holds no bars or ticks. Check that it is the right source.", *_told(reader)]
+            )
+        )
     else:
         report.rows_skipped, report.skipped = reader.bad_rows, bad
     directories = Counter(
@@ -294,14 +325,21 @@ def _plan(
     return plans
 
 
+def _told(reader: BarSource) -> list[str]:
+    return reader.notices + [f"{what}: {n:,}." for what, n in reader.tallies.items() if n]
+
+
 def _describe(report: IngestReport, reader: BarSource, plans: Sequence[AssetPlan]) -> None:
     report.source_type = reader.kind
     for plan in plans:
         report.series += plan.series
+        report.ticks += plan.ticks
+        report.notices += plan.notices
         report.instruments_added |= plan.new_instruments
         report.actions_added += plan.new_actions
-    report.notices += reader.notices
-    report.notices += [f"{what}: {count:,}." for what, count in reader.tallies.items() if count]
+    report.notices += _told(reader)
+    if not report.series:
+        return
     report.notices.append(
         "Prices are unadjusted: they are as the source holds them, so a split in it shows as a "
         f"jump. Any splits and dividends that it lists are kept as {ACTIONS.directory}."
@@ -321,9 +359,10 @@ def _record(
     BundleMetadata.update(name, source_options={"source": report.source, **reader.options.given()})
     imported = {one.bar_type for one in report.series}
     instruments = {BarType.parse(it).instrument_id for it in imported}
+    instruments |= (ticked := {one.instrument_id for one in report.ticks})
     _adopt_calendar(name, store, reader.calendar, instruments)
     validation = assess(name, store, only_new=True, steps=steps)
-    report.quality = [one for one in validation.series if one.identifier in imported]
+    report.quality = [one for one in validation.series if one.identifier in imported | ticked]
     if faults := quality_faults(report.quality):
         report.notices.append(
             f"{len(faults):,} of the series have quality faults, such as {faults[0]} "

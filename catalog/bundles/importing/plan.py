@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
-from drydock.catalog.bundles.importing.instruments import new_instrument, precision_for
+from drydock.catalog.bundles.importing.instruments import (
+    as_defined,
+    new_instrument,
+    precision_for,
+)
 from drydock.catalog.bundles.importing.options import ImportOptions, bar_spec
-from drydock.catalog.bundles.importing.source import Action
+from drydock.catalog.bundles.importing.source import Action, Definition
 from drydock.catalog.bundles.importing.staging import (
     BAR,
     AssetRows,
     SpooledBars,
     differing,
 )
+from drydock.catalog.bundles.importing.ticks.series import FileTicks, add_ticks
 from drydock.catalog.dataset.instruments import Instruments, instrument_families, read_definitions
 from drydock.catalog.dataset.selection import Directory, identifier_of
 from drydock.catalog.engine.custody import Custody
@@ -32,6 +39,7 @@ from drydock.catalog.formats.intervals import (
     ALL_TIME,
     Interval,
     coverage_of,
+    hull,
 )
 from drydock.catalog.formats.rules import check_identifier, check_rows
 from drydock.catalog.formats.spool import Spool, Workspace
@@ -57,6 +65,17 @@ class ImportedSeries:
     """Bars that the catalog held already, with the same values."""
 
 
+@dataclass(frozen=True)
+class ImportedTicks:
+    type: str
+    instrument_id: str
+    precision: str
+    start: str
+    end: str
+    added: int
+    present: int
+
+
 @dataclass
 class AssetPlan:
     store: Store
@@ -64,9 +83,11 @@ class AssetPlan:
     custody: Custody
     changes: list[Change] = field(default_factory=list)
     unmixed: list[str] = field(default_factory=list)
-    """The added files of bars that hold nothing but this import's."""
+    """The added files of market data that hold nothing but this import's."""
 
     series: list[ImportedSeries] = field(default_factory=list)
+    ticks: list[ImportedTicks] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     new_instruments: dict[str, str] = field(default_factory=dict)
     new_actions: int = 0
 
@@ -78,15 +99,29 @@ class AssetPlan:
         }
         for bar_type in bar_types.values():
             check_identifier(BAR, bar_type)
+        for family in staged.ticks:
+            check_identifier(family, name)
         defined = self._defined_precision(name)
         precision = precision_for(staged, options, defined)
-        if defined is None:
+        traded = staged.series or any(len(family.labelled) == 2 for family in staged.ticks)
+        stated = None not in (options.price_precision, options.size_precision)
+        if staged.definitions:
+            self._add_definitions(staged.definitions, precision, options, new=defined is None)
+        elif defined is None and not (traded or stated):
+            self.notices.append(
+                f"{name} is not defined, as these rows do not show its precision. "
+                "Importing its trades or quotes will define it."
+            )
+        elif defined is None:
             family, table = new_instrument(staged.asset, precision, options)
             check_rows(family, table)
             self._add_table(self._directory(family, name), table)
             self.new_instruments[name] = family.name
         for length, series in staged.series.items():
             self._add_bars(bar_types[length], precision, series)
+        for family, files in staged.ticks.items():
+            places = max(precision.price or 0, staged.reference_places.get(family.name, 0))
+            self._add_ticks(name, precision._replace(price=places), list(files.values()))
         if staged.actions:
             self._add_actions(name, staged.actions)
         return self
@@ -135,11 +170,44 @@ class AssetPlan:
         covered = edit.coverage()
         edit.add([Draft(directory.path, BAR.schema(bar_type, precision), rows, span)], wanted)
         self.changes.append(change := edit.finish())
+        self._note_unmixed(change, covered)
+        (start, end), present = map(format_instant, span), series.rows.rows - rows.rows
+        self.series.append(ImportedSeries(bar_type, str(precision), start, end, rows.rows, present))
+
+    def _add_ticks(self, name: str, precision: Precision, files: Sequence[FileTicks]) -> None:
+        family = files[0].family
+        directory, schema = self._directory(family, name), family.schema(name, precision)
+        change, added = add_ticks(files, schema, lambda: self._edit(directory))
+        self.changes.append(change)
+        self._note_unmixed(change, self._edit(directory).coverage())
+        start, end = map(format_instant, hull(it.rows.span for it in files if it.rows.span))
+        labels, present = str(Precision.of(schema)), sum(it.rows.rows for it in files) - added
+        self.ticks.append(ImportedTicks(family.directory, name, labels, start, end, added, present))
+
+    def _add_definitions(
+        self, given: Sequence[Definition], precision: Precision, options: ImportOptions, new: bool
+    ) -> None:
+        name, family, files = given[0].asset.instrument_id, given[0].family, []
+        check_identifier(family, name)
+        if others := {it.family.name for it in given} - {family.name}:
+            raise DataError(
+                f"{name}: it is defined as both {family.name} and {min(others)}. "
+                "Import them into different bundles."
+            )
+        for path, some in groupby(given, lambda it: it.path):
+            files.append(file := FileTicks(path, family, None, None, Spool(self.workspace)))
+            rows = [as_defined(it, precision, options) for it in some]
+            file.append(pa.Table.from_pylist(rows, family.columns))
+            file.settle(Counter())
+        directory = self._directory(family, name)
+        self.changes.append(add_ticks(files, family.schema(name), lambda: self._edit(directory))[0])
+        if new:
+            self.new_instruments[name] = family.name
+
+    def _note_unmixed(self, change: Change, covered: Sequence[Interval]) -> None:
         for path in (file.added.path for file in change.added):
             if not any(map((coverage_of(path) or ALL_TIME).intersects, covered)):
                 self.unmixed.append(path)
-        (start, end), present = map(format_instant, span), series.rows.rows - rows.rows
-        self.series.append(ImportedSeries(bar_type, str(precision), start, end, rows.rows, present))
 
     def _add_actions(self, name: str, actions: Sequence[Action]) -> None:
         directory = self._directory(ACTIONS, name)

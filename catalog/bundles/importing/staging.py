@@ -6,17 +6,27 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import repeat
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.importing.source import Action, Asset, BarBatch, BarSource
+from drydock.catalog.bundles.importing.source import (
+    Action,
+    Asset,
+    BarSource,
+    Definition,
+    Piece,
+    TickBatch,
+)
+from drydock.catalog.bundles.importing.ticks.series import FileTicks
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import DECIMAL, Mask, true_rows, ts_init, whole
 from drydock.catalog.formats.constraints import broken_rules
-from drydock.catalog.formats.families import FAMILIES, Precision, measure
+from drydock.catalog.formats.families import FAMILIES, Family, Precision, measure
 from drydock.catalog.formats.fixed_point import nearest, off_step, out_of_range
+from drydock.catalog.formats.rules import measures
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.parallel import read_ahead
 from drydock.catalog.quality.prices import VALUES
@@ -42,6 +52,8 @@ class AssetRows:
     series: dict[int, SpooledBars] = field(default_factory=dict)
     """By the length of a bar."""
 
+    ticks: dict[Family, dict[Path, FileTicks]] = field(default_factory=dict)
+    definitions: list[Definition] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     places: dict[str, int] = field(default_factory=lambda: dict.fromkeys(Precision._fields, 0))
     """The fewest decimal places that hold every "price" and "size"."""
@@ -49,11 +61,20 @@ class AssetRows:
     noise: dict[str, str] = field(default_factory=dict)
     """A price or size with so many digits that it must have been through a float."""
 
+    reference_places: dict[str, int] = field(default_factory=dict)
+    """`places` for mark and index prices, which are finer than those at which anything trades."""
 
-def stage(source: BarSource, pieces: Iterable[BarBatch], workspace: Workspace) -> list[AssetRows]:
+
+def stage(source: BarSource, pieces: Iterable[Piece], workspace: Workspace) -> list[AssetRows]:
     assets: dict[Asset, AssetRows] = {}
     for piece in read_ahead(pieces):
         staged = assets.setdefault(piece.asset, AssetRows(piece.asset))
+        if isinstance(piece, Definition):
+            staged.definitions.append(piece)
+            continue
+        if isinstance(piece, TickBatch):
+            _take_ticks(staged, piece, workspace)
+            continue
         staged.actions += piece.actions
         if len(bars := _acceptable(source, _rounded(source, piece.bars))):
             series = staged.series.setdefault(piece.length, SpooledBars(Spool(workspace)))
@@ -64,7 +85,26 @@ def stage(source: BarSource, pieces: Iterable[BarBatch], workspace: Workspace) -
         for series in staged.series.values():
             series.rows = series.rows.sorted()
             series.rows = Spool(workspace, _without_repeats(source, series))
-    return [staged for staged in assets.values() if staged.series]
+        for family, files in list(staged.ticks.items()):
+            for path, file in list(files.items()):
+                file.settle(source.tallies)
+                if not file.rows.rows:
+                    del files[path]
+            if not files:
+                del staged.ticks[family]
+    return [it for it in assets.values() if it.series or it.ticks or it.definitions]
+
+
+def _take_ticks(staged: AssetRows, piece: TickBatch, workspace: Workspace) -> None:
+    family, path, rows = piece.family, piece.path, piece.rows.drop_columns("place")
+    if path not in (files := staged.ticks.setdefault(family, {})):
+        files[path] = FileTicks(path, family, piece.period, piece.sequencer, Spool(workspace))
+    files[path].append(rows)
+    if family.labelled == ("price",):
+        known = staged.reference_places.get(family.name, 0)
+        staged.reference_places[family.name] = _places(whole(rows["value"]), known)
+    else:
+        _measure_places(staged, rows)
 
 
 def as_bars(table: pa.Table) -> pa.Table:
@@ -112,14 +152,17 @@ def _acceptable(source: BarSource, bars: pa.Table) -> pa.Table:
     return bars if good.all() else bars.filter(good)
 
 
-def _measure_places(staged: AssetRows, bars: pa.Table) -> None:
-    for name in FIELDS:
-        kind, values = measure(name), whole(bars[name])
-        # Proving a miss is slow, so the first rows raise the count and the others confirm it.
-        for some in (values[:SAMPLE_ROWS], values):
-            while len(finer := off_step(some, staged.places[kind])):
-                some = some.take(finer)
-                staged.places[kind] += 1
+def _places(values: pa.Array, least: int) -> int:
+    # Proving a miss is slow, so the first rows raise the count and the others confirm it.
+    for some in (values[:SAMPLE_ROWS], values):
+        while len(finer := off_step(some, least)):
+            some, least = some.take(finer), least + 1
+    return least
+
+
+def _measure_places(staged: AssetRows, rows: pa.Table) -> None:
+    for _, kind, values, _ in measures(rows):
+        staged.places[kind] = _places(values, staged.places[kind])
         if staged.places[kind] >= NOISE_PLACES and kind not in staged.noise:
             finer = off_step(values, NOISE_PLACES - 1)[:SAMPLE_ROWS]
             for value in values.take(finer).to_pylist():

@@ -59,7 +59,7 @@ def read_assets(path: Path, venue: str | None, notices: list[str]) -> dict[int, 
             symbol = f"{symbol}-{sid}"
         taken.add((symbol, home))
         currency = CURRENCIES.get(countries.get(exchange, ""))
-        assets[sid] = Asset(symbol, home, currency, contracts.get(sid))
+        assets[sid] = Asset(symbol, home, currency, contracts.get(sid), "equity")
     return assets
 
 

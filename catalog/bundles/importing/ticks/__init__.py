@@ -1,0 +1,1 @@
+"""Importing trades, quotes, books and funding from vendors' files."""
