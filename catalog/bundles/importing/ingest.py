@@ -202,15 +202,14 @@ class Ingest(SingleCommitJob[IngestReport]):
 
     def details(self) -> IngestDetails:
         plans = self._plans
-        return IngestDetails(
+        details = IngestDetails(
             unmixed=[path for plan in plans for path in plan.unmixed],
             supplied={one.bar_type: [one.start, one.end] for it in plans for one in it.series},
-            ticks={
-                BY_DIRECTORY[one.type].path(one.instrument_id): [one.start, one.end]
-                for it in plans
-                for one in it.ticks
-            },
         )
+        for one in (one for plan in plans for one in plan.ticks):
+            directory = BY_DIRECTORY[one.type].path(one.instrument_id)
+            details.setdefault("ticks", {})[directory] = [one.start, one.end]
+        return details
 
     def count(
         self, added: Sequence[Added], retired: Sequence[Entry], details: IngestDetails
