@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from drydock.catalog.dataset.selection import directory_of, families_in
+from drydock.catalog.dataset.selection import bar_types_of, directory_of, families_in
 from drydock.catalog.errors import ConflictError
 from drydock.catalog.formats.families import FAMILIES, families_named
 from drydock.catalog.formats.instants import HOUR
@@ -15,7 +15,7 @@ from drydock.catalog.journal.guard import require_no_rival
 from drydock.catalog.journal.records import PENDING, Commit, commits
 from drydock.catalog.journal.runs import newest_first
 from drydock.catalog.parallel import ordered_map
-from drydock.catalog.query.scan import Query, Scan, bar_types_of
+from drydock.catalog.query.scan import Query, Scan
 from drydock.catalog.storage.store import Entry, Store
 
 KEEPING_ROWS = ("consolidate", "reset-names", "extend-coverage")

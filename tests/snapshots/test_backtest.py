@@ -87,6 +87,8 @@ def test_a_chunked_backtest_receives_every_row(kind, servers, tmp_path, monkeypa
     catalog.create_snapshot("before", "quotes", EURUSD)
     with catalog.pinned() as path:
         assert received(path, tmp_path / "seen.json", ruin) == everything
+        # Nautilus may have read ahead, so this one opens every file after the changes.
+        assert received(path, tmp_path / "seen.json", lambda: None) == everything
     assert catalog.query("quotes").num_rows < len(everything) / 2
 
     monkeypatch.setenv("DRYDOCK_HOME", str(tmp_path / "another machine"))
