@@ -16,6 +16,7 @@ import workloads
 from measure import measure_python
 
 from drydock.catalog import Catalog
+from drydock.catalog.engine.custody import in_custody
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.formats.writer import Encoded
@@ -64,7 +65,7 @@ def idle(scratch: Path, scale: float) -> None:
     a, b = scratch / "a", scratch / "b"
     paths = [f"{directory}/{name}" for directory in directories for name in names]
     for root in a, b:
-        with changing(Catalog(root).store, "write") as run:
+        with changing(Catalog(root).store, "write") as run, in_custody(run):
             run.commit(Change([NewFile.of(path, content, 3) for path in paths]))
     for label, job in ("diff", "diff"), ("sync", "sync"), ("sync again", "sync"):
         usage = measure_python(RUN, a, b, job, "idle")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from drydock.catalog.dataset.facts import FileFacts
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.merge import merge
 from drydock.catalog.engine.sources import coverages, read_contents, read_source
@@ -78,9 +79,12 @@ def book_at_cut(
 
     def earlier() -> Iterator[pa.Table]:
         nonlocal last_row
-        before = Interval(0, kept.start - 1)
+        before, custody = Interval(0, kept.start - 1), Custody(store)
         for group in _since_clear(store, names, before, identifier):
-            drafts = [read_source(store, entry, workspace).draft for entry in group]
+            drafts = [
+                read_source(store, it, workspace, custody=custody, ruled=False).draft
+                for it in group
+            ]
             precisions.update(Precision.of(draft.schema) for draft in drafts)
             rows = Spool.joined([draft.rows for draft in drafts]).sorted().between(before)
             last_row = rows.span.end if rows.span else last_row

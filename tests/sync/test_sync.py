@@ -274,6 +274,35 @@ def test_a_damaged_file_does_not_reach_the_backup(a, b):
     assert stored(b) == rows_of(quotes(minutes(3, START + HOUR)))
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_mirror_keeps_the_copy_of_a_file_that_the_source_has_lost(a, b, count):
+    lost = written(a)[:count]
+    put(a, trades([START]))
+    sync(a, b)
+    before = data(b)
+    for path in lost:
+        path.unlink()
+
+    assert lost[0].name in failure(lambda: sync(a, b, mirror=True)).message
+    assert data(b) == before
+    sync(b, a)
+    assert data(a) == before and not Catalog(a).check().failures
+
+
+def test_lost_rows_come_back_from_a_backup_that_is_cut_otherwise(a, b):
+    lost, _ = written(a)
+    rows = stored(a)
+    sync(a, b)
+    Catalog(b).consolidate(period="1d", max_gap="1h")
+    lost.unlink()
+
+    assert "--accept" in failure(lambda: sync(b, a)).message
+    Catalog(a).repair(accept=True)
+    sync(b, a)
+
+    assert stored(a) == rows and not Catalog(a).check().failures
+
+
 @pytest.mark.parametrize("silently", [False, True])
 def test_a_mirror_restores_a_damaged_file_and_a_lost_one(a, b, silently):
     damaged, lost = written(a)

@@ -68,7 +68,7 @@ class Agreements:
             self._target.replace(_path(self._source), write_state({"directories": known}))
 
     @cached_property
-    def their_manifest(self) -> Manifest:
+    def _their_manifest(self) -> Manifest:
         return Manifest(self._source)
 
     @cached_property
@@ -86,7 +86,7 @@ class Agreements:
     def _equal(self, overlap: Overlap) -> bool:
         if (twins := overlap.twins) is None:
             return False
-        theirs = self.their_manifest.digest(twins[0])
+        theirs = self._their_manifest.digest(twins[0])
         return theirs is not None and theirs == self._our_manifest.digest(twins[1])
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.extract import selected_series, with_instruments
 from drydock.catalog.dataset.selection import Directory, select, unknown_directories
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.sources import coverages
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.books import DELTAS
@@ -71,6 +72,10 @@ class DirectoryPair:
     """Of the source's rows that count."""
 
     our_bounds: Interval
+
+    their_custody: Custody
+    our_custody: Custody
+    """Both only judge what is read against the manifest, and write nothing."""
 
     @cached_property
     def overlaps(self) -> list[Overlap]:
@@ -146,7 +151,7 @@ def paired(
     """
     our_bounds = ALL_TIME if exclusive else scope.bounds
     held = {it.path: it for it in _held(target, scope, our_bounds)}
-    aliases = Aliases(target)
+    aliases, custodies = Aliases(target), (Custody(source), Custody(target))
     theirs: dict[str, Directory] = {}
     for directory in directories:
         if (other := theirs.setdefault(aliases.home(directory.path), directory)) is not directory:
@@ -164,7 +169,7 @@ def paired(
             files = tuple(it for it in visible_files(target, path) if it.directory == path)
             ours = replace(nothing, files=files, selected=files if is_instrument else ())
         bounds = (ALL_TIME, ALL_TIME) if is_instrument else (scope.bounds, our_bounds)
-        return DirectoryPair(source, theirs.get(path, nothing), target, ours, *bounds)
+        return DirectoryPair(source, theirs.get(path, nothing), target, ours, *bounds, *custodies)
 
     return list(ordered_map(one, sorted({*theirs, *held}), target.concurrency))
 

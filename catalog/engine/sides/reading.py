@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.sides.pairs import DirectoryPair, Files, Overlap
 from drydock.catalog.engine.sources import read_source
 from drydock.catalog.formats.checksums import Checksums
@@ -20,7 +21,17 @@ from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
 
-def read_within(store: Store, files: Files, bounds: Interval, workspace: Workspace) -> list[Draft]:
+def read_theirs(pair: DirectoryPair, files: Files, workspace: Workspace) -> list[Draft]:
+    return _read(pair.source, pair.their_custody, files, pair.bounds, workspace)
+
+
+def read_ours(pair: DirectoryPair, files: Files, workspace: Workspace) -> list[Draft]:
+    return _read(pair.target, pair.our_custody, files, pair.our_bounds, workspace)
+
+
+def _read(
+    store: Store, custody: Custody, files: Files, bounds: Interval, workspace: Workspace
+) -> list[Draft]:
     """A draft for each file, of its rows and coverage in the bounds, proven against the file."""
 
     def wanted(entry: Entry) -> Iterator[pa.Table]:
@@ -30,7 +41,7 @@ def read_within(store: Store, files: Files, bounds: Interval, workspace: Workspa
             yield table.filter((times >= bounds.start) & (times <= bounds.end))
 
     def read(entry: Entry) -> Draft:
-        file = read_source(store, entry, workspace, files[entry])
+        file = read_source(store, entry, workspace, files[entry], custody=custody, ruled=False)
         draft = cut_to(file.draft, bounds)
         expected = file.checksums if bounds.covers(files[entry]) else Checksums.of(wanted(entry))
         if file.ordered:

@@ -23,14 +23,14 @@ from drydock.catalog.engine.sides.comparison import (
     require_other_closes,
 )
 from drydock.catalog.engine.sides.pairs import DirectoryPair, Overlap, beyond, unselected
-from drydock.catalog.engine.sides.reading import cut_to, read_within, same_bytes
-from drydock.catalog.engine.sources import read_contents
+from drydock.catalog.engine.sides.reading import cut_to, read_ours, read_theirs, same_bytes
+from drydock.catalog.engine.sources import read_contents, require_rules
 from drydock.catalog.errors import DataError, FileError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.formats.instants import LAST_INSTANT, format_instant
 from drydock.catalog.formats.intervals import Interval, missing
-from drydock.catalog.formats.reader import WAY_OUT, naming
+from drydock.catalog.formats.reader import naming
 from drydock.catalog.formats.writer import Draft, Encoded
 from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.records import Added
@@ -83,9 +83,8 @@ class Transfer:
 
         # Even between disks, one file can be hashed while the next is copied.
         at_once = max(self.pair.source.concurrency, self.pair.target.concurrency, 2)
-        for outcome in filter(
-            None, ordered_map(outcome_of, overlaps, min(at_once, COPIES_AT_ONCE))
-        ):
+        outcomes = ordered_map(outcome_of, overlaps, min(at_once, COPIES_AT_ONCE))
+        for outcome in filter(None, outcomes):
             if outcome.needs_earlier_rows and self.attempt.failures:
                 continue
             if change := outcome.change:
@@ -136,13 +135,13 @@ class Transfer:
         if same_bytes(pair, overlap):
             return _Outcome(overlap)
         book, notices = self._book(overlap)
-        theirs = read_within(pair.source, overlap.theirs, pair.bounds, workspace)
+        theirs = read_theirs(pair, overlap.theirs, workspace)
         if not self.mirror:
             return self._add(overlap, book, notices, theirs)
         try:
-            ours = read_within(pair.target, overlap.ours, pair.our_bounds, workspace)
+            ours = read_ours(pair, overlap.ours, workspace)
         except FileError as error:
-            notices.append(f"{error.path.rpartition('/')[2]} cannot be read, and is replaced.")
+            notices.append(f"{error.path.rpartition('/')[2]} is damaged, and is replaced.")
             return _Outcome(overlap, self._replaced(overlap, book, notices))
         found = Comparison([*book, *theirs], ours)
         if found.alike and pair.their_coverage(overlap) == pair.our_coverage(overlap):
@@ -175,6 +174,8 @@ class Transfer:
         if not more and same_books and len(overlap.theirs) <= len(overlap.ours):
             change, outcome.alike = self._replaced(overlap, book, notices, found), True
         else:
+            for draft in found.lacking:
+                require_rules(draft.directory, draft.schema, draft.rows, 0)
             edit.notices += notices
             drafts = found.united(edit, [found.their_books[it] for it in arriving], stale)
             change = _counted(edit.finish(drafts), found.rows_lacking, 0, 0)
@@ -197,7 +198,7 @@ class Transfer:
             if pair.bounds.covers(name) and not any(name.covers(it.coverage) for it in book)
         ]
         cut = {entry: name for entry, name in overlap.theirs.items() if entry not in whole}
-        parts = read_within(pair.source, cut, pair.bounds, self.attempt.workspace)
+        parts = read_theirs(pair, cut, self.attempt.workspace)
         for draft in (*book, *parts):
             edit.gain(Checksums.of(draft.rows), [draft.rows])
         rows = {entry: self._rows_in(entry, overlap.theirs[entry]) for entry in whole}
@@ -244,15 +245,10 @@ class Transfer:
         return facts.rows
 
     def _require_sound(self, copied: Sequence[Entry], change: Change) -> None:
-        """Damage must not spread from a catalog to its backup."""
-        hashes = {None, *(file.added.digest for file in change.added)}
-        for entry in copied:
-            if self.agreements.their_manifest.digest(entry) not in hashes:
-                raise FileError(
-                    entry.path,
-                    f"in {self.pair.source.uri}, its bytes are not those that were written. "
-                    + WAY_OUT,
-                )
+        """Damage must not spread from a catalog to its backup. A change lists its copies first."""
+        for entry, copy in zip(copied, change.added, strict=False):
+            with naming(entry):
+                self.pair.their_custody.verify(entry, copy.added.digest)
 
     def _book(self, overlap: Overlap) -> tuple[list[Draft], list[str]]:
         """The book at the cut, if it belongs here, and what to say of it."""
@@ -293,7 +289,9 @@ class Transfer:
             store, files = ((pair.source, overlap.theirs), (pair.target, overlap.ours))[side]
             with suppress(DataError):  # Whatever copies or checks the file reports it.
                 if any(holds_time_bars(read_contents(store, it).schema) for it in files):
-                    return closes_in(read_within(store, files, pair.bounds, self.attempt.workspace))
+                    return closes_in(
+                        (read_theirs, read_ours)[side](pair, files, self.attempt.workspace)
+                    )
             return closes_in([])
 
         for neighbours in pairwise(pair.overlaps):

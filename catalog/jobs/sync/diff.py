@@ -23,7 +23,7 @@ from drydock.catalog.engine.sides.pairs import (
     paired,
     source_directories,
 )
-from drydock.catalog.engine.sides.reading import read_within, same_bytes
+from drydock.catalog.engine.sides.reading import read_ours, read_theirs, same_bytes
 from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.errors import DataError, VerificationError
 from drydock.catalog.formats.books import DELTAS
@@ -205,8 +205,8 @@ def _differences(
     if is_whole and not (overlap.theirs and overlap.ours):
         return list(_by_footers(pair, overlap)), True
     found = Comparison(
-        read_within(pair.source, overlap.theirs, pair.bounds, workspace),
-        read_within(pair.target, overlap.ours, pair.bounds, workspace),
+        read_theirs(pair, overlap.theirs, workspace),
+        read_ours(pair, overlap.ours, workspace),
     )
     return found.differences, found.alike
 

@@ -120,7 +120,10 @@ class Sync(Job[DirectoryPair, SyncReport]):
         ):
             transfer = Transfer(attempt, pair, self._agreements, self._mirror)
             try:
-                yield from transfer.changes()
+                for change in transfer.changes():
+                    if self._mirror and change.retired:
+                        _require_no_loss(pair, change)
+                    yield change
             except DisagreementError as error:
                 raise DataError(f"{error} {WAY_ON}") from error
             self._transfers[path] = transfer
@@ -167,3 +170,10 @@ class Sync(Job[DirectoryPair, SyncReport]):
 
     def _pairs(self) -> list[DirectoryPair]:
         return paired(self._source, self._theirs, self.store, self._scope)
+
+
+def _require_no_loss(pair: DirectoryPair, change: Change) -> None:
+    """If the source has lost a file, the destination may have the only copy of its rows."""
+    path = pair.theirs.path
+    pair.their_custody.visit(path)
+    pair.their_custody.require_no_loss_under(path, [f"{path}/{it.name}" for it in change.retired])
