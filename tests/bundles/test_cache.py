@@ -11,7 +11,7 @@ from drydock.catalog.bundles import BundleMetadata
 from drydock.catalog.cache import blocks
 from drydock.catalog.cache.reports import cache_statistics, clean_cache
 from drydock.catalog.cache.store import CachedStore
-from drydock.catalog.errors import ConflictError, RefusedError
+from drydock.catalog.errors import ConflictError, DataError, RefusedError
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.local import LocalStore
@@ -225,6 +225,9 @@ def test_fetching_again_never_doubles_a_row(tmp_path):
     assert fetch().files_added == 0
     (path,) = (source / "data/quotes/EURUSD.SIM").iterdir()
     put(source, quotes([START + 5]), name=path.name)
+    with pytest.raises(DataError, match="checksum has changed"):
+        fetch()
+    Catalog(source).repair(accept=True)
     assert (fetch().files_added, fetch().files_added) == (1, 0)
     assert stored(local) == rows_of(quotes([START + 5]))
 

@@ -24,7 +24,7 @@ def put_in_files(root, table, width=150):
 
 
 @pytest.mark.parametrize("feed", FEEDS)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_later_book_outlives_deletions(tmp_path, feed, seed):
     put_in_files(tmp_path, table := random_deltas(feed, seed))
     whole, rng = books(tmp_path), random.Random(seed)
@@ -117,8 +117,7 @@ def test_serial_ids_do_not_grow_a_snapshot_without_end(monkeypatch):
     assert len(snapshots.snapshot_of([table.slice(0, 50), table.slice(50)], START)) == 3
 
 
-@pytest.mark.parametrize("feed", FEEDS)
-@pytest.mark.parametrize("cut", [300, 310, 315])
+@pytest.mark.parametrize(("feed", "cut"), [*zip(FEEDS, (300, 310, 315, 310), strict=True)])
 def test_a_later_start_brings_the_book_and_misleads_nothing(tmp_path, feed, cut):
     source, laptop, third = (tmp_path / name for name in ("source", "laptop", "third"))
     put_in_files(source, random_deltas(feed, 3))

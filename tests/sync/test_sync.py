@@ -7,12 +7,13 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-from drydock.catalog import Catalog, bundles, diff, sync
+from drydock.catalog import Catalog, bundles, diff, migrate, sync
 from drydock.catalog.dataset.hours import keep_calendar, own_calendar
 from drydock.catalog.engine.sides import comparison
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.instants import HOUR, MINUTE
 from drydock.catalog.formats.intervals import Interval
+from drydock.catalog.sample.unpack import unpack_sample
 from drydock.catalog.storage.locations import open_store
 from drydock.cli.main import app
 from support.command import drydock
@@ -76,6 +77,17 @@ def test_every_type_is_copied_as_it_is(a, b):
     assert diff(a, b, reread=True).equal
     Catalog(b).undo()
     assert data(b) == {}
+
+
+def test_fee_rates_come_with_their_instruments(a, b, tmp_path):
+    migrate(unpack_sample(tmp_path)[0], a)
+    rates = Catalog(a).fee_rates()
+
+    sync(a, b, types="quotes", identifiers=EURUSD)
+
+    assert Catalog(b).fee_rates()[EURUSD] == rates[EURUSD]
+    flip(damaged := min((a / "_drydock/kept").rglob("*.parquet")))
+    assert failure(lambda: sync(a, tmp_path / "c")).path.endswith(damaged.name)
 
 
 def test_every_type_is_compared_by_its_rows(a, b):

@@ -12,16 +12,20 @@ from drydock.catalog.dataset.snapshots import is_snapshot
 from drydock.catalog.engine.edit_report import EditReport
 from drydock.catalog.engine.job import Attempt, Context, Job
 from drydock.catalog.engine.options import verb
-from drydock.catalog.engine.report import Section
+from drydock.catalog.engine.report import Failure, Section
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sides.agreements import Agreements
 from drydock.catalog.engine.sides.comparison import DisagreementError
-from drydock.catalog.engine.sides.pairs import DirectoryPair, paired, source_directories
+from drydock.catalog.engine.sides.pairs import DirectoryPair, Scope, paired, source_directories
 from drydock.catalog.engine.sides.transfer import Transfer, TransferDetails
 from drydock.catalog.errors import DataError, RefusedError
+from drydock.catalog.formats.families import Kind
+from drydock.catalog.formats.intervals import is_data_file
+from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.jobs.sync.options import SyncOptions
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import Added
+from drydock.catalog.legacy.kept import KEPT
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.store import Entry
 
@@ -158,6 +162,25 @@ class Sync(Job[DirectoryPair, SyncReport]):
         self._agreements.keep()
         if (calendar := own_calendar(self._source)) and not own_calendar(self.store):
             keep_calendar(self.store, calendar)
+        self._bring_kept_columns()
+
+    def _bring_kept_columns(self) -> None:
+        """Their files are named by their hashes, so those of two catalogs never clash."""
+        there = {entry.path for entry in self.store.files(KEPT)}
+        defining = {
+            f"{KEPT}/{it.family.directory}"
+            for it in self._theirs
+            if it.family.kind is Kind.INSTRUMENT
+        }
+        for entry in self._source.files(KEPT):
+            wanted = self._scope == Scope() or entry.directory in defining
+            if wanted and is_data_file(entry.path) and entry.path not in there:
+                content = Encoded(self._source.read(entry.path))
+                if content.digest.startswith(entry.name.removesuffix(".parquet")):
+                    self.store.create(entry.path, content.content)
+                else:
+                    cause = f"it is damaged in {self._source.uri}. Restore it from a backup."
+                    self.report.failures.append(Failure(entry.path, cause))
 
     def _select(self) -> None:
         self._theirs, notices = persistently(lambda: source_directories(self._source, self._scope))
