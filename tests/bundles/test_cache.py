@@ -224,6 +224,7 @@ def test_fetching_again_never_doubles_a_row(tmp_path):
     assert (fetch().files_removed, stored(local)) == (3, rows)
     assert fetch().files_added == 0
     (path,) = (source / "data/quotes/EURUSD.SIM").iterdir()
+    Catalog(source).vacuum(0)
     put(source, quotes([START + 5]), name=path.name)
     with pytest.raises(DataError, match="checksum has changed"):
         fetch()
