@@ -141,7 +141,10 @@ def _unusual(spells: list[Spell], tallies: Sequence[Tally]) -> list[Spell]:
 def _habits(spells: list[Spell], tallies: Sequence[Tally], fewest: int) -> list[Spell]:
     """Those that come at the same hours day after day, as nights and daily breaks do."""
     firsts, lasts = (np.array([it[end] for it in spells], np.int64) for end in (1, 2))
-    days = (tallies[-1].end - tallies[0].start) // DAY
+    start = (
+        tallies[0].start if tallies[0].start >= YEAR_1971 else int(firsts.min(initial=LAST_INSTANT))
+    )
+    days = (tallies[-1].end - start) // DAY
     often = max(fewest, days // 3)
 
     def alike(spell: Spell, sooner: int = SAME_TIME) -> np.ndarray:

@@ -21,7 +21,7 @@ from drydock.catalog.storage.store import STATE, Entry, Store
 QUALITY = f"{STATE}/quality"
 LAST_CHECK = f"{QUALITY}/last-check.json"
 ACCEPTED = f"{QUALITY}/accepted"
-OF_THE_WHOLE_SERIES = {"no instrument"}
+OF_THE_WHOLE_SERIES = {"no instrument", "no snapshot"}
 """These grow with every row, and stay the same finding."""
 
 

@@ -168,15 +168,18 @@ from drydock.catalog import DrydockError
 from drydock.cli.running import flow_server
 with flow_server():
     from drydock.flows.check import check_flow
-    assert check_flow("good").rows == 12
-    try:
-        check_flow("bad")
-    except DrydockError as error:
-        assert "drydock repair" in str(error)
+    from drydock.tasks.steps import TaskSteps
+    TaskSteps.scheduled = property(lambda _: True, lambda *_: None)
+    assert check_flow("good", thresholds={"silence": "1h"}).rows == 12
+    for files_read in (1, 0):
+        try:
+            check_flow("bad")
+        except DrydockError as error:
+            assert "drydock repair" in str(error) and error.report.files_read == files_read
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
-    states = stored(drydock_home, "select name, state_type from flow_run order by name")
-    assert states == [("check bad", "FAILED"), ("check good", "COMPLETED")]
+    states = stored(drydock_home, "select state_name, state_type from flow_run order by created")
+    assert states == [("Completed", "COMPLETED"), ("Failed", "FAILED"), ("Unmended", "FAILED")]
 
 
 def test_an_empty_table_shows_how_the_bounds_were_read(tmp_path):
