@@ -13,6 +13,7 @@ from drydock.catalog.formats.calendars import (
     CRYPTO_VENUES,
     ROUND_THE_CLOCK,
     Calendar,
+    Integers,
     calendar_named,
     venue_calendar,
 )
@@ -57,6 +58,17 @@ class MarketHours:
         always = self._venue.upper() in CRYPTO_VENUES
         name = ROUND_THE_CLOCK if always else self._own or venue_calendar(self._venue)
         return calendar_named(name) if name else None
+
+    def open_times(self, starts: Integers, ends: Integers) -> Integers:
+        """For how long the market is open from each start to its end. All of it, if unknown."""
+        calendar = self.calendar
+        if calendar is None or calendar.name == ROUND_THE_CLOCK:
+            return ends - starts
+        known = (calendar.closes[0] <= starts) & (ends <= calendar.closes[-1])
+        return np.where(known, calendar.traded_by(ends) - calendar.traded_by(starts), ends - starts)
+
+    def open_time(self, start: int, end: int) -> int:
+        return int(self.open_times(np.array([start]), np.array([end]))[0])
 
     def real_gaps(self, gaps: Iterable[Interval], spans: Iterable[Interval] = ()) -> list[Interval]:
         """`spans` run from each file's first row to its last. Only time bars need them."""
