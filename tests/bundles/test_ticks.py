@@ -299,3 +299,14 @@ def test_a_fault_in_reading_is_caught(tmp_path, monkeypatch, fault):
         monkeypatch.setattr(cells, "read_numbers", lambda it, mark: read(it[::-1], mark))
     with pytest.raises(VerificationError):
         imported(saved(tmp_path / "a.csv", TARDIS + trade(1) + trade(2, size="2")), **PERP)
+
+
+def test_klines_and_trades_of_one_symbol_share_an_instrument(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    shutil.copy(VENDORS / "binance-spot-klines-us.csv", folder / "ALFAUSDT-1m-2025-01-02.csv")
+    shutil.copy(VENDORS / "ALFAUSDT-trades-2025-01-02.zip", folder)
+    report = imported(folder, **SPOT)
+    assert (report.bars_added, report.ticks_added) == (2, 3)
+    assert report.series[0].precision == report.ticks[0].precision
+    later = imported(saved(tmp_path / "a.csv", TARDIS + trade(90_000)), **SPOT)
+    assert any("is a CurrencyPair, and these rows are from" in it for it in later.notices)

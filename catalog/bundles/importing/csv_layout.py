@@ -35,7 +35,14 @@ END_OF_FILE = "\x1a"
 SEPARATORS = "\t;|,"
 PADDING = ' \t"\xa0\u202f'
 
-UNREADABLE = (UnicodeError, OSError, EOFError, zlib_ng.error, csv.Error, pa.ArrowException)
+UNREADABLE: tuple[type[Exception], ...] = (
+    UnicodeError,
+    OSError,
+    EOFError,
+    zlib_ng.error,
+    csv.Error,
+    pa.ArrowException,
+)
 
 # Each role's names, in lower case and without spaces or punctuation.
 _NAMES = {

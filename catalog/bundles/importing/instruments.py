@@ -27,7 +27,7 @@ DERIVATIVE_SYMBOL = re.compile(
     r"|.*([-_.](PERP|P|PERPETUAL|SWAP|LINEAR|INVERSE))"
 )
 SPOT_MARKETS = re.compile(
-    r"(.*-)?spot|binance(-us|-jersey)?|bitfinex|bitget|bitstamp|coinbase|gate-io|gemini|huobi"
+    r".*-spot|binance(-us|-jersey)?|bitfinex|bitget|bitstamp|coinbase|gate-io|gemini|huobi"
     r"|kraken|kucoin|okex|poloniex|upbit"
 )
 # On these venues, a perpetual in these currencies settles in them, and a contract is one coin.
@@ -186,6 +186,18 @@ def _class_of(asset: Asset, options: ImportOptions) -> str | None:
         return "spot"
     calendar = venue_calendar(asset.venue) or options.calendar or "/"
     return "equity" if market == "equity" or "/" not in calendar else None
+
+
+def other_market(asset: Asset, family: Family) -> str | None:
+    """What to tell the operator of spot rows that join a contract's, or the other way round."""
+    if asset.market in (None, "equity", "databento"):
+        return None
+    if bool(SPOT_MARKETS.fullmatch(asset.market or "")) == (family.name == "CurrencyPair"):
+        return None
+    return (
+        f"{asset.instrument_id} is a {family.name}, and these rows are from {asset.market}. "
+        "If that is another market, undo this import and give another --instrument-id."
+    )
 
 
 def _is_linear(asset: Asset) -> bool:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from drydock.catalog.bundles.importing.instruments import (
     as_defined,
     new_instrument,
+    other_market,
     precision_for,
 )
 from drydock.catalog.bundles.importing.options import ImportOptions, bar_spec
@@ -24,7 +25,12 @@ from drydock.catalog.bundles.importing.staging import (
     differing,
 )
 from drydock.catalog.bundles.importing.ticks.series import FileTicks, add_ticks
-from drydock.catalog.dataset.instruments import Instruments, instrument_families, read_definitions
+from drydock.catalog.dataset.instruments import (
+    Instrument,
+    Instruments,
+    instrument_families,
+    read_definitions,
+)
 from drydock.catalog.dataset.selection import Directory, identifier_of
 from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.edit import DirectoryEdit
@@ -101,7 +107,10 @@ class AssetPlan:
             check_identifier(BAR, bar_type)
         for family in staged.ticks:
             check_identifier(family, name)
-        defined = self._defined_precision(name)
+        known = self._instrument(name)
+        if known and (notice := other_market(staged.asset, known.family)):
+            self.notices.append(notice)
+        defined = known.precision if known else None
         precision = precision_for(staged, options, defined)
         traded = staged.series or any(len(family.labelled) == 2 for family in staged.ticks)
         stated = None not in (options.price_precision, options.size_precision)
@@ -126,13 +135,13 @@ class AssetPlan:
             self._add_actions(name, staged.actions)
         return self
 
-    def _defined_precision(self, name: str) -> Precision | None:
+    def _instrument(self, name: str) -> Instrument | None:
         """A definition that cannot be read is an error here, or a second one would be added."""
         found = Instruments()
         for family in instrument_families(self.store):
             for entry in self._files(family, name):
                 found.learn(family, read_definitions(self.store, family, entry))
-        return known.precision if (known := found.get(name)) else None
+        return found.get(name)
 
     def _files(self, family: Family, identifier: str) -> list[Entry]:
         files = visible_files(self.store, family.path(identifier))

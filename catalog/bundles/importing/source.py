@@ -32,7 +32,7 @@ class Asset:
     """Its row of zipline's `futures_contracts`."""
 
     market: str | None = field(default=None, compare=False)
-    """What the source says of where it trades: "equity", "spot", or a vendor's name for it."""
+    """What the source says of where it trades: "equity", "databento", or Tardis's name for it."""
 
     raw_symbol: str | None = field(default=None, compare=False)
     """The source's own symbol, where the ID has another."""
@@ -106,7 +106,7 @@ class BarSource(ABC):
         self.bad_rows = 0
         self.listed_bad_rows: list[tuple[int, str]] = []
         self._rejecting = threading.Lock()
-        self._named: dict[str, str] = {}
+        self._named: dict[tuple[str, str], str] = {}
 
     @abstractmethod
     def inputs(self) -> Sequence[Path]:
@@ -148,12 +148,16 @@ class BarSource(ABC):
                 f"{path}: {asset.instrument_id!r} holds a control character, and Nautilus would "
                 "not find its rows. Correct it in a copy, or pass --instrument-id."
             )
-        ours = f"{symbol} ({market})" if market else symbol
-        if stated and (other := self._named.setdefault(asset.instrument_id, ours)) != ours:
-            raise DataError(
-                f"{path}: {other} and {ours} would both become {asset.instrument_id}. Import them "
-                "apart, or put {symbol} in --instrument-id to stand for each symbol."
-            )
+        for what, ours in {"symbols": asset.raw_symbol, "markets": market}.items():
+            if (
+                ours
+                and (other := self._named.setdefault((what, asset.instrument_id), ours)) != ours
+            ):
+                raise DataError(
+                    f"{path}: the {what} {other} and {ours} would both become "
+                    f"{asset.instrument_id}. Import them apart, or put {{symbol}} in "
+                    "--instrument-id to stand for each symbol."
+                )
         return asset
 
     def reject(self, places: Integers, causes: Iterable[str]) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from drydock.catalog.bundles.importing.csv_layout import CsvLayout
+from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.bundles.importing.source import TickBatch
 from drydock.catalog.formats.checksums import mismatch
 
@@ -20,21 +21,25 @@ PAIRED = ("price", "size", "bid_price", "ask_price", "bid_size", "ask_size")
 TIMES = {"timestamp": "ts_event", "time": "ts_event", "ts_init": "ts_init"}
 
 
-def require_as_written(table: Any, mark: str, batches: Sequence[TickBatch], first: int) -> None:
+def require_as_written(
+    table: Any, mark: str, batches: Sequence[TickBatch], first: int, options: ImportOptions
+) -> None:
     """`table` is the file's `CsvLayout` or `ParquetCells`, and `first` the place before line 1."""
     rows = [(it.family.name, row) for it in batches[:3] for row in _sample(it.rows)]
     cells = dict(enumerate(_cells(table, max(row["place"] for _, row in rows) - first), 1))
     for family, row in rows:
         if (line := row["place"] - first) in cells:
             text = {role: cells[line][index].strip(' "') for role, index in table.columns.items()}
-            for role, value, agrees in _comparisons(family, text, row, mark):
+            for role, value, agrees in _comparisons(family, text, row, mark, options):
                 if not agrees:
                     raise mismatch(
                         f"{table.path}, line {line}: the {role} {text[role]} was read as {value}"
                     )
 
 
-def require_as_decoded(records: Sequence[Any], rows: pa.Table, first: int) -> None:
+def require_as_decoded(
+    records: Sequence[Any], rows: pa.Table, first: int, options: ImportOptions
+) -> None:
     """`records` are the first of a DBN file, as Databento's own decoder gives them."""
     for row in _sample(rows):
         if (number := row["place"] - first) > len(records):
@@ -42,7 +47,7 @@ def require_as_decoded(records: Sequence[Any], rows: pa.Table, first: int) -> No
         record = records[number - 1]
         wanted = {"ts_init": getattr(record, "ts_recv", row["ts_init"])}
         wanted |= {it: getattr(record, it) for it in ("order_id", "volume") if it in row}
-        prices = {
+        prices: dict[str, int] = {
             it: getattr(record, it) for it in ("price", "open", "high", "low", "close") if it in row
         }
         wanted |= {"size": record.size} if "size" in row else {}
@@ -56,16 +61,19 @@ def require_as_decoded(records: Sequence[Any], rows: pa.Table, first: int) -> No
             ]
             held = [it for it in levels if it[0] != 2**63 - 1 and it[1]]
             for (price, size), level in zip(held, row[f"{side}s"], strict=False):
-                if not _near(Fraction(price, 10**9), level["price"]) or size != level["size"]:
+                if (
+                    not _near(Fraction(price, 10**9), level["price"], "price", options)
+                    or size != level["size"]
+                ):
                     raise mismatch(f"a level of record {number} was read as {level}")
         wrong = [name for name, value in wanted.items() if row[name] != value]
         wrong += [
             name
             for name, value in prices.items()
-            if row[name] is not None and not _near(Fraction(value, 10**9), row[name])
+            if row[name] is not None and not _near(Fraction(value, 10**9), row[name], name, options)
         ]
-        if side := row.get("aggressor_side", row.get("side")):
-            wrong += ["side"] * ({"B": "B", "A": "S"}.get(str(record.side), "N") != side[0])
+        if taken := row.get("aggressor_side", row.get("side")):
+            wrong += ["side"] * ({"B": "B", "A": "S"}.get(str(record.side), "N") != taken[0])
         if wrong:
             raise mismatch(f"the {wrong[0]} of record {number} was misread")
 
@@ -89,7 +97,7 @@ def _cells(table: Any, count: int) -> Iterator[list[str]]:
 
 
 def _comparisons(
-    family: str, text: Mapping[str, str], row: Mapping[str, Any], mark: str
+    family: str, text: Mapping[str, str], row: Mapping[str, Any], mark: str, options: ImportOptions
 ) -> Iterator[tuple[str, object, bool]]:
     numbers = {name: row[name] for name in PAIRED if name in text and name in row}
     if "value" in row:
@@ -101,7 +109,7 @@ def _comparisons(
     for role, value in numbers.items():
         if re.search(r"\d", text[role]):
             digits = re.sub(rf"[^-+eE\d{mark}]", "", text[role]).replace(mark, ".")
-            yield role, value, _near(Fraction(Decimal(digits)), value)
+            yield role, value, _near(Fraction(Decimal(digits)), value, role, options)
     for role in TIMES.keys() & text.keys():
         digits, value = text[role].replace(".", ""), row[TIMES[role]]
         superseded = role == "time" and text.keys() & {"date", "timestamp"}
@@ -118,10 +126,7 @@ def _comparisons(
         yield "buyer_is_maker", side, (text["buyer_is_maker"][0] in "tT1") == (side == "SELL")
 
 
-def _near(exact: Fraction, value: Decimal) -> bool:
-    """Equal, or else rounded to the places that `value` shows."""
-    if Fraction(value) == exact:
-        return True
-    places = max(0, -int(value.normalize().as_tuple().exponent))
-    finer = (exact * 10**places).denominator > 1
-    return finer and abs(exact - Fraction(value)) <= Fraction(1, 2 * 10**places)
+def _near(exact: Fraction, value: Decimal, name: str, options: ImportOptions) -> bool:
+    """Equal, but for any rounding that the user asked for or that a catalog's 16 places force."""
+    places = options.size_precision if "size" in name else options.price_precision
+    return abs(exact - Fraction(value)) <= Fraction(1, 2 * 10 ** (16 if places is None else places))

@@ -108,7 +108,7 @@ class TextBlock(Block):
 
     def times(self) -> dict[str, Integers]:
         """A row that does not say when it was received takes the time of its event."""
-        roles = [it for it in ("date", "time") if it in self.cells]
+        roles: list[str] = [it for it in ("date", "time") if it in self.cells]
         roles = ["timestamp"] if "timestamp" in self.cells else roles or ["ts_init"]
         event = self.instants(*roles)
         received = self.instants("ts_init") if "ts_init" in self.cells else event
@@ -147,4 +147,5 @@ class TextBlock(Block):
             self.reject(zoneless & (earliest != latest), cause, cells)
             times = np.where(zoneless, latest, times)
         self.reject(times < 0, NOT_A_TIME, cells)
-        return times + nanoseconds
+        times += nanoseconds
+        return times

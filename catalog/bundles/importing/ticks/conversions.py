@@ -110,7 +110,7 @@ def funding(block: TextBlock) -> Iterator[Converted]:
         if role in block.cells:
             value, blank = block.number(role, "price", optional=True, rounding=False)
             found.append(Converted(family, times | {"value": value}, ~blank))
-    unused = ~np.logical_or.reduce([it.rows for it in found])
+    unused = ~np.logical_or.reduce([it.rows for it in found if it.rows is not None])
     block.leave_out(unused, "Rows with no funding rate, mark price or index price")
     yield from found
 

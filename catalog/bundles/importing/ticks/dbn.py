@@ -73,7 +73,7 @@ class DbnFile:
                 stamps = dict.fromkeys(("ts_event", "ts_init"), times + schema.length)
                 table = part.table(family := FAMILIES[name], columns | stamps)
                 if not audited:
-                    audit.require_as_decoded(sample, table, self.first_place)
+                    audit.require_as_decoded(sample, table, self.first_place, self.source.options)
                 for code, rows in by_key(pa.array(codes[part.good]), table):
                     if schema.length:
                         yield BarBatch(assets[code], schema.length, rows.drop_columns("ts_event"))

@@ -147,7 +147,7 @@ def _absent(file: FileTicks, there: Sequence[Draft], wanted: Checksums) -> Itera
         places = pair(row_keys(ours), row_keys(theirs)) if len(ours) else np.empty(0, np.int64)
         present, times = places >= 0, ts_init(ours)
         present[present] = equal_rows(ours.filter(present), theirs.take(places[present]))
-        unshared |= len(theirs) - made_rows(theirs).sum() > present.sum()
+        unshared |= bool(len(theirs) - made_rows(theirs).sum() > present.sum())
         assert held.span
         if len(inside := times[~present & (times >= held.span.start) & (times <= held.span.end)]):
             intruding = intruding or int(inside[0])

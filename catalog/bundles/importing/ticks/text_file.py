@@ -100,7 +100,9 @@ class TickFile:
         for cells, lines in read_ahead(self.table.blocks(self.table.columns, ragged)):
             batches = list(self._convert(cells, self.first_place + lines))
             if batches and not audited:
-                audit.require_as_written(self.table, self.mark, batches, self.first_place)
+                audit.require_as_written(
+                    self.table, self.mark, batches, self.first_place, self.options
+                )
                 audited = True
             yield from batches
 
