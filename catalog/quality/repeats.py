@@ -37,7 +37,8 @@ class Repeats:
         by_design = trades and series.identifier.rpartition(".")[2] in DATABENTO_VENUES
         if series.family.name not in TICKS or by_design:
             return
-        copies = self._copies(batch)
+        since = self._since_last(batch) if trades else None
+        copies = self._copies(batch, since)
         tally.count("repeats", copies)
         tally.mark("repeated bar" if series.step else "doubled tick", batch, copies)
         if series.step:
@@ -47,17 +48,18 @@ class Repeats:
             conflicts = (self._since_last(batch, rising) >= 0) & ~copies
             tally.count("repeats", conflicts)
             tally.mark("conflicting bars", batch, conflicts)
-        elif trades:
+        elif since is not None:
             # One match may fill several orders at once, and some venues number each day anew.
-            since = self._since_last(batch)
             tally.mark("doubled trade ID", batch, (since > 0) & (since < DAY // 2))
 
-    def _copies(self, batch: Batch) -> Mask:
-        """Equal rows share a timestamp, so only tied rows are compared."""
+    def _copies(self, batch: Batch, since: np.ndarray | None) -> Mask:
+        """Equal rows share a timestamp and any trade ID, so only such rows are compared."""
         times, copies = batch.times, np.zeros(len(batch.times), bool)
         tied = np.append(times[1:] == times[:-1], True)
         tied[1:] |= tied[:-1].copy()
         tied[0] |= times[0] == self._tied_at
+        if since is not None:  # Ties at either end may go on in another batch.
+            tied &= np.isin(times, np.append(times[since == 0], times[[0, -1]]))
         rows = np.flatnonzero(tied)
         keys = np.append(self._tied, row_keys(batch.table.take(rows)))
         again, _ = _recurring(keys)

@@ -270,6 +270,11 @@ def test_quotes_without_sizes_or_a_zone():
     assert column(report, "quotes", "ask_size") == [1000, 1000]
 
 
+def test_a_spreadsheets_day_number_is_named(tmp_path):
+    path = saved(tmp_path / "ALFA.csv", "time,price,size\n45682.6563657407,10.5,3\n")
+    assert "spreadsheet" in refusal(path, venue="XNYS", timezone="UTC")
+
+
 def test_parquet(tmp_path):
     times = pa.array([MIDNIGHT + 2, MIDNIGHT + 1], pa.timestamp("ns", "America/New_York"))
     table = pa.table({"p": [0.1, 1.2e-7], "q": [5, 6], "t": times, "m": [True, False]})

@@ -133,7 +133,10 @@ class TextBlock(Block):
         nanoseconds = pc.utf8_rpad(digits.fill_null(""), 9, "0").cast(pa.int64()).to_numpy()
         text = pc.coalesce(pc.binary_join_element_wise(head, tail, ""), text)
         stamps = read_stamps(text, self.file.date_order)
-        self.reject(stamps.wall == NONE, NOT_A_TIME, cells)
+        if (timeless := stamps.wall == NONE).any():
+            serial = true_rows(pc.match_substring_regex(cells, r"^\d{5}[.,]\d+$"))
+            self.reject(serial, "{!r} is a spreadsheet's day number: format it as a time", cells)
+            self.reject(timeless, NOT_A_TIME, cells)
         self.reject(~stamps.has_clock, "{!r} has no time of day", cells)
         wall, zoneless = np.where(self.good, stamps.wall, 0), stamps.offset == NONE
         times: Integers = wall - np.where(zoneless, 0, stamps.offset)

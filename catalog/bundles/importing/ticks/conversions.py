@@ -46,8 +46,8 @@ def trades(block: TextBlock) -> Iterator[Converted]:
         columns["aggressor_side"] = block.choice("side", AGGRESSORS)
     elif "buyer_is_maker" in block.cells:
         columns["aggressor_side"] = block.choice("buyer_is_maker", BUYER_IS_MAKER)
-    else:
-        block.source.tallies["Trades without a side, given none"] += int(block.good.sum())
+    sideless = block.good & (columns.get("aggressor_side", 0) == 0)
+    block.source.tallies["Trades without a side, stored as NO_AGGRESSOR"] += int(sideless.sum())
     columns["trade_id"] = _trade_ids(block, columns)
     yield _in_turn("TradeTick", block, columns, "trade_id")
 
