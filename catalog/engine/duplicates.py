@@ -59,6 +59,17 @@ def sift(drafts: Sequence[Draft], *, spare_seams: bool = True) -> Sifted:
     return sifted
 
 
+def sift_repeats(rows: Spool) -> Sifted:
+    """Sorted rows, apart from those that equal an earlier one. For types that never repeat."""
+    sifted = Sifted(Spool(rows.workspace), Spool(rows.workspace))
+    for table in _whole_timestamps(rows):
+        places = np.arange(len(table))
+        copies, _ = _copies(table, places, np.ones_like(places))
+        sifted.copies.append(table.take(copies))
+        sifted.kept.append(table.take(np.delete(places, copies)))
+    return sifted if sifted.copies.rows else Sifted(rows, sifted.copies)
+
+
 def _seams(drafts: Sequence[Draft], originals: Collection[int]) -> Seams:
     """Where one file's rows end and another's begin, as when a writer rotates mid-timestamp."""
     meeting: dict[int, list[int]] = defaultdict(list)

@@ -94,6 +94,7 @@ class DirectoryEdit:
         self._added: list[NewFile] = []
         self._renames: dict[Entry, tuple[str, int]] = {}
         self._admitting = threading.Lock()
+        self._picked = False
         self._taken: list[Entry] = []
         self._expected = Checksums()
         self._written = Checksums()
@@ -226,8 +227,12 @@ class DirectoryEdit:
         fork._expected, fork._written = deepcopy(self._expected), deepcopy(self._written)
         return fork
 
-    def drop(self, rows: Spool) -> None:
-        """Allow for rows that are left out on purpose. The report counts them."""
+    def drop(self, rows: Spool, *, picked: bool = False) -> None:
+        """Allow for rows that are left out on purpose. The report counts them.
+
+        They are whole timestamps or copies from other files, unless they were `picked` one by one.
+        """
+        self._picked |= picked and bool(rows.rows)
         self.rows_removed += rows.rows
         self._expected.include(Checksums.of(rows), sign=-1)
 
@@ -295,7 +300,7 @@ class DirectoryEdit:
             self._sources if self._given else sorted(self._sources, key=self._sources.__getitem__)
         )
         sources = [*(read_tables(self._store, entry) for entry in files), *self._given]
-        rows, copies = self._written.rows + self.rows_removed, not self._given
+        rows, copies = self._written.rows + self.rows_removed, not (self._given or self._picked)
         require_tie_order(sources, self._outputs, rows, self._workspace, copies=copies)
 
     def _admit(self, file: NewFile) -> Entry | None:

@@ -1,34 +1,54 @@
-"""Deleting the rows of a range of time. Files that cross a bound are split there."""
+"""Deleting a range of time, which splits files at its bounds, or the rows that meet a condition."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from typing import Annotated
 
-from drydock.catalog.dataset.selection import Directory, listed
+import pyarrow as pa
+
+from drydock.catalog.dataset.selection import (
+    EMPTY_LIST,
+    Directory,
+    chosen,
+    identifier_of,
+    listed,
+    require_catalog,
+    select,
+    selects_nothing,
+)
 from drydock.catalog.engine.batches import joined
 from drydock.catalog.engine.book_cuts import BookAtCut, book_at_cut
 from drydock.catalog.engine.directories import DirectoryJob
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.edit_report import EditReport, FileChange
 from drydock.catalog.engine.job import Attempt
+from drydock.catalog.engine.mends import Mend, mending
 from drydock.catalog.engine.options import (
     DryRun,
     End,
+    Option,
     SelectionOptions,
     Start,
+    Text,
     verb,
 )
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sources import coverages, read_contents
 from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.books import DELTAS
+from drydock.catalog.formats.checksums import mismatch
+from drydock.catalog.formats.columns import Mask, true_rows, ts_init
 from drydock.catalog.formats.families import Kind, families_named
-from drydock.catalog.formats.instants import LAST_INSTANT, format_instant
+from drydock.catalog.formats.instants import LAST_INSTANT, Instant, format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull, missing
+from drydock.catalog.formats.spool import Spool
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.deletions import DELETE
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.query.predicate import Predicate
 from drydock.catalog.storage.store import Entry
 
 DELETABLE = (Kind.MARKET_DATA, Kind.CUSTOM)
@@ -46,38 +66,118 @@ class DeleteOptions(SelectionOptions):
     start: Start = None
     end: End = None
     _: KW_ONLY
+    where: Annotated[
+        Text, Option("Only the rows that meet this SQL condition. Coverage then stays.", "SQL")
+    ] = None
     dry_run: DryRun = False
 
 
 @verb(DELETE, DeleteOptions)
 def delete_range(options: DeleteOptions) -> DeletionReport:
-    """Delete the market and custom data of a range of time.
+    """Delete the market and custom data of a range of time, or that meets a condition.
 
-    That span becomes missing. The rows stay in the trash, for undo.
+    Without a condition, that span becomes missing. The rows stay in the trash, for undo.
     """
-    return run(Deletion(options))
+    selection = options.types, options.identifiers, options.start, options.end, options.where
+    if all(given is None for given in selection):
+        raise RefusedError(
+            "Say what to delete: give a type, an identifier, a start, an end or a condition."
+        )
+    for name in listed(options.types):
+        if any(family.kind not in DELETABLE for family in families_named(name)):
+            raise RefusedError(
+                f"Ranges of {name} cannot be deleted: other data rests on instruments and "
+                "records. Give a type of market data or custom data."
+            )
+    report = DeletionReport(catalog=options.store.uri, dry_run=options.dry_run)
+    if options.where is None:
+        return run(Deletion(options, report))
+    return run(ConditionalDeletion(options, options.where, report))
+
+
+class ConditionalDeletion(Mend[DeletionReport]):
+    def __init__(self, options: DeleteOptions, where: str, report: DeletionReport) -> None:
+        super().__init__(options.store, report, options.steps)
+        self._options, self._where = options, where
+        self._bounds = Interval.between(options.start, options.end)
+        self._predicates: dict[pa.Schema, Predicate] = {}
+        require_catalog(self.store)
+        if selects_nothing(chosen(options.types), chosen(options.identifiers)):
+            report.notices.append(EMPTY_LIST)
+
+    def mends(self, attempt: Attempt) -> Iterator[Change]:
+        options = self._options
+        found = select(self.store, options.types, options.identifiers, self._bounds)
+        due = [it for it in found if it.selected and it.family.kind in DELETABLE]
+        _require_nanoseconds(options.start, due)
+        for directory in due:  # A condition that one type cannot take is refused before any work.
+            if directory.family.columns:
+                self._predicate(directory.family.columns)
+        for directory in due:
+            filled = [entry for entry in directory.selected if entry.size]
+            cuts = [
+                cut
+                for entry, name in coverages(self.store, filled).items()
+                if (cut := self._cut(attempt.edit(directory), entry, name))
+            ]
+            yield from cuts
+            if cuts and directory.family == DELTAS:
+                attempt.notices.append(
+                    f"{directory.path}: later deltas now build their book without these. To cut "
+                    "a range out and keep the book, give its start and end, and no condition."
+                )
+
+    def _cut(self, edit: DirectoryEdit, entry: Entry, name: Interval) -> Change | None:
+        facts = read_contents(self.store, entry)
+        predicate = self._predicate(facts.schema)
+        bounds = self._bounds.within(predicate.bounds)
+        if not (facts.span and facts.span.intersects(bounds)):
+            return None
+        identifier = identifier_of(self.store, edit.directory.family, entry, facts)
+
+        def meeting(table: pa.Table) -> Mask:
+            if "identifier" not in table.column_names:
+                names = pa.repeat(pa.scalar(identifier, pa.string()), len(table))
+                table = table.append_column("identifier", names)
+            times = ts_init(table)
+            inside: Mask = (self._bounds.start <= times) & (times <= self._bounds.end)
+            return inside & true_rows(predicate.matches(table))
+
+        (draft,) = edit.read({entry: name}, compared=True)
+        if not any(meeting(table).any() for table in draft.rows.between(bounds)):
+            return None
+        kept, gone = _parted(draft.rows, meeting)
+        # The checksums prove only that the two make up the file.
+        if any(meeting(it).any() for it in kept) or not all(meeting(it).all() for it in gone):
+            raise mismatch(f"the rows to delete from {entry.path} are not those of the condition")
+        edit.drop(gone, picked=True)
+        edit.files.append(FileChange(entry.path, f"rewrite, keeping {kept.rows:,} rows", gone.rows))
+        return mending(edit.finish([replace(draft, rows=kept)]), [gone.span])
+
+    def _predicate(self, schema: pa.Schema) -> Predicate:
+        """As in a query, it may name the rows' `identifier`."""
+        if (schema := schema.remove_metadata()) not in self._predicates:
+            own = [] if "identifier" in schema.names else [pa.field("identifier", pa.string())]
+            self._predicates[schema] = Predicate(self._where, pa.schema([*schema, *own]))
+        return self._predicates[schema]
+
+
+def _parted(rows: Spool, meeting: Callable[[pa.Table], Mask]) -> tuple[Spool, Spool]:
+    kept, gone = Spool(rows.workspace), Spool(rows.workspace)
+    for table in rows:
+        gone.append(table.filter(mask := meeting(table)))
+        kept.append(table.filter(~mask))
+    return kept, gone
 
 
 class Deletion(DirectoryJob[DeletionReport]):
-    def __init__(self, options: DeleteOptions) -> None:
-        bounds = Interval.between(options.start, options.end)
-        selection = options.types, options.identifiers, options.start, options.end
-        if all(given is None for given in selection):
-            raise RefusedError("Say what to delete: give a type, an identifier, a start or an end.")
+    def __init__(self, options: DeleteOptions, report: DeletionReport) -> None:
         self._start = options.start
-        report = DeletionReport(catalog=options.store.uri, dry_run=options.dry_run)
-        for name in listed(options.types):
-            if any(family.kind not in DELETABLE for family in families_named(name)):
-                raise RefusedError(
-                    f"Ranges of {name} cannot be deleted: other data rests on instruments and "
-                    "records. Give a type of market data or custom data."
-                )
-        super().__init__(options, report, bounds)
+        super().__init__(options, report, Interval.between(options.start, options.end))
 
     def due(self, directories: list[Directory]) -> list[Directory]:
         due = [it for it in directories if it.selected and it.family.kind in DELETABLE]
-        if str(self._start).strip().isdigit():
-            _require_nanoseconds(self.bounds.start, due)
+        _require_nanoseconds(self._start, due)
         return due
 
     def edit(self, attempt: Attempt, directory: Directory) -> Iterator[Change]:
@@ -145,8 +245,9 @@ def _meets(entry: Entry, bounds: Interval) -> bool:
     return (coverage_of(entry.path) or bounds).intersects(bounds)
 
 
-def _require_nanoseconds(start: int, directories: Sequence[Directory]) -> None:
+def _require_nanoseconds(given: Instant | None, directories: Sequence[Directory]) -> None:
     """A start in the wrong unit would delete everything before the time that was meant."""
+    start = int(text) if (text := str(given).strip()).isdigit() else 0
     if not OTHER_UNITS.start <= start <= OTHER_UNITS.end:
         return
     spans = (coverage_of(entry.path) for directory in directories for entry in directory.files)

@@ -16,12 +16,14 @@ from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.dataset.manifest.comparison import Damage
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.selection import Directory
+from drydock.catalog.engine.closes import shared_closes, time_bar_type
 from drydock.catalog.engine.directories import DirectoryJob
-from drydock.catalog.engine.duplicates import sift
+from drydock.catalog.engine.duplicates import sift, sift_repeats
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.edit_report import EditDetails, EditReport, FileChange
 from drydock.catalog.engine.findings import examined
 from drydock.catalog.engine.job import Attempt, Context
+from drydock.catalog.engine.mends import mending
 from drydock.catalog.engine.merge import merge, span_of
 from drydock.catalog.engine.options import (
     DryRun,
@@ -72,8 +74,8 @@ class RepairOptions(SelectionOptions):
 def repair(options: RepairOptions) -> RepairReport:
     """Mend overlaps, copied rows, wrong names, unsorted files and stale temporary files.
 
-    Rows that one file repeats from another are dropped. Repeats within a file are kept. A lost or
-    changed file is restored, if the trash or a snapshot has a good copy.
+    Rows that one file repeats from another are dropped. Repeats within a file are kept, except
+    of a time bar. A lost or changed file is restored, if the trash or a snapshot has a good copy.
     """
     return run(Repair(options))
 
@@ -172,14 +174,20 @@ class Repair(DirectoryJob[RepairReport]):
         scanned = zip(selected, ordered_map(scan, selected, self.store.concurrency), strict=True)
         contents = {entry: found for entry, found in scanned if found}
         spans = {e: span for e, found in contents.items() if (span := _right_coverage(e, found))}
+        repeating = attempt.alone(partial(_repeating_bars, attempt, contents)) or set()
         for cluster in overlapping(sorted(spans, key=spans.__getitem__), spans.__getitem__):
-            faults = {e: ", ".join(_faults(e, contents[e], len(cluster) > 1)) for e in cluster}
+            overlaps = len(cluster) > 1
+            faults = {e: ", ".join(_faults(contents[e], overlaps, e in repeating)) for e in cluster}
             if any(faults.values()):
                 edit = attempt.edit(directory)
                 edit.files += (
                     FileChange(e.path, f"mend: {faults[e]}", contents[e].rows) for e in cluster
                 )
-                yield attempt.alone(partial(_mend, attempt, edit, {e: spans[e] for e in cluster}))
+                files, compared = (
+                    {e: spans[e] for e in cluster},
+                    overlaps or cluster[0] in repeating,
+                )
+                yield attempt.alone(partial(_mend, attempt, edit, files, compared))
         edit = attempt.edit(directory)
         for entry in contents.keys() - spans.keys():
             edit.remove(entry, 0, "remove: no rows, and no interval in its name")
@@ -217,8 +225,26 @@ def _right_coverage(entry: Entry, contents: FileFacts) -> Interval | None:
     return named or span
 
 
-def _faults(entry: Entry, contents: FileFacts, overlaps: bool) -> Iterator[str]:
-    named = coverage_of(entry.path)
+def _repeating_bars(attempt: Attempt, contents: Mapping[Entry, FileFacts]) -> set[Entry]:
+    """The files that hold a time bar twice. Different bars on one close are reported."""
+    repeating: set[Entry] = set()
+    kinds = {entry: time_bar_type(facts.schema) for entry, facts in contents.items() if facts.rows}
+    for bar_type in sorted(set(filter(None, kinds.values()))):
+        found = shared_closes(attempt.store, [entry for entry in kinds if kinds[entry] == bar_type])
+        repeating |= found.repeating
+        if found.span:
+            attempt.notices.append(
+                f"{bar_type}: closes that have conflicting bars: {found.conflicts:,}, from "
+                f"{found.span}. They all stay, and fail drydock check, which lists them. Remove "
+                "the wrong ones with drydock delete --where, or write the span with replace=True."
+            )
+    return repeating
+
+
+def _faults(contents: FileFacts, overlaps: bool, repeats: bool) -> Iterator[str]:
+    entry, named = contents.entry, contents.coverage
+    if repeats:
+        yield "it repeats a time bar"
     if overlaps:
         yield "overlaps another file"
     if named is None or not named.covers(contents.span or named):
@@ -229,23 +255,31 @@ def _faults(entry: Entry, contents: FileFacts, overlaps: bool) -> Iterator[str]:
         yield "its rows are unsorted or their order is undeclared"
 
 
-def _mend(attempt: Attempt, edit: DirectoryEdit, files: Mapping[Entry, Interval]) -> Change:
+def _mend(
+    attempt: Attempt, edit: DirectoryEdit, files: Mapping[Entry, Interval], compared: bool
+) -> Change:
+    mended = []
+
     def combine(drafts: Sequence[Draft]) -> Spool:
-        sifted = sift(drafts)
+        sifted = sift(drafts, spare_seams=not time_bar_type(drafts[0].schema))
         edit.drop(sifted.copies)
         edit.notices += sifted.notices()
         return sifted.kept
 
-    drafts = merge(sorted(edit.read(files, compared=len(files) > 1), key=span_of), combine)
+    drafts = merge(sorted(edit.read(files, compared=compared), key=span_of), combine)
+    for draft in drafts if compared else ():
+        if time_bar_type(draft.schema):
+            sifted = sift_repeats(draft.rows)
+            edit.drop(sifted.copies, picked=True)
+            mended.append(sifted.copies.span)
+            draft.rows = sifted.kept
     if len(list(overlapping(drafts, lambda draft: draft.coverage))) < len(drafts):
         attempt.notices.append(
             f"{edit.directory.path}: files of different identifiers still overlap, since their "
             "rows are never mixed. Keep one of the identifiers in another catalog."
         )
-    return edit.finish(
-        draft if draft.schema.names else _labelled(attempt, edit.directory, draft)
-        for draft in drafts
-    )
+    labelled = (it if it.schema.names else _labelled(attempt, edit.directory, it) for it in drafts)
+    return mending(edit.finish(labelled), mended)
 
 
 def _labelled(attempt: Attempt, directory: Directory, empty: Draft) -> Draft:

@@ -1,4 +1,4 @@
-"""The gaps that an operator opened on purpose."""
+"""The gaps that an operator opened on purpose, and the spans whose rows were mended."""
 
 from __future__ import annotations
 
@@ -22,7 +22,13 @@ from drydock.catalog.journal.runs import newest_first, undone_by
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Store
 
-DELETE = "delete"
+DELETE, EDIT = "delete", "edit"
+MENDED = "mended"
+"""In a commit's details: by directory, the spans in which rows were removed or changed."""
+
+OPENED = "opened"
+"""In an edit's details: by directory, the gaps that it opened or moved."""
+
 SUMMARY = f"{STATE}/deleted.json"
 """The deletions that stood after some run. It only saves reading the journal up to there."""
 
@@ -30,17 +36,17 @@ Spans = dict[str, list[Interval]]
 """By directory, what `drydock delete` left missing. A span may have been filled again."""
 
 _Deletions = dict[str, tuple[str, list[Interval]]]
-"""By commit, its directory and its spans."""
+"""By commit (and, after a space, directory, if it has several): a directory and its spans."""
 
 
 def deleted_spans(store: Store, since: int = 0) -> Spans:
-    """Those from the instant `since` on. Deletions that were undone do not count."""
+    """Those from the instant `since` on, with the mended spans. What was undone does not count."""
     recent: list[Commit] = []
     for finished, _ in newest_first(store):
         if max(finished[-1].time, run_time(finished[-1].run)) < since:
             break
         recent += finished
-    return _by_directory(_standing({}, recent))
+    return _by_directory(_standing({}, recent, (OPENED, MENDED)))
 
 
 def all_deleted_spans(store: Store, *, summarise: bool = False) -> Spans:
@@ -51,7 +57,7 @@ def all_deleted_spans(store: Store, *, summarise: bool = False) -> Spans:
         """A run is all of one job, so its first commit says whether to read the others."""
         records = (it.path for it in store.files(f"{JOURNAL}/{run}") if it.name.endswith(".json"))
         first = next(records, None)
-        relevant = first and Commit.read(store, first).job in (DELETE, "undo")
+        relevant = first and Commit.read(store, first).job in (DELETE, EDIT, "undo")
         return commits(store, JOURNAL, run) if relevant else []
 
     unread = runs_after(store, through)
@@ -74,13 +80,19 @@ def _summary(store: Store) -> tuple[str, _Deletions]:
     return "", {}
 
 
-def _standing(earlier: _Deletions, later: Sequence[Commit]) -> _Deletions:
+def _standing(
+    earlier: _Deletions, later: Sequence[Commit], kinds: Sequence[str] = (OPENED,)
+) -> _Deletions:
     deletions, undone = dict(earlier), undone_by(later)
     for commit in later:
-        if commit.job == DELETE:
+        for kind in kinds:
+            for directory, found in commit.details.get(kind, {}).items():
+                spans = [Interval(*span) for span in found]
+                deletions[f"{commit.id} {kind} {directory}"] = directory, spans
+        if commit.job == DELETE and "uncovered" in commit.details:
             spans = [Interval(*span) for span in commit.details["uncovered"]]
             deletions[commit.id] = commit.details["directory"], spans
-    return {commit: it for commit, it in deletions.items() if commit not in undone}
+    return {key: it for key, it in deletions.items() if key.partition(" ")[0] not in undone}
 
 
 def _by_directory(deletions: _Deletions) -> Spans:

@@ -32,13 +32,15 @@ class Predicate:
     def __init__(self, sql: str, schema: pa.Schema) -> None:
         import datafusion
 
+        self._sql = sql
         bare = re.sub(TEXT, "''", sql)
         if len(OPERATOR.findall(bare)) > MAX_OPERATORS:
             raise RefusedError(f"The filter has over {MAX_OPERATORS} operators. Use IN (...).")
+        if re.search(r"\)\s*over\b", bare, re.IGNORECASE):  # It would see only one batch.
+            raise self._refusal("a window function compares several rows.", schema)
         config = datafusion.SessionConfig().with_target_partitions(1)
         config.set("datafusion.sql_parser.parse_float_as_decimal", "true")
         self._session = datafusion.SessionContext(config)
-        self._sql = sql
         self._multiplies = "*" in bare or "/" in bare
         self._expression = self._parse(schema)
         mentioned = (name for name in schema.names if name.replace('"', '""') in sql)

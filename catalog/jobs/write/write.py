@@ -13,10 +13,12 @@ import pyarrow as pa
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import describe
 from drydock.catalog.dataset.selection import Directory, refuse_legacy
+from drydock.catalog.engine.batches import joined
 from drydock.catalog.engine.job import Attempt
+from drydock.catalog.engine.mends import mending
 from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.engine.run import run
-from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
+from drydock.catalog.engine.single_commit import SingleCommitJob
 from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.checksums import Checksums
@@ -33,7 +35,9 @@ from drydock.catalog.jobs.write.audit import require_same_ends, require_same_val
 from drydock.catalog.jobs.write.conversion import InputCaster
 from drydock.catalog.jobs.write.intake import Tabular, to_table
 from drydock.catalog.jobs.write.layouts import FileLayout, FileLayouts
+from drydock.catalog.jobs.write.replacement import make_room
 from drydock.catalog.journal.change import Change, NewFile
+from drydock.catalog.journal.deletions import MENDED
 from drydock.catalog.journal.records import Added
 from drydock.catalog.storage.store import Entry, Store
 
@@ -45,6 +49,10 @@ class OverlapError(RefusedError, OSError):
 class WriteOptions(TypedDict, total=False):
     start: Instant | None
     end: Instant | None
+    replace: bool
+    """Whether they take the place of the rows that their span has."""
+
+    dry_run: bool
     skip_disjoint_check: bool
     price_precision: int | None
     size_precision: int | None
@@ -58,9 +66,11 @@ class WriteReport(Report):
 
     files: list[str] = field(default_factory=list)
     rows: int = 0
+    rows_replaced: int = 0
 
     def figures(self) -> dict[str, str | int]:
-        return {"Files": len(self.files), "Rows": self.rows}
+        replaced = {"Rows replaced": self.rows_replaced} if self.rows_replaced else {}
+        return {"Files": len(self.files), "Rows": self.rows, **replaced}
 
     def sections(self) -> list[Section]:
         return [Section("Written", ["File"], [[path] for path in self.files])]
@@ -82,7 +92,7 @@ def write(
     """
     if unknown := options.keys() - WriteOptions.__annotations__.keys():
         raise TypeError(f"write() got an unexpected keyword argument {min(unknown)!r}")
-    report = WriteReport(catalog=store.uri)
+    report = WriteReport(catalog=store.uri, dry_run=options.get("dry_run", False))
     families = families_named(data_type)
     with _refusing(data_type):
         table = to_table(data, families)
@@ -90,6 +100,8 @@ def write(
         refuse_legacy(store, data_type)
         if not table.num_rows:
             report.notices.append("There are no rows. extend_coverage records a span as empty.")
+            if options.get("replace"):
+                report.notices.append("Nothing was replaced. delete_range removes a span's rows.")
             return report
         layouts = _layouts(FileLayouts(store, identifier, report.notices), families, table, options)
         # Every row is checked before the lock is taken, so a refusal creates nothing.
@@ -98,8 +110,7 @@ def write(
             _Checked(layout, tables, _coverage(tables, options))
             for layout, tables in zip(layouts, converted, strict=True)
         ]
-    may_overlap = options.get("skip_disjoint_check", False)
-    return run(Write(store, report, steps, files, encoding, may_overlap))
+    return run(Write(store, report, steps, files, encoding, options))
 
 
 class _Checked(NamedTuple):
@@ -116,31 +127,51 @@ class Write(SingleCommitJob[WriteReport]):
         steps: Steps,
         files: Sequence[_Checked],
         encoding: Encoding,
-        may_overlap: bool,
+        options: WriteOptions,
     ) -> None:
         super().__init__(store, report, steps)
-        self._files, self._encoding, self._may_overlap = files, encoding, may_overlap
+        self._files, self._encoding = files, encoding
+        self._replacing = options.get("replace", False)
+        self._may_overlap = self._replacing or options.get("skip_disjoint_check", False)
+        self._replacements: list[Change] = []
+        self._rows = 0
 
     def edits(self, attempt: Attempt) -> Iterator[Change]:
         aliases = Aliases(self.store)
         added: list[NewFile] = []
+        self._replacements, self._rows = [], 0
         for layout, tables, coverage in self._files:
             path = aliases.home(layout.family.path(layout.identifier))
             listed = attempt.context.custody.files(path)
             edit = attempt.edit(Directory(layout.family, path, listed, ()))
             draft = Draft(path, layout.schema, Spool(attempt.workspace, tables), coverage)
+            draft, remnants = make_room(attempt, edit, draft) if self._replacing else (draft, [])
             # A call whose outcome was not heard can be repeated without doubling rows.
             if same := edit.put(draft, Checksums.of(tables), self._encoding):
                 attempt.notices.append(f"{same.path} already holds exactly these rows.")
-                continue
-            if not self._may_overlap:
+                edit.rows_removed -= draft.rows.rows if self._replacing else 0
+            elif not self._may_overlap:
                 require_disjoint(self.store, path, coverage, listed, added)
-            yield (change := edit.finish())
+            change = edit.finish(remnants, self._encoding)
+            if change.retired:
+                attempt.notices += change.details["notices"]
+                self._replacements.append(mending(change, [coverage]))
+            yield change
             added += change.added
+            self._rows += 0 if same else draft.rows.rows
 
-    def count(self, added: Sequence[Added], retired: Sequence[Entry], details: NoDetails) -> None:
+    def details(self) -> dict[str, Any]:
+        if not self._replacements:
+            return {}
+        details = joined(self._replacements).details
+        return {"rows": self._rows, **{key: details[key] for key in ("rows_removed", MENDED)}}
+
+    def count(
+        self, added: Sequence[Added], retired: Sequence[Entry], details: Mapping[str, Any]
+    ) -> None:
         self.report.files += (file.path for file in added)
-        self.report.rows += sum(file.rows for file in added)
+        self.report.rows += details.get("rows", sum(file.rows for file in added))
+        self.report.rows_replaced += details.get("rows_removed", 0)
 
 
 def require_disjoint(
