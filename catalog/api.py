@@ -20,6 +20,7 @@ from drydock.catalog.jobs.check.accept import accept
 from drydock.catalog.jobs.check.job import check
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.delete import delete_range
+from drydock.catalog.jobs.edit.job import edit
 from drydock.catalog.jobs.history import history
 from drydock.catalog.jobs.inspect.inventory import inspect
 from drydock.catalog.jobs.repair import repair
@@ -245,6 +246,7 @@ class Catalog:
 
     consolidate = _method(consolidate)
     delete_range = _method(delete_range)
+    edit = _method(edit)
     reset_names = _method(reset_names)
     repair = _method(repair)
     history = _method(history)

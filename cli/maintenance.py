@@ -24,11 +24,21 @@ def consolidate() -> JobCommand:
 
 @job_command(commands)
 def delete() -> JobCommand:
-    """Delete the market and custom data of a range of time."""
+    """Delete the market and custom data of a range of time, or by a condition."""
     from drydock.catalog.jobs.delete import delete_range
 
     return JobCommand(
         delete_range, "drydock.flows.maintenance:delete_flow", after_showing_plan(_about_edits)
+    )
+
+
+@job_command(commands)
+def edit() -> JobCommand:
+    """Rename an instrument, relabel its precision or shift its times."""
+    from drydock.catalog.jobs.edit.job import edit
+
+    return JobCommand(
+        edit, "drydock.flows.maintenance:edit_flow", after_showing_plan(_about_rewriting)
     )
 
 
@@ -78,6 +88,10 @@ def _about_edits(plan: "EditReport") -> str | None:
     if not (plan.directories or plan.open_commits):
         return None
     return f"Remove {plan.rows_removed:,} rows, and move {plan.files_retired:,} files to the trash?"
+
+
+def _about_rewriting(plan: "EditReport") -> str | None:
+    return _about_edits(plan) and f"Rewrite {plan.files_retired:,} files, and keep them for undo?"
 
 
 def _to_the_latest_run(command: JobCommand, options: dict[str, Any], as_json: bool) -> bool:

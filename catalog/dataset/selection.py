@@ -195,11 +195,10 @@ def directory_of(family: Family, identifier: str | None) -> str:
         raise RefusedError(str(error)) from None
 
 
-def bar_types_of(store: Store, identifier: str) -> list[str]:
+def bar_types_of(store: Store, identifier: str, bars: Family = FAMILIES["Bar"]) -> list[str]:
     """As in Nautilus, an instrument ID stands for all of its bar types."""
     if BAR_TYPE.fullmatch(identifier):
         return [identifier]
-    bars = FAMILIES["Bar"]
     prefix = directory_of(bars, identifier).rpartition("/")[2]
     names = [name for name in store.directories(bars.path()) if name.startswith(f"{prefix}-")]
     candidates = (BAR_TYPE.fullmatch(identifier + name.removeprefix(prefix)) for name in names)

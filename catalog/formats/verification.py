@@ -70,7 +70,7 @@ def cross_read(
                 arrow_extensions_enabled=True,
             )
             batches = plain.iter_batches(len(first), use_threads=False)
-            for ours, theirs in _aligned([first], (pa.table(batch) for batch in batches)):
+            for ours, theirs in aligned([first], (pa.table(batch) for batch in batches)):
                 if not ours.equals(theirs):  # NaNs are unequal too.
                     Checksums.of([theirs]).require_exactly(Checksums.of([ours]))
             trusted.add(columns)
@@ -94,7 +94,7 @@ def _checked(draft: Draft, file: pa.NativeFile, path: Path | None = None) -> Ite
         if len(footer.groups) > 1:
             tables = read_ahead(tables)
         done, (latest, last) = 0, draft.coverage
-        for found, wanted in _aligned(tables, draft.rows):
+        for found, wanted in aligned(tables, draft.rows):
             _compare(found, wanted, done)
             times = ts_init(found)
             if times[0] < latest or times[-1] > last or (times[1:] < times[:-1]).any():
@@ -107,7 +107,7 @@ def _checked(draft: Draft, file: pa.NativeFile, path: Path | None = None) -> Ite
         raise mismatch(f"the file does not read back ({error.__cause__ or error})") from error
 
 
-def _aligned(
+def aligned(
     found: Iterable[pa.Table], wanted: Iterable[pa.Table]
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
     """Two runs of equally many rows, cut at the same places."""

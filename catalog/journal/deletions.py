@@ -26,6 +26,9 @@ DELETE, EDIT = "delete", "edit"
 MENDED = "mended"
 """In a commit's details: by directory, the spans in which rows were removed or changed."""
 
+KEEPS_ROWS = "keeps_rows"
+"""In an edit's details: whether it changed nothing but labels."""
+
 OPENED = "opened"
 """In an edit's details: by directory, the gaps that it opened or moved."""
 

@@ -25,6 +25,12 @@ RAW = pa.decimal128(37, 0)
 WIDE_RAW = pa.decimal256(38, 0)
 
 
+class RoundedToZeroError(DataError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Use --off-step relabel, or correct that row in a copy.")
+        self.cause = cause
+
+
 class PrecisionFit:
     """Finds the least precision that a file's values need, one table at a time."""
 
@@ -101,9 +107,9 @@ def _require_nonzero(column: Measures, on_step: pa.Array) -> None:
     """Nautilus rejects a trade of no size, and drops a book level without a price or a size."""
     zero = pa.scalar(Decimal(0), on_step.type)
     if len(lost := where(pc.and_(pc.equal(on_step, zero), pc.not_equal(column.values, zero)))):
-        raise DataError(
+        raise RoundedToZeroError(
             f"its {column.field} of {column.values[int(lost[0])].as_py().normalize():f} would be "
-            "rounded to zero. Use --off-step relabel, or correct that row in a copy."
+            "rounded to zero."
         )
 
 

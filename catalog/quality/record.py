@@ -82,13 +82,20 @@ def acceptances(store: Store, notices: list[str]) -> list[Finding]:
     return list(filter(None, ordered_map(read, entries, store.concurrency)))
 
 
+def acceptance_path(finding: Finding) -> str:
+    return f"{ACCEPTED}/{finding.id}.json"
+
+
+def acceptance_record(finding: Finding) -> bytes:
+    return write_state({"at": time.time_ns(), "finding": vars(replace(finding, command=None))})
+
+
 def keep_acceptance(store: Store, finding: Finding) -> None:
-    record = {"at": time.time_ns(), "finding": vars(replace(finding, command=None))}
-    store.replace(f"{ACCEPTED}/{finding.id}.json", write_state(record))
+    store.replace(acceptance_path(finding), acceptance_record(finding))
 
 
 def withdraw_acceptance(store: Store, finding: Finding) -> None:
-    store.delete(f"{ACCEPTED}/{finding.id}.json")
+    store.delete(acceptance_path(finding))
 
 
 def with_acceptances(findings: Iterable[Finding], accepted: Sequence[Finding]) -> list[Finding]:

@@ -21,6 +21,7 @@ from drydock.catalog.jobs.promote.layout import StagedFile, Stream, local_root
 from drydock.catalog.jobs.promote.ledger import Ledger
 from drydock.catalog.jobs.promote.report import PromotionReport
 from drydock.catalog.jobs.promote.run_reader import RunReader
+from drydock.catalog.journal.deletions import KEEPS_ROWS
 from drydock.catalog.journal.records import Commit, read_state, write_state
 from drydock.catalog.journal.run import Run
 from drydock.catalog.journal.runs import newest_first, undone_by
@@ -38,7 +39,7 @@ ADD_NO_ROWS = {"consolidate", "delete", "extend-coverage", "repair", "reset-name
 def guard_promotions(catalog: Store, wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
     if wanted[0].job == PromotionReport.job:
         _require_staged(catalog, wanted)
-    if wanted[0].job not in ADD_NO_ROWS:
+    if wanted[0].job not in ADD_NO_ROWS and not wanted[0].details.get(KEEPS_ROWS):
         _require_unrelied_on(catalog, wanted, later)
 
 

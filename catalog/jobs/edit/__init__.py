@@ -1,0 +1,1 @@
+"""Renaming an instrument, changing its precision labels and shifting its times."""
