@@ -13,6 +13,8 @@ from drydock.tasks.migration import convert, preflight, reencode, verify
 
 
 def migrate_in_tasks(options: MigrateOptions) -> MigrationReport:
+    if options.update:
+        return migrate.perform(options)
     migration = MigrationInTasks(options)
     preflight(migration)
     return run(migration, options.pool)

@@ -16,12 +16,13 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.dataset.instruments import Instruments
+from drydock.catalog.engine.merge import PRECISION_KEYS
 from drydock.catalog.engine.options import verb
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import DrydockError, RefusedError, VerificationError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import labels_of, ts_init
-from drydock.catalog.formats.families import DATA
+from drydock.catalog.formats.families import DATA, Precision
 from drydock.catalog.formats.intervals import Interval, coverage_of, missing, union
 from drydock.catalog.formats.reader import read_footer, read_tables
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
@@ -30,6 +31,7 @@ from drydock.catalog.formats.verification import cross_read
 from drydock.catalog.formats.verification import verify as verify_stored
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate import stages
+from drydock.catalog.jobs.migrate.arrivals import revisited_spans
 from drydock.catalog.jobs.migrate.destination import recorded_choices
 from drydock.catalog.jobs.migrate.options import VerifyOptions
 from drydock.catalog.jobs.migrate.plan import (
@@ -42,8 +44,9 @@ from drydock.catalog.jobs.migrate.plan import (
     units,
 )
 from drydock.catalog.jobs.migrate.preflight import refuse_strays, without_instrument
-from drydock.catalog.jobs.migrate.report import MigrationReport, VerificationReport
-from drydock.catalog.jobs.migrate.survey import Survey, survey
+from drydock.catalog.jobs.migrate.receipts import Receipts
+from drydock.catalog.jobs.migrate.report import MigrationReport, UpdateReport, VerificationReport
+from drydock.catalog.jobs.migrate.survey import survey
 from drydock.catalog.journal.records import commits
 from drydock.catalog.journal.view import visible_files
 from drydock.catalog.legacy.alterations import Tally
@@ -73,7 +76,9 @@ def verify(options: VerifyOptions) -> VerificationReport:
     found = steps.run("preflight", old.uri, partial(survey, old, choices))
     planned = plan_files(found, choices)
     refuse_strays(old, found, planned)
-    gained = _gained(new, found, planned, files)
+    receipts = Receipts(new)
+    known = receipts.sources
+    gained = _gained(receipts, planned, files)
     work = units([file for file in planned if file.source.entry.path not in gained])
     report = VerificationReport(catalog=new.uri, source=old.uri, failures=found.problems)
     report.skipped, report.unmigrated = found.skipped, found.unmigrated
@@ -104,28 +109,32 @@ def verify(options: VerifyOptions) -> VerificationReport:
         state = "has also grown, {}" if report.failures else "has only grown, {}. All else matches"
         cause = f"it {state.format(growth)}. To add them, run drydock migrate with --update."
         report.failures.append(Failure(old.uri, cause))
+    elif report.failures and known and any(it.source.entry not in known for it in planned):
+        return report.checked(
+            "The source has files that were never migrated. If it is still being written, "
+            "run drydock migrate with --update, and verify again."
+        )
     return report.checked()
 
 
 def _gained(
-    new: Store, found: Survey, planned: Sequence[Planned], files: Sequence[Entry]
+    receipts: Receipts, planned: Sequence[Planned], files: Sequence[Entry]
 ) -> dict[str, int]:
     """The rows of each file that the source has gained, and whose span the destination lacks.
 
-    A source that has also lost files was rearranged, so its new ones may hold migrated rows.
+    If any of them reaches into time that was received, the source was rearranged, and its new
+    files may hold migrated rows.
     """
-    runs = [commit for commit in commits(new) if commit.job == MigrationReport.job]
-    migrated = {source["path"] for commit in runs for source in commit.details["sources"]}
-    present = {it.entry.path for it in found.sources} | {it.path for it in found.skipped}
-    if not migrated or migrated - present:
+    migrated = {entry.path for entry in receipts.sources}
+    new = [file for file in planned if file.source.entry.path not in migrated]
+    if not migrated or revisited_spans(new, receipts):
         return {}
     spans = ((entry.directory, coverage_of(entry.path)) for entry in files)
     covered = _by_directory(Target(directory, span) for directory, span in spans if span)
     return {
         file.source.entry.path: file.source.rows
-        for file in planned
-        if file.source.entry.path not in migrated
-        and any(missing(span, covered.get(path, [])) for path, span in file.targets.values())
+        for file in new
+        if any(missing(span, covered.get(path, [])) for path, span in file.targets.values())
     }
 
 
@@ -140,6 +149,9 @@ class _Moved:
     expected: Checksums
     place: tuple[Interval, Interval]
     """The span of the rows, then their coverage: the order in which files are merged."""
+
+    relabelled: bool
+    """Whether off-step values widened the label of their file."""
 
 
 @dataclass
@@ -190,7 +202,10 @@ class _Comparison:
             if entry is None:
                 key = draft.directory, _labels(draft.schema)
                 place = draft.rows.span or draft.coverage, draft.coverage
-                outcome.elsewhere.append(_Moved(unit, index, *key, output.expected, place))
+                stated = {file.source.origin.precision for file in unit if file.source.origin}
+                relabelled = draft.rows.rows > 0 and Precision.of(draft.schema) not in stated
+                rows = _Moved(unit, index, *key, output.expected, place, relabelled)
+                outcome.elsewhere.append(rows)
                 continue
             outcome.matched.append(entry)
             try:
@@ -214,13 +229,22 @@ class _Comparison:
         tally, matched = Tally(), set()
         expected: dict[tuple[str, Labels], Checksums] = defaultdict(Checksums)
         moved: dict[tuple[str, Labels], list[_Moved]] = defaultdict(list)
+        outcomes = list(outcomes)
+        # Once the source has joined such a file to others, it widens rows that came without it.
+        widened = {it.directory for one in outcomes for it in one.elsewhere if it.relabelled}
+        blurred = widened if UpdateReport.job in self.later_jobs else set()
+
+        def series(directory: str, labels: Labels) -> tuple[str, Labels]:
+            plain = tuple(it for it in labels if it[0].encode() not in PRECISION_KEYS)
+            return directory, plain if directory in blurred else labels
+
         for outcome in outcomes:
             tally.include(outcome.tally)
             report.failures += outcome.failures
             matched.update(outcome.matched)
             for rows in outcome.elsewhere:
-                expected[rows.directory, rows.labels].include(rows.expected)
-                moved[rows.directory, rows.labels].append(rows)
+                expected[key := series(rows.directory, rows.labels)].include(rows.expected)
+                moved[key].append(rows)
         report.source_files = tally.counts["migrated_files"]
         report.source_rows = tally.counts["migrated_rows"]
         report.alterations = tally.listed()
@@ -231,7 +255,7 @@ class _Comparison:
             if entry.size and entry not in matched:
                 try:
                     footer = read_footer(self.new, entry)
-                    key = entry.directory, _labels(footer.schema)
+                    key = series(entry.directory, _labels(footer.schema))
                     holders[key].append(entry)
                     found = Checksums.of(self._migrated(entry))
                     held[key].include(found)

@@ -24,6 +24,7 @@ from drydock.catalog.jobs.migrate.destination import (
     MigrationDetails,
     Progress,
     begin,
+    finish,
     recorded_choices,
     require_usable,
     source_details,
@@ -42,10 +43,11 @@ from drydock.catalog.jobs.migrate.report import MigrationReport
 from drydock.catalog.jobs.migrate.shards import shares_of
 from drydock.catalog.jobs.migrate.stages import Verified, name_of, rows_in
 from drydock.catalog.jobs.migrate.survey import survey
+from drydock.catalog.jobs.migrate.update import Update
 from drydock.catalog.journal.change import Change
-from drydock.catalog.journal.guard import guard_migration, lift_migration_guards
+from drydock.catalog.journal.guard import guard_migration
 from drydock.catalog.journal.permits import Record
-from drydock.catalog.journal.records import UNFINISHED_MIGRATION, Added
+from drydock.catalog.journal.records import Added
 from drydock.catalog.legacy.alterations import Tally
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
@@ -55,8 +57,11 @@ from drydock.catalog.storage.store import Entry, Store
 def migrate(options: MigrateOptions) -> MigrationReport:
     """Rewrite a NautilusTrader 1.x catalog in the current format.
 
-    Every value is checked. The source is only read, and the destination must be new or empty.
+    Every value is checked. The source is only read. The destination must be new or empty, unless
+    its migration is to be resumed or updated.
     """
+    if options.update:
+        return run(Update(options))
     migration = Migration(options)
     migration.preflight()
     return run(migration, options.pool)
@@ -142,12 +147,11 @@ class Migration(ShardableJob[Group, MigrationReport]):
         if report.failures:
             report.notices.append(
                 f"{report.catalog} is incomplete. "
-                "Deal with the failures, then run again with --resume."
+                "Deal with the failures, then run again with --resume, "
+                "or with --update if the source is still being written."
             )
         else:
-            context.run.lock.confirm()
-            lift_migration_guards(self.store)
-            self.store.delete(UNFINISHED_MIGRATION)
+            finish(context.run)
 
     def next_steps(self) -> list[str]:
         again = shlex.join(["drydock", "migrate", self.source.uri, self.store.uri, "--resume"])

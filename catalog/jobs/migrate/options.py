@@ -68,6 +68,9 @@ class VerifyOptions(JobOptions):
 class MigrateOptions(VerifyOptions):
     dry_run: DryRun = False
     resume: Annotated[bool, Option("Continue a migration that failed or was stopped.")] = False
+    update: Annotated[
+        bool, Option("Add what the source has gained since it was migrated. It may be in use.")
+    ] = False
     files_per_task: Annotated[
         int | None,
         Option(
@@ -92,6 +95,11 @@ class MigrateOptions(VerifyOptions):
     ] = None
     off_step: Annotated[Text, Option(OFF_STEP, "round|relabel")] = None
     pool: Shards = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.update and self.pool:
+            raise RefusedError("An update cannot be split into shards. Use --workers instead.")
 
     def choices(self) -> Choices:
         facts = (self.type_names, self.identities, self.precisions, self.pnl_currencies)

@@ -13,7 +13,12 @@ from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate.choices import Choices
-from drydock.catalog.jobs.migrate.destination import Progress, recorded_choices, require_usable
+from drydock.catalog.jobs.migrate.destination import (
+    OTHER_OPTIONS,
+    Progress,
+    recorded_choices,
+    require_usable,
+)
 from drydock.catalog.jobs.migrate.plan import Planned, overlapping_directories, plan_files
 from drydock.catalog.jobs.migrate.report import Merge, MigrationReport, Move
 from drydock.catalog.jobs.migrate.stages import convert, note_merge, planned_tally
@@ -96,9 +101,8 @@ def earlier_progress(old: Store, new: Store, choices: Choices, report: Migration
     done = Progress.read(new)
     earlier = recorded_choices(new)
     earlier = replace(earlier, off_step=earlier.off_step or choices.off_step)
-    other = "it was migrated with other options. Leave out the new ones, or use a new directory."
     report.failures = done.objections(old, new) + [
-        Failure(path, other)
+        Failure(path, OTHER_OPTIONS)
         for path in done.sources
         if choices.supplied(path) != earlier.supplied(path)
     ]

@@ -139,6 +139,36 @@ class MigrationReport(SourceReport):
 
 
 @dataclass(kw_only=True)
+class UpdateReport(MigrationReport):
+    """`migrated_rows` are those that were added. Changes are counted in every new source file."""
+
+    job = "update"
+
+    withheld_rows: int = 0
+    """Rows of those files that were removed from the destination, or changed there."""
+
+    waiting: list[str] = field(default_factory=list)
+    """Source files that were still being written or moved. The next update takes them."""
+
+    def title(self) -> str:
+        return f"update {self.catalog} from {self.source}"
+
+    def figures(self) -> dict[str, str | int]:
+        return {
+            **self.warnings(),
+            "Files still being written": len(self.waiting),
+            "New source files": self.migrated_files,
+            "Rows to add" if self.dry_run else "Rows added and verified": self.migrated_rows,
+            "Rows not brought back": self.withheld_rows,
+            **SourceReport.figures(self),
+        }
+
+    def sections(self) -> list[Section]:
+        waiting = Section("Still being written", ("File",), [(path,) for path in self.waiting])
+        return [waiting, *super().sections()]
+
+
+@dataclass(kw_only=True)
 class VerificationReport(SourceReport):
     job = "verify"
 
@@ -151,7 +181,7 @@ class VerificationReport(SourceReport):
     """Rows that later runs added outside the source's coverage. They are not compared."""
 
     new_files: list[str] = field(default_factory=list)
-    """Those that the source has gained since it was migrated, if it has lost none."""
+    """Those that the source has gained since it was migrated or updated, in time of their own."""
 
     def sections(self) -> list[Section]:
         new = Section("New in the source", ("File",), [(path,) for path in self.new_files])

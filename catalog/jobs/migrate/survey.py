@@ -37,6 +37,8 @@ from drydock.catalog.storage.store import STATE, Entry, Store
 STREAM_ROOTS = ("backtest", "sandbox", "live")
 EXCLUDED = "excluded"
 
+Located = list[tuple[Entry, Place]]
+
 
 class SourceFile(NamedTuple):
     entry: Entry
@@ -71,8 +73,14 @@ def failure(path: str, error: DrydockError) -> Failure:
     return cause
 
 
-def survey(store: Store, choices: Choices) -> Survey:
-    entries = store.files()
+def survey(
+    store: Store,
+    choices: Choices,
+    listing: list[Entry] | None = None,
+    needed: Callable[[Located], Located] | None = None,
+) -> Survey:
+    """With `needed`, only the data files that it picks are opened."""
+    entries = store.files() if listing is None else listing
     _require_catalog(store, entries)
     found = Survey()
     wanted, mappings, live = [], [], set()
@@ -102,6 +110,7 @@ def survey(store: Store, choices: Choices) -> Survey:
         else:
             found.unmigrated.append(Omitted(entry.path, why_unknown(directory)))
     found.problems += _checkpoints(found.skipped, live)
+    wanted = needed(wanted) if needed else wanted
     reader, definitions = _Reader(store, choices, mappings), DefinitionReader(found.instruments)
     # Files that lost their metadata wait for a second round, when the intact ones are known.
     while wanted:
@@ -120,7 +129,7 @@ def survey(store: Store, choices: Choices) -> Survey:
         if wanted:
             intact = ((s.entry.directory, s.origin, s.spans) for s in found.sources if s.origin)
             reader.intact_files = IntactFiles(intact, found.instruments)
-    found.problems += _idle_facts(choices, found)
+    found.problems += () if needed else _idle_facts(choices, found)
     return found
 
 
@@ -218,7 +227,7 @@ def _require_catalog(store: Store, entries: list[Entry]) -> None:
         )
 
 
-def _defines_instruments(place: Place) -> bool:
+def defines_instruments(place: Place) -> bool:
     return place.family is None or place.family.kind is Kind.INSTRUMENT
 
 
@@ -237,7 +246,7 @@ class _Reader:
         if not entry.size:
             return SourceFile(entry, place, None, 0, {}, [])
         try:
-            if _defines_instruments(place):  # It will be read whole, so its statistics need not be.
+            if defines_instruments(place):  # It will be read whole, so its statistics need not be.
                 footer = read_footer(self.store, entry)
                 facts = FileFacts(entry, footer.schema, footer.rows)
             else:
@@ -271,7 +280,7 @@ class _Reader:
             restoration.raws,
             *first.items(),
         )
-        if _defines_instruments(place) and "id" in facts.schema.names:
+        if defines_instruments(place) and "id" in facts.schema.names:
             # Its rows say whose they are, so it can share an origin with other instruments' files.
             classes = map(labels_of(facts.schema).get, ("type_name", "class"))
             columns = facts.schema.remove_metadata().serialize().to_pybytes()
