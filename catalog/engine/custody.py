@@ -36,7 +36,7 @@ from drydock.catalog.journal.run import Run
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
-FREQUENT_JOBS = {"promote", "write", "extend-coverage", "migrate"}
+FREQUENT_JOBS = {"promote", "write", "extend-coverage", "migrate", "update"}
 """These look only at the directories that they work in. Others first look at them all."""
 
 
