@@ -202,7 +202,7 @@ class Checking:
             for (family, _, name), found in by_series.items()
         ]
         if not options.quick:
-            list(ordered_map(go, sweeps, min(store.concurrency, SERIES_AT_ONCE)))
+            list(ordered_map(go, sweeps, min(store.concurrency + 1, SERIES_AT_ONCE)))
         return files, sweeps
 
     def _judge(self, sweep: Sweep, defined: Instruments) -> None:
