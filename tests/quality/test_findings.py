@@ -144,22 +144,23 @@ def test_files_that_come_one_by_one_are_judged_as_if_they_were_one(tmp_path, kin
 
 
 @pytest.mark.parametrize(
-    "kind", ["bad price", "crossed quote", "spike", "date in 1970", "impossible bar"]
+    "kind",
+    ["bad price", "crossed quote", "spike", "date in 1970", "impossible bar", "repeated bar"],
 )
-def test_a_delete_that_is_advised_selects_only_the_rows_found(tmp_path, kind):
+def test_the_command_that_is_advised_takes_out_only_the_rows_found(tmp_path, kind):
     put(root := tmp_path / "it's here", planted(kind))
     (finding,) = found(root)
 
-    words = shlex.split(finding.command)
+    program, verb, path, *words = shlex.split(finding.command)
 
-    given = dict(zip(words[3::2], words[4::2], strict=True))
-    assert words[:3] == ["drydock", "delete", str(root)]
-    rows = Catalog(root).query(
-        *(given[f"--{it}"] for it in ("type", "id", "start", "end", "where"))
-    )
-    assert len(rows) == finding.count
-    if kind != "spike":
-        assert Catalog(root).query(given["--type"], where=given["--where"]).equals(rows)
+    assert (program, path) == ("drydock", str(root))
+    if verb == "repair":
+        Catalog(root).repair()
+    else:
+        given = dict(zip(words[::2], words[1::2], strict=True))
+        selection = (given[f"--{name}"] for name in ("type", "id", "start", "end"))
+        Catalog(root).delete_range(*selection, where=given["--where"])
+    assert (found(root), Catalog(root).check().rows) == ([], len(planted(kind)) - finding.count)
 
 
 def test_rows_that_are_far_apart_make_two_findings_and_many_lose_no_count(tmp_path):
