@@ -1,6 +1,7 @@
 """Trading calendars, as arrays of nanoseconds. Days count from 1970-01-01."""
 
 import difflib
+import time
 from dataclasses import dataclass
 from datetime import date
 from functools import cache, cached_property
@@ -22,6 +23,13 @@ CRYPTO_VENUES = {
     *("BINANCE", "BITFINEX", "BITMEX", "BITSTAMP", "BYBIT", "COINBASE", "COINBASE_INTX"),
     *("DERIBIT", "DYDX", "HYPERLIQUID", "KRAKEN", "OKX"),
 }
+# The names of exchanges that only borrow another's calendar, with their own market codes.
+BORROWERS = {name: name for name in ("ARCX", "BATS", "OOTC", "XASE", "XNAS", "XTSX")} | {
+    "NASDAQ": "XNAS",
+    "CBOT": "XCBT",
+    "COMEX": "XCEC",
+    "NYMEX": "XNYM",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,32 @@ class Calendar:
 
     def knows(self, first_day: int, last_day: int) -> bool:
         return bool(self.days[0] <= first_day and last_day <= self.days[-1])
+
+    def reaches(self, days: Integers) -> npt.NDArray[np.bool_]:
+        """Which days are in the years that it knows. Of the others it can say nothing."""
+        first, last = self.days[[0, -1]].astype("datetime64[D]").astype("datetime64[Y]")
+        years = days.astype("datetime64[D]").astype("datetime64[Y]")
+        return np.asarray((first <= years) & (years <= last))
+
+    def ignorance_of(self, days: Integers) -> str | None:
+        """Why it cannot tell whether some day, which has already begun, is a trading day."""
+        unknown = days[~self.reaches(days) & (days <= time.time_ns() // DAY + 1)]
+        if not len(unknown):
+            return None
+        return (
+            f"this version of exchange_calendars knows {self.name} only from "
+            f"{date_of(self.days[0])} to {date_of(self.days[-1])}, and not on {date_of(unknown[0])}"
+        )
+
+    @cached_property
+    def never_pauses(self) -> bool:
+        """Whether its days last 24 hours, so that nothing but convention says where one ends."""
+        return bool((self.closes - self.opens == DAY).all() and not (self.opens % DAY).any())
+
+    def day_opened_near(self, instants: Integers, margin: int) -> Integers:
+        """The session that opens within `margin` of each instant, or `NO_DAY`."""
+        places = self.opens.searchsorted(instants - margin).clip(max=len(self.days) - 1)
+        return np.where(abs(self.opens[places] - instants) <= margin, self.days[places], NO_DAY)
 
     def close_of(self, days: Integers) -> Integers:
         """When each day's session closes, or `NO_DAY` if it has none."""
@@ -125,6 +159,17 @@ def calendar_named(name: str) -> Calendar:
 def venue_calendar(venue: str) -> str | None:
     """The calendar that a venue's name implies, as XNYS, NASDAQ and BINANCE do."""
     return ROUND_THE_CLOCK if venue.upper() in CRYPTO_VENUES else _names().get(venue.upper())
+
+
+def usual_spelling(name: str) -> str:
+    """A calendar's own name, unless that is another exchange's, as XNYS is for XNAS."""
+    calendar = calendar_named(name)
+    return name.upper() if name.upper() in BORROWERS else calendar.name
+
+
+def calendar_venue(name: str) -> str | None:
+    """The venue that a calendar's name implies. 24/7 and 24/5 imply none."""
+    return None if "/" in name else BORROWERS.get(name.upper()) or calendar_named(name).name
 
 
 def date_of(day: int) -> str:

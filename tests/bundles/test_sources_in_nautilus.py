@@ -76,7 +76,7 @@ def test_splits_dividends_and_losses_are_kept_and_told():
         ("BRAV.B.XNYS", "split", "0.5", "2025-11-28"),
     ]
     notices = "\n".join(report.notices)
-    assert "Prices are unadjusted" in notices
+    assert "Drydock adjusts none" in notices
     assert "too small to hold: 1." in notices
     assert "above 4,294,967,295: 1." in notices
 

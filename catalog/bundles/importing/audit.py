@@ -25,6 +25,7 @@ def require_as_written(
     columns: Mapping[str, int],
     bars: Mapping[int, Mapping[str, Decimal]],
     *,
+    powers: Mapping[str, int],
     by_header: bool,
 ) -> None:
     """`bars` are by line number, and `columns` says which cell each of their values is from."""
@@ -35,7 +36,10 @@ def require_as_written(
         if number in bars:
             for name, index in columns.items():
                 text = re.sub(rf"[^-+e\d{mark}]", "", cells[index]).replace(mark, ".")
-                if abs(Fraction(Decimal(text)) - Fraction(bars[number][name])) > FINEST:
+                power = 3 * ("kmb".find(cells[index][-1:] or "?") + 1) or powers.get(name, 0)
+                number_read = Decimal(text) if re.search(r"\d", text) else 0
+                written = Fraction(number_read) * Fraction(10) ** power
+                if abs(written - Fraction(bars[number][name])) > FINEST * 10 ** max(power, 0):
                     raise mismatch(
                         f"{cells[index]} on line {number} was read as {bars[number][name]}"
                     )

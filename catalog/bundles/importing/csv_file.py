@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from decimal import Context, Decimal
 from functools import cached_property, reduce
 from pathlib import Path
@@ -13,38 +13,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing import audit
-from drydock.catalog.bundles.importing.csv_layout import PADDING, TIME_ROLES, read_layout, stem_of
-from drydock.catalog.bundles.importing.csv_numbers import Numbers, decimal_mark, read_numbers
-from drydock.catalog.bundles.importing.csv_times import (
-    NONE,
-    Stamps,
-    date_order,
-    read_stamps,
-    to_utc,
-)
-from drydock.catalog.bundles.importing.options import bar_spec
-from drydock.catalog.bundles.importing.source import Action, Asset, BarBatch, BarSource
-from drydock.catalog.errors import DataError
-from drydock.catalog.formats.calendars import (
-    NO_DAY,
-    ROUND_THE_CLOCK,
-    Integers,
-    calendar_named,
-    venue_calendar,
-)
+from drydock.catalog.bundles.importing.csv_closes import BarClock
+from drydock.catalog.bundles.importing.csv_exports import METATRADER
+from drydock.catalog.bundles.importing.csv_layout import PADDING, Cells, read_layout, stem_of
+from drydock.catalog.bundles.importing.csv_numbers import Numbers, decimal_mark, read_scaled
+from drydock.catalog.bundles.importing.csv_times import NONE
+from drydock.catalog.bundles.importing.source import UNFINISHED, Action, Asset, BarBatch, BarSource
+from drydock.catalog.errors import DataError, explaining_storage
+from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, Mask, true_rows
 from drydock.catalog.formats.fixed_point import where
-from drydock.catalog.formats.instants import DAY, MINUTE, SECOND, format_duration, parse_duration
+from drydock.catalog.formats.instants import DAY, MINUTE
 from drydock.catalog.parallel import read_ahead
 from drydock.catalog.quality.prices import PRICES
-
-Cells = dict[str, pa.Array]
 
 CSVDIR_LENGTHS = {"daily": DAY, "minute": MINUTE}
 EXCHANGE_FILE_NAME = re.compile(r"([A-Z0-9_]+)-\d+(?:[smhdw]|mo)-(\d{4})-\d\d.*")
 SPOT_ALONE_HEADLESS_FROM = "2023"
-LONGEST_WEEKEND = 4 * DAY
-SAMPLE_ROWS = 2000
+
+SPLIT_ADJUSTED = (
+    "Files in Yahoo's layout, whose prices already allow for the splits before their download"
+)
+SCALED = "Files whose numbers were multiplied by the scale that their header or layout states"
+SHORTENED = "Volumes that the source had rounded, as in 62.43M"
+NO_VOLUME = "Bars with an empty volume, which is stored as 0"
+TICKS_ALONE = (
+    "Bars with ticks and a real volume of 0, which is stored (to store the count of ticks "
+    "throughout, name that column volume in --columns)"
+)
 
 
 class CsvFile:
@@ -54,10 +50,10 @@ class CsvFile:
         self.source, self.path, self.first_place = source, path, first_place
         self.options = source.options
         self.layout = read_layout(path, self.options)
-        roles = self.layout.columns
-        self.time_roles = [next(role for role in TIME_ROLES if role in roles)]
-        if self.time_roles == ["date"] and "time" in roles:
-            self.time_roles.append("time")
+        # Only a directory that was given as a csvdir follows zipline's conventions.
+        csvdir = CSVDIR_LENGTHS.get(path.parent.name) if source.kind == "csvdir" else None
+        self._clock = BarClock(self.layout, self.options, csvdir)
+        self._instrument_numbers: set[str] = set()
         self._named = named = EXCHANGE_FILE_NAME.fullmatch(stem := stem_of(path))
         self.symbol = self.options.symbol or self.layout.ticker or (named[1] if named else stem)
 
@@ -66,6 +62,8 @@ class CsvFile:
             cause = f"the table has {self.layout.width} cells a row, and it has {cells}"
             self.source.reject(np.array([self.first_place + line]), [cause])
 
+        self.source.tallies[SPLIT_ADJUSTED] += self.layout.export.split_adjusted
+        self.source.tallies[SCALED] += any(self.layout.powers.values())
         blocks = read_ahead(self.layout.blocks(self.layout.columns, ragged))
         batches = (it for cells, at in blocks for it in self._convert(cells, self.first_place + at))
         for batch in batches:
@@ -82,17 +80,23 @@ class CsvFile:
         if self._volume_role:
             columns["volume"] = layout.columns[self._volume_role]
         lines = layout.lines(max(bars))
+        powers = {name: layout.powers.get(name, 0) for name in PRICES}
+        powers["volume"] = layout.powers.get(self._volume_role or "", 0)
         audit.require_as_written(
-            lines, layout.separator, self._mark, columns, bars, by_header=by_header
+            lines, layout.separator, self._mark, columns, bars, powers=powers, by_header=by_header
         )
 
     def _convert(self, cells: Cells, places: Integers) -> Iterator[BarBatch]:
-        times = self._time_text(cells)
-        stamps = read_stamps(times, self._date_order)
+        times, stamps = self._clock.text(cells), self._clock.stamps(cells)
         roles = {role: role for role in (*PRICES, "dividend", "split") if role in cells}
         roles |= {"volume": self._volume_role} if self._volume_role else {}
-        numbers = {name: read_numbers(cells[role], self._mark) for name, role in roles.items()}
-        zeros = pa.repeat(pa.scalar(0, DECIMAL), len(places))
+        numbers = {name: self._numbers(role, cells[role]) for name, role in roles.items()}
+        zeros, unknown = pa.repeat(pa.scalar(0, DECIMAL), len(places)), np.zeros(len(places), bool)
+        if "volume" in numbers and self.layout.export.blank_volume:
+            values, unknown, _ = numbers["volume"]
+            numbers["volume"] = numbers["volume"]._replace(
+                values=pc.if_else(unknown, zeros, values)
+            )
         bars = {name: numbers[name].values for name in PRICES}
         bars["volume"] = numbers["volume"].values if "volume" in numbers else zeros
 
@@ -125,146 +129,76 @@ class CsvFile:
             reject(true_rows(pc.equal(symbols, "")), symbols, "it has no symbol")
         if not good.any():
             return
-        closes = self._closes(stamps, good, lambda rows, cause: reject(rows, times, cause))
+        self._require_one_instrument(cells)
+        closes = self._clock.closes(cells, stamps, good, lambda it, why: reject(it, times, why))
+        good &= ~self._unfinished(closes, stamps.wall, good)
+        self._remark_on_volumes(cells, bars["volume"], unknown, good)
         table = pa.table({**bars, "ts_init": pa.array(closes, TIMESTAMP), "place": places})
         announced = good | (empty & (stamps.wall != NONE))
         actions = list(_actions(numbers, stamps.wall, announced))
         if symbols is None:
             table = table if good.all() else table.filter(good)
-            yield BarBatch(self._asset(self.symbol), self._length, table, [it for _, it in actions])
+            yield BarBatch(
+                self._asset(self.symbol), self._clock.length, table, [it for _, it in actions]
+            )
             return
         rows = pa.table({"symbol": symbols, "row": np.arange(len(places))}).filter(good)
         groups = rows.group_by("symbol", use_threads=False).aggregate([("row", "list")])
         for symbol, members in zip(groups["symbol"].to_pylist(), groups["row_list"], strict=True):
             own = [action for row, action in actions if symbols[row].as_py() == symbol]
-            yield BarBatch(self._asset(symbol), self._length, table.take(members.values), own)
+            yield BarBatch(self._asset(symbol), self._clock.length, table.take(members.values), own)
 
-    def _closes(self, stamps: Stamps, good: Mask, reject: Callable[[Mask, str], None]) -> Integers:
-        wall, stamp, daily = np.where(good, stamps.wall, 0), self._stamp, self._length == DAY
-        apart = np.abs(np.diff(wall[good]))
-        if (
-            not self.options.interval
-            and (closer := apart[(apart > 0) & (apart < self._length)]).size
-        ):
-            lengths = f"{format_duration(self._length)} and {format_duration(int(closer.min()))}"
-            raise self._question(f"its rows are both {lengths} apart", "--interval")
-        if stamp is None and daily and self._calendar and not (wall % DAY).any():
-            closes = calendar_named(self._calendar).close_of(wall // DAY)
-            reject(closes == NO_DAY, f"{{!r}} is not a trading day of {self._calendar}")
-            return closes
-        zoneless = good & (stamps.offset == NONE)
-        timezone = self.options.timezone or ("UTC" if self._csvdir_length == MINUTE else None)
-        dated = not stamps.has_clock[good].any()
-        if stamp == "close" and dated:
-            raise self._question("its dates have no time of day, so they are not closes", _DAILY)
-        if stamp is None or (zoneless.any() and timezone is None):
-            wanted = ["--stamp open or --stamp close"] if stamp is None else []
-            wanted += ["--timezone, such as UTC"] if zoneless.any() and not timezone else []
-            unknown = "the zone of its times" if stamp else "when its bars close"
-            at_midnight = stamp is None and daily and not (wall % DAY).any()
-            options = _DAILY if at_midnight else ", and ".join(wanted)
-            raise self._question(f"it does not say {unknown}", options)
-        ahead = self._length if stamp == "open" else 0
-        closes = wall - np.where(stamps.offset == NONE, 0, stamps.offset) + ahead
-        if timezone and zoneless.any():
-            # A day ends at the same local time on the next, whether that is 23 or 25 hours on.
-            earliest, latest = to_utc(wall + ahead * daily, timezone)
-            if not daily:
-                cause = f"{{!r}} comes twice or never in {timezone}, as the clocks change"
-                reject(zoneless & (earliest != latest), cause)
-            closes = np.where(zoneless, latest + ahead * (not daily), closes)
-        if self.time_roles == ["close_time"]:  # Often one unit short of the close.
-            closes = -(-closes // SECOND) * SECOND
-        reject(closes < 0, "{!r} is before 1970")
-        return closes
+    def _numbers(self, role: str, cells: pa.Array) -> Numbers:
+        power = self.layout.powers.get(role, 0)
+        return read_scaled(cells, self._mark, power, suffixed=role == "volume")
 
-    @cached_property
-    def _stamp(self) -> str | None:
-        if self.options.stamp:
-            return self.options.stamp
-        if self.time_roles == ["open_time"] or self.layout.metatrader:
-            return "open"
-        if self.time_roles == ["close_time"] or self._csvdir_length == MINUTE:
-            return "close"
-        return None
+    def _unfinished(self, closes: Integers, wall: Integers, good: Mask) -> Mask:
+        """The last bars, if they were still open when the file was saved."""
+        with explaining_storage(self.path):
+            saved = self.path.stat().st_mtime_ns
+        rows: Mask = good & (closes > saved) & (closes - self._clock.length <= saved)
+        # Where later bars follow, it is the file's time that is wrong.
+        if rows.any() and not self._clock.is_last(int(wall[rows].max())):
+            rows[:] = False
+        self.source.tallies[UNFINISHED] += int(rows.sum())
+        return rows
 
-    @cached_property
-    def _csvdir_length(self) -> int | None:
-        """Only a directory that was given as a csvdir follows zipline's conventions."""
-        return CSVDIR_LENGTHS.get(self.path.parent.name) if self.source.kind == "csvdir" else None
+    def _remark_on_volumes(self, cells: Cells, volumes: pa.Array, blank: Mask, good: Mask) -> None:
+        remarks = {NO_VOLUME: blank}
+        if self._volume_role == "volume":
+            shortened = pc.match_substring_regex(cells["volume"], r"[KMB]\W*$")
+            remarks[SHORTENED] = true_rows(shortened)
+            if "tick_volume" in cells:
+                ticked = pc.match_substring_regex(cells["tick_volume"], "[1-9]")
+                none = pc.equal(volumes, pa.scalar(0, DECIMAL))
+                remarks[TICKS_ALONE] = true_rows(pc.and_(ticked, none))
+        for remark, rows in remarks.items():
+            self.source.tallies[remark] += int(np.count_nonzero(rows & good))
 
-    @cached_property
-    def _length(self) -> int:
-        if given := self.options.interval:
-            return parse_duration(given)
-        if self._csvdir_length:
-            return self._csvdir_length
-        walls = np.empty(0, np.int64)
-        for cells, _ in self.layout.blocks([*self.time_roles, "close_time"]):
-            wall = read_stamps(self._time_text(cells), self._date_order).wall
-            if self.time_roles == ["open_time"] and "close_time" in cells:
-                ends = read_stamps(
-                    pc.utf8_trim(cells["close_time"], PADDING), self._date_order
-                ).wall
-                lengths = -((wall - ends)[(wall != NONE) & (ends != NONE)] // SECOND) * SECOND
-                if len(lengths) and bar_spec(length := int(np.median(lengths))):
-                    return length
-            walls = np.union1d(walls, wall[wall != NONE])
-            if len(walls) > SAMPLE_ROWS:
-                break
-        spacings, counts = np.unique(np.diff(walls), return_counts=True)
-        if not (walls % DAY).any() and (len(walls) < 2 or spacings[0] <= LONGEST_WEEKEND):
-            return DAY
-        # The usual spacing is the length, unless some rows are closer still.
-        if len(walls) > 2 and counts.argmax() == 0 and bar_spec(length := int(spacings[0])):
-            return length
-        least = f" (some are {format_duration(int(spacings[0]))} apart)" if len(spacings) else ""
-        raise self._question(
-            f"its rows do not show how long a bar is{least}", "--interval, from 1s to 1d"
-        )
-
-    @cached_property
-    def _date_order(self) -> str | None:
-        if self.options.date_order:
-            return self.options.date_order
-        order, doubtful = self._evidence(
-            self.time_roles, lambda it: date_order(self._time_text(it))
-        )
-        if order is None and doubtful:
-            raise self._question(
-                f"the date {doubtful!r} does not show whether the day or the month comes first",
-                "--date-order dmy, mdy or ymd",
-            )
-        return order
+    def _require_one_instrument(self, cells: Cells) -> None:
+        """Databento leaves the symbols out unless it is asked for them."""
+        named = "symbol" in cells or self.options.symbol or self.options.instrument_id
+        if "instrument_number" in cells and not named:
+            self._instrument_numbers.update(pc.unique(cells["instrument_number"]).to_pylist())
+            if len(self._instrument_numbers - {""}) > 1:
+                raise DataError(
+                    f"{self.path}: it holds several instruments, and no symbols. Export it with "
+                    "symbols, or pass --symbol if they are one continuous contract."
+                )
 
     @cached_property
     def _mark(self) -> str:
         if self.options.decimal:
             return self.options.decimal
         roles = [*PRICES, "volume"]
-        mark, doubtful = self._evidence(roles, lambda cells: decimal_mark(cells.values()))
-        always_point = self.layout.separator == "," or self.layout.metatrader
+        mark, doubtful = self.layout.evidence(roles, lambda cells: decimal_mark(cells.values()))
+        always_point = self.layout.separator == "," or self.layout.export == METATRADER
         if mark is None and doubtful and not (always_point and "." in doubtful):
-            raise self._question(
+            raise self.layout.question(
                 f"the number {doubtful!r} does not show which mark is the decimal one",
                 "--decimal . or --decimal ,",
             )
         return mark or "."
-
-    def _evidence(
-        self, roles: Sequence[str], judge: Callable[[Cells], tuple[str | None, str | None]]
-    ) -> tuple[str | None, str | None]:
-        """Read until some rows settle a question. Otherwise, give a cell that leaves it open."""
-        doubtful = None
-        for cells, lines in self.layout.blocks(roles):
-            for start in range(0, len(lines), SAMPLE_ROWS):
-                answer, cell = judge(
-                    {k: it[start : start + SAMPLE_ROWS] for k, it in cells.items()}
-                )
-                if answer:
-                    return answer, None
-                doubtful = doubtful or cell
-        return None, doubtful
 
     @cached_property
     def _volume_role(self) -> str | None:
@@ -280,11 +214,6 @@ class CsvFile:
             return None
         return "volume"
 
-    @cached_property
-    def _calendar(self) -> str | None:
-        venue = self.options.venue or (self.options.instrument_id or "").rpartition(".")[2]
-        return self.options.calendar or venue_calendar(venue)
-
     def _asset(self, symbol: str) -> Asset:
         options, named, market = self.options, self._named, None
         if named and "close_time" in self.layout.columns:
@@ -294,7 +223,7 @@ class CsvFile:
             spot = folders == {"spot"} or (recent and not folders)
             market = "binance-futures" if folders == {"futures"} else None
             if not (spot or options.instrument_id or options.symbol or options.instrument_class):
-                raise self._question(
+                raise self.layout.question(
                     "its name does not say whether it is of spot or of futures",
                     f"--instrument-id, such as {symbol}.BINANCE or {symbol}-PERP.BINANCE",
                 )
@@ -312,28 +241,13 @@ class CsvFile:
             )
         return symbols
 
-    def _time_text(self, cells: Cells) -> pa.Array:
-        parts = [pc.utf8_trim(cells[role], PADDING) for role in self.time_roles]
-        if len(parts) == 1:
-            return parts[0]
-        return pc.utf8_trim(pc.binary_join_element_wise(*parts, " "), PADDING)
-
     def _require_precision(self, name: str, cell: str) -> None:
         kind = "size" if name == "volume" else "price"
         if getattr(self.options, f"{kind}_precision") is None:
-            raise self._question(
+            raise self.layout.question(
                 f"its {name} {cell!r} has more decimal places than a catalog holds",
                 f"--{kind}-precision, to round to the real number of places",
             )
-
-    def _question(self, cause: str, options: str) -> DataError:
-        return DataError(f"{self.path}: {cause}. Pass {options}.")
-
-
-_DAILY = (
-    f"--calendar (such as XNYS or {ROUND_THE_CLOCK}) if the dates are trading days, "
-    "or --stamp open and --timezone if each bar runs for a day from its stamp"
-)
 
 
 def _actions(

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +20,18 @@ import pyarrow.csv
 from zlib_ng import zlib_ng
 
 from drydock.catalog.bundles.importing.archives import unpacked
+from drydock.catalog.bundles.importing.csv_exports import (
+    BILLIONTHS,
+    DATABENTO,
+    DATABENTO_LENGTHS,
+    SMALL_CHANGE,
+    UTC_IN_NAME,
+    Export,
+    counts_billionths,
+    export_of,
+    plain_name,
+    stated_power,
+)
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.errors import DataError, storage_error
 from drydock.catalog.formats.calendars import Integers
@@ -27,7 +39,10 @@ from drydock.catalog.formats.columns import whole
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.quality.prices import PRICES
 
+Cells = dict[str, pa.Array]
+
 HEAD_LINES = 100
+SAMPLE_ROWS = 2000
 HEAD_CHARACTERS = 1 << 18
 GLANCE_CHARACTERS = 4096
 BLOCK_CHARACTERS = 2 << 20
@@ -81,11 +96,17 @@ class CsvLayout:
     """By role."""
 
     ticker: str | None = None
-    metatrader: bool = False
+    export: Export = field(default_factory=Export)
+    powers: dict[str, int] = field(default_factory=dict)
+    """By role, the power of ten that the file says its numbers are to be multiplied by."""
+
+    timezone: str | None = None
+    length: int | None = None
+    """That of a bar, if the layout states it."""
 
     def blocks(
         self, roles: Collection[str], ragged: Callable[[int, int], None] | None = None
-    ) -> Iterator[tuple[dict[str, pa.Array], Integers]]:
+    ) -> Iterator[tuple[Cells, Integers]]:
         """Cells by role, as text, with their lines. `ragged` hears of a row of another width.
 
         Without it the caller is only looking, and the first few rows may be enough.
@@ -102,6 +123,24 @@ class CsvLayout:
                 if len(lines):
                     held = (role for role in roles if role in self.columns)
                     yield {role: whole(table.column(self.columns[role])) for role in held}, lines
+
+    def evidence(
+        self, roles: Sequence[str], judge: Callable[[Cells], tuple[str | None, str | None]]
+    ) -> tuple[str | None, str | None]:
+        """Read until some rows settle a question. Otherwise, give a cell that leaves it open."""
+        doubtful = None
+        for cells, lines in self.blocks(roles):
+            for start in range(0, len(lines), SAMPLE_ROWS):
+                answer, cell = judge(
+                    {k: it[start : start + SAMPLE_ROWS] for k, it in cells.items()}
+                )
+                if answer:
+                    return answer, None
+                doubtful = doubtful or cell
+        return None, doubtful
+
+    def question(self, cause: str, options: str) -> DataError:
+        return DataError(f"{self.path}: {cause}. Pass {options}.")
 
     def lines(self, count: int) -> Iterator[str]:
         with _opened(self.path, self.encoding) as text:
@@ -165,7 +204,7 @@ def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str |
     if not any(line.strip() for line in lines):
         raise DataError(f"{path}: it is empty. Export it again.")
     cells = [re.split(f"[{SEPARATORS}]", line) for line in lines]
-    header = next((i for i, row in enumerate(cells) if {*map(_role, row)} >= set(PRICES)), None)
+    header = next((i for i, row in enumerate(cells) if {*_roles(row)} >= set(PRICES)), None)
     numeric = (i for i, row in enumerate(cells) if sum(map(_is_number, row)) >= len(PRICES))
     sample = next(numeric, None) if header is None else header
     if header is None and not given and any(KLINES_ROW.match(line[:500]) for line in lines):
@@ -213,14 +252,47 @@ def _layout(path: Path, encoding: str | None, lines: Sequence[str], given: str |
     width = max(widths, key=widths.count)
     if not given and any(any(row[len(names) :]) for row in rows[first:] if len(row) == width):
         width = len(names)
-    metatrader = "tick_volume" in columns and "<" in lines[sample]
-    return CsvLayout(path, encoding, separator, first, width, columns, ticker, metatrader)
+    layout = CsvLayout(path, encoding, separator, first, width, columns, ticker)
+    # With --columns, a header of unknown names may still state units.
+    top = max(first - 1, 0) if header is None else header
+    labels = [row for row in rows[top:first] if len(row) > max(columns.values())]
+    labels = [row for row in labels if labels[0] is row or "symbol" not in map(_role, row)]
+    body = [row for row in rows[first:] if len(row) == width]
+    return _as_labelled(layout, labels, body, named=bool(given)) if labels else layout
+
+
+def _as_labelled(
+    layout: CsvLayout, labels: Sequence[list[str]], rows: Sequence[list[str]], named: bool
+) -> CsvLayout:
+    """With what its header, and any line of units, say about the values below them."""
+    export, length = export_of(labels[0]), None
+    label = {role: " ".join(row[at] for row in labels) for role, at in layout.columns.items()}
+    powers = {"volume": stated_power(label.get("volume", ""))}
+    odd = [label[it] for it in PRICES if SMALL_CHANGE.search(label[it]) or stated_power(label[it])]
+    if odd and not named:
+        raise layout.question(
+            f"{odd[0]!r} states a unit that may not be that of the instrument's prices",
+            "--columns, naming each column, to take them as they are written",
+        )
+    if export is DATABENTO:
+        names = list(map(plain_name, labels[0]))
+        stamps, kinds = ([row[names.index(it)] for row in rows] for it in ("tsevent", "rtype"))
+        length = DATABENTO_LENGTHS.get(kinds[0]) if kinds else None
+        prices = [row[layout.columns[role]] for row in rows for role in PRICES]
+        if counts_billionths(stamps, list(filter(_is_number, prices))):
+            powers |= dict.fromkeys(PRICES, BILLIONTHS)
+    in_utc = any(UTC_IN_NAME.search(label.get(role, "")) for role in TIME_ROLES)
+    if named:  # The user has said which end of a bar its time is, or will.
+        export = replace(export, stamp=export.stamp if "tick_volume" in label else None)
+    return replace(
+        layout, export=export, powers=powers, timezone="UTC" if in_utc else None, length=length
+    )
 
 
 def _columns(path: Path, names: Sequence[str], strict: bool) -> dict[str, int]:
     columns: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if (role := _role(name)) is None:
+    for index, (name, role) in enumerate(zip(names, _roles(names), strict=True)):
+        if role is None:
             if strict and name.strip() not in ("", "-"):
                 raise DataError(f"--columns names {name!r}. Use -, or {', '.join(_NAMES)}.")
         elif columns.setdefault(role, index) != index:
@@ -233,9 +305,15 @@ def _columns(path: Path, names: Sequence[str], strict: bool) -> dict[str, int]:
     return columns
 
 
+def _roles(header: Sequence[str]) -> list[str | None]:
+    """A vendor's own name for a role counts only where no column has a usual one."""
+    usual = list(map(_role, header))
+    own = {name: role for name, role in export_of(header).roles.items() if role not in usual}
+    return [role or own.get(plain_name(name)) for name, role in zip(header, usual, strict=True)]
+
+
 def _role(name: str) -> str | None:
-    """A unit in brackets, as in `Open (USD)`, is not part of the name."""
-    return ROLES.get(re.sub(r"[(\[].*|[\W_]", "", name.lower()))
+    return ROLES.get(plain_name(name))
 
 
 def _is_number(cell: str) -> bool:

@@ -1,6 +1,7 @@
 """From the text of numbers to exact decimals. No float comes between."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ WIDE = pa.decimal256(76, 50)
 SAMPLE_ROWS = 512
 BLANKS = ["", "null", "nan", "n/a", "na", "#n/a", "none", "-"]
 OTHER_MARK = {".": ",", ",": "."}
+SUFFIXES = {"K": 3, "M": 6, "B": 9}
 SPACES = " '’\xa0\u202f"  # noqa: RUF001 - the Swiss group thousands with either apostrophe
 
 
@@ -48,9 +50,29 @@ def read_numbers(cells: pa.Array, mark: str) -> Numbers:
     except pa.ArrowInvalid:
         exact = text.cast(WIDE)
     exact = pc.if_else(pc.less(pc.abs(exact), pa.scalar(10**18, WIDE)), exact, None)
+    return _held(exact, blank, nowhere)
+
+
+def read_scaled(cells: pa.Array, mark: str, power: int, suffixed: bool) -> Numbers:
+    """Each number times a power of ten. If `suffixed`, one may end in its own, as 62.43M does."""
+    if not (power or (suffixed and _has_exponent(cells))):
+        return read_numbers(cells, mark)
+    cells, powers = pc.utf8_trim(cells, PADDING), np.full(len(cells), power)
+    for suffix, own in SUFFIXES.items() if suffixed else ():
+        rows = pc.match_substring_regex(cells, rf"^[^A-Za-z]*\d ?{suffix}$")
+        powers[true_rows(rows)] = own
+        cells = pc.if_else(rows, pc.utf8_rtrim(cells, f" {suffix}"), cells)
+    values, blank, too_fine = read_numbers(cells, mark)
+    distinct, places = np.unique(powers, return_inverse=True)
+    factors = pa.array([Decimal(10) ** int(it) for it in distinct], pa.decimal256(19, 9))
+    exact = pc.multiply(values.cast(pa.decimal256(38, SCALE)), factors.take(places))
+    exact = pc.if_else(pc.less(pc.abs(exact), pa.scalar(10**18, exact.type)), exact, None)
+    return _held(exact.cast(WIDE), blank, too_fine)
+
+
+def _held(exact: pa.Array, blank: Mask, too_fine: Mask) -> Numbers:
     held = nearest(exact, SCALE)
-    too_fine = true_rows(pc.not_equal(held, exact))
-    return Numbers(held.cast(DECIMAL), blank, too_fine)
+    return Numbers(held.cast(DECIMAL), blank, too_fine | true_rows(pc.not_equal(held, exact)))
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> tuple[str | None, str | None]:

@@ -38,6 +38,8 @@ MONTHS = (
 # UNIX time is told from a date, and its unit found, by its digits: 1973 to 2262.
 UNIX_TIME = r"^(?:\d{9,10}|[3-9]\d{11}|1\d{12}|\d{15,16}|\d{18}|[1-8]\d{18})(?:\.0*)?$"
 RUN_TOGETHER = r"^((?:19|20)\d{6}|.*\D\d+[ T]|\d{8}[ T])(\d\d)(\d\d)(\d\d)?$"
+# As Interactive Brokers names one. Abbreviations such as CST mean several.
+ZONE_NAME = r"\s+(?P<zone>[A-Za-z]+/[\w/+-]+|Hongkong|Israel|Japan|MET|Singapore)$"
 PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?")
 DATE_AND_HOUR = re.compile(r"(.+?)[T ,]+(\d{1,2})", re.ASCII)
 CLOCK = re.compile(
@@ -69,6 +71,8 @@ def read_stamps(cells: pa.Array, order: str | None) -> Stamps:
     unix = true_rows(pc.match_substring_regex(cells, UNIX_TIME))
     if unix.any():
         return _unix_stamps(cells, unix)
+    if pc.match_substring_regex(cells, ZONE_NAME).true_count:
+        return _zoned_stamps(cells, order)
     days, clocks, has_clock = _halves(cells)
     day, hour = _by_distinct(days, lambda text: _day_and_hour(text, order), 2)
     clock, half_day, offset = _by_distinct(clocks, _clock, 3)
@@ -100,6 +104,23 @@ def to_utc(wall: Integers, timezone: str) -> tuple[Integers, Integers]:
         for end in ("earliest", "latest")
     )
     return earliest.to_numpy(), latest.to_numpy()
+
+
+def _zoned_stamps(cells: pa.Array, order: str | None) -> Stamps:
+    """A stamp is no time if its zone is unknown, or has that time twice or never."""
+    (zones,) = pc.extract_regex(cells, ZONE_NAME).flatten()
+    bare = pc.replace_substring_regex(cells, f"({ZONE_NAME[:-1]})+$", "")
+    wall, offset, has_clock = (column.copy() for column in read_stamps(bare, order))
+    for zone in pc.unique(zones).drop_null().to_pylist():
+        rows = true_rows(pc.equal(zones, zone)) & (wall != NONE) & (offset == NONE)
+        try:
+            earliest, latest = to_utc(wall[rows], zone)
+        except pa.ArrowInvalid:
+            wall[rows] = NONE
+            continue
+        offset[rows] = wall[rows] - latest
+        wall[rows] = np.where(earliest == latest, wall[rows], NONE)
+    return Stamps(wall, offset, has_clock)
 
 
 def _unix_stamps(cells: pa.Array, valid: Mask) -> Stamps:

@@ -42,7 +42,7 @@ from drydock.catalog.engine.run import run
 from drydock.catalog.engine.single_commit import SingleCommitJob
 from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
-from drydock.catalog.formats.calendars import calendar_named, venue_calendar
+from drydock.catalog.formats.calendars import calendar_named, usual_spelling, venue_calendar
 from drydock.catalog.formats.families import BY_DIRECTORY
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
@@ -261,7 +261,7 @@ def _source(
     if not (path.is_file() or path.is_dir()):
         raise RefusedError(scrub(f"There is no file or directory at {source}. Give a local one."))
     if options.calendar:
-        options = replace(options, calendar=calendar_named(options.calendar).name)
+        options = replace(options, calendar=usual_spelling(options.calendar))
     return path, options
 
 
@@ -340,8 +340,8 @@ def _describe(report: IngestReport, reader: BarSource, plans: Sequence[AssetPlan
     if not report.series:
         return
     report.notices.append(
-        "Prices are unadjusted: they are as the source holds them, so a split in it shows as a "
-        f"jump. Any splits and dividends that it lists are kept as {ACTIONS.directory}."
+        "Prices are as the source holds them, adjusted or not: Drydock adjusts none. "
+        f"Any splits and dividends that it lists are kept as {ACTIONS.directory}."
     )
 
 

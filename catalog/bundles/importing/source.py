@@ -14,13 +14,14 @@ import pyarrow as pa
 
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.calendars import Integers, calendar_named
+from drydock.catalog.formats.calendars import Integers, calendar_named, calendar_venue
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.intervals import Interval
 
 Sequencer = Callable[[Iterable[pa.Table], Counter[str]], Iterator[pa.Table]]
 
 BAD_ROWS_LISTED = 20
+UNFINISHED = "Bars that had not closed yet, left out until a later download"
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class BarSource(ABC):
     def __init__(self, path: Path, options: ImportOptions) -> None:
         self.path = path
         self.options = options
-        self.calendar = options.calendar
+        self.calendar = calendar_named(options.calendar).name if options.calendar else None
         self.data_version: str | None = None
         self.notices: list[str] = []
         self.tallies: Counter[str] = Counter()
@@ -132,8 +133,8 @@ class BarSource(ABC):
         """Whose rows a file holds. A symbol is `stated` unless it is only the file's name."""
         options = self.options
         venue = options.venue or venue
-        if venue is None and options.calendar and "/" not in options.calendar:
-            venue = calendar_named(options.calendar).name
+        if venue is None and options.calendar:
+            venue = calendar_venue(options.calendar)
         name = symbol
         if options.instrument_id:
             name, _, venue = options.instrument_id.replace("{symbol}", symbol).rpartition(".")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.source import (
+    UNFINISHED,
     Action,
     Asset,
     BarSource,
@@ -26,6 +28,7 @@ from drydock.catalog.formats.columns import DECIMAL, Mask, true_rows, ts_init, w
 from drydock.catalog.formats.constraints import broken_rules
 from drydock.catalog.formats.families import FAMILIES, Family, Precision, measure
 from drydock.catalog.formats.fixed_point import nearest, off_step, out_of_range
+from drydock.catalog.formats.instants import DAY, format_instant
 from drydock.catalog.formats.rules import measures
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.parallel import read_ahead
@@ -67,6 +70,7 @@ class AssetRows:
 
 def stage(source: BarSource, pieces: Iterable[Piece], workspace: Workspace) -> list[AssetRows]:
     assets: dict[Asset, AssetRows] = {}
+    now = time.time_ns()
     for piece in read_ahead(pieces):
         staged = assets.setdefault(piece.asset, AssetRows(piece.asset))
         if isinstance(piece, Definition):
@@ -76,7 +80,8 @@ def stage(source: BarSource, pieces: Iterable[Piece], workspace: Workspace) -> l
             _take_ticks(staged, piece, workspace)
             continue
         staged.actions += piece.actions
-        if len(bars := _acceptable(source, _rounded(source, piece.bars))):
+        bars = _closed(source, piece.bars, piece.length, now)
+        if len(bars := _acceptable(source, _rounded(source, bars))):
             series = staged.series.setdefault(piece.length, SpooledBars(Spool(workspace)))
             series.rows.append(bars)
             series.checksums.add(as_bars(bars))
@@ -116,6 +121,21 @@ def as_bars(table: pa.Table) -> pa.Table:
 def differing(ours: pa.Table, theirs: pa.Table) -> Mask:
     unequal = reduce(pc.or_, (pc.not_equal(ours[name], theirs[name]) for name in FIELDS))
     return true_rows(unequal)
+
+
+def _closed(source: BarSource, bars: pa.Table, length: int, now: int) -> pa.Table:
+    """A bar that is still open will change, and the catalog would then refuse its final values."""
+    closes = ts_init(bars)
+    if not (late := closes > now).any():
+        return bars
+    # Some sources list a day as soon as the one before has closed.
+    future = np.flatnonzero(closes > now + length + (DAY if length == DAY else 0))
+    source.reject(
+        bars["place"].to_numpy()[future],
+        (f"it closes in the future, at {format_instant(int(closes[row]))}" for row in future),
+    )
+    source.tallies[UNFINISHED] += int(late.sum()) - len(future)
+    return bars.filter(~late)
 
 
 def _rounded(source: BarSource, bars: pa.Table) -> pa.Table:

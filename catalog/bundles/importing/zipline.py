@@ -114,6 +114,8 @@ class ZiplineSource(BarSource):
     ) -> Iterator[BarBatch]:
         closes = calendar.close_of(days)
         rows = np.flatnonzero(_filled(stored))
+        if cause := calendar.ignorance_of(days[rows]):
+            raise DataError(f"{self.path}: {cause}. Upgrade that, or pass another --calendar.")
         closed, rows = rows[closes[rows] == NO_DAY], rows[closes[rows] != NO_DAY]
         self.reject(
             sid * MINUTES + days[closed] * (DAY // MINUTE),
