@@ -9,12 +9,14 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from drydock.catalog.formats.columns import labels_of, whole, words
+from drydock.catalog.formats.checksums import mismatch
+from drydock.catalog.formats.columns import labels_of, ts_init, whole, words
 from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
 from drydock.catalog.formats.identity import row_keys
 from drydock.catalog.formats.instants import LAST_INSTANT
 from drydock.catalog.formats.intervals import Interval, hull, overlapping
 from drydock.catalog.formats.reader import naming, read_tables
+from drydock.catalog.formats.spool import Spool
 from drydock.catalog.storage.store import Entry, Store
 
 BAR = np.dtype([("close", np.int64), ("values", np.uint64)])
@@ -38,6 +40,16 @@ def conflicts(bars: Bars) -> npt.NDArray[np.int64]:
     """The closes that have different bars."""
     closes = _distinct(bars)["close"]
     return np.unique(closes[1:][closes[1:] == closes[:-1]])
+
+
+def require_repeats(kept: Spool, dropped: Spool) -> None:
+    """Each dropped row must equal one that is kept. Checksums prove only that none is astray."""
+    for table in dropped:
+        keys, times = row_keys(table), ts_init(table)
+        for rows in kept.between(Interval(int(times.min()), int(times.max()))):
+            keys = keys[~np.isin(keys, row_keys(rows))]
+        if len(keys):
+            raise mismatch("a bar would be dropped that repeats no other")
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A mend: one commit that removes or changes rows on purpose, in any number of directories."""
 
 from abc import abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -59,6 +59,8 @@ class Mend(SingleCommitJob[R]):
     def count(
         self, added: Sequence[Added], retired: Sequence[Entry], details: Mapping[str, Any]
     ) -> None:
+        arrived, left = defaultdict(list), Counter(entry.directory for entry in retired)
+        for file in added:
+            arrived[file.path.rpartition("/")[0]].append(file)
         for own in details["edits"]:
-            files = [file for file in added if file.path.rpartition("/")[0] == own["directory"]]
-            self.report.count(files, sum(e.directory == own["directory"] for e in retired), own)
+            self.report.count(arrived[own["directory"]], left[own["directory"]], own)

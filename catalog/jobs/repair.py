@@ -16,7 +16,7 @@ from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.dataset.manifest.comparison import Damage
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.selection import Directory
-from drydock.catalog.engine.closes import shared_closes, time_bar_type
+from drydock.catalog.engine.closes import require_repeats, shared_closes, time_bar_type
 from drydock.catalog.engine.directories import DirectoryJob
 from drydock.catalog.engine.duplicates import sift, sift_repeats
 from drydock.catalog.engine.edit import DirectoryEdit
@@ -270,6 +270,7 @@ def _mend(
     for draft in drafts if compared else ():
         if time_bar_type(draft.schema):
             sifted = sift_repeats(draft.rows)
+            require_repeats(sifted.kept, sifted.copies)
             edit.drop(sifted.copies, picked=True)
             mended.append(sifted.copies.span)
             draft.rows = sifted.kept

@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 from datetime import timedelta
 from decimal import ROUND_HALF_UP, Decimal
 
@@ -14,6 +16,7 @@ from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.jobs.check.accept import accept
 from drydock.catalog.legacy.kept import FILE, IDENTIFIER, KEPT, ROW
 from support import nautilus
+from support.corpus import CORPUS
 from support.maintained import QUOTES, data, in_order, spans
 from support.mending import defined, mended, pair, require_backtest
 from support.tables import (
@@ -286,3 +289,21 @@ def test_a_zero_byte_file_goes_with_its_directory(root):
 def test_a_request_that_makes_no_sense_is_refused(root, identifier, options, match):
     put(root, quotes(TIED))
     refused(root, match, identifier, **options)
+
+
+@pytest.mark.parametrize(
+    "old", ["ETH/USDT.SIM", EURUSD, "BTCUSDT-PERP.BINANCE", "BTC-USD-PERP.HYPERLIQUID", "ESH4.GLBX"]
+)
+def test_nautilus_reads_its_own_catalog_alike_after_a_rename(root, old):
+    shutil.copytree(CORPUS / "current", root, copy_function=shutil.copyfile)
+    types = [it.name for it in (root / "data").iterdir() if it.name != "custom"]
+
+    def read():
+        found = [nautilus.read_rows(root, name) for name in types], stored(root, "data/custom")
+        return sorted(repr(row) for rows in (*found[0], found[1]) for row in rows)
+
+    before = read()
+    Catalog(root).edit(old, rename=f"NEW{old}")
+    whole = rf"""(?<=['"]){re.escape(old)}(?=['"]|-\d+-MINUTE)"""
+    assert read() == sorted(re.sub(whole, f"NEW{old}", row) for row in before) != before
+    assert not list(root.glob(f"data/**/{old.replace('/', '')}"))

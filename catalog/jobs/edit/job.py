@@ -74,8 +74,8 @@ class InstrumentEdit(Mend[InstrumentEditReport]):
         self._rewriter = rewriter = Rewriter(attempt, request)
         for destination in plan.destinations.values():
             yield from rewriter.changes(destination, plan)
-        for directory, files in plan.leaving.items():
-            yield rewriter.retirement(directory, files)
+        for path, files in plan.leaving.items():
+            yield rewriter.retirement(plan.directories[path], files)
         self._opened = _gaps(request, plan, attempt) if request.new or request.shift else {}
         yield from kept_columns(self.store, attempt.workspace, request)
         yield accepted_findings(self.store, request, attempt.notices)

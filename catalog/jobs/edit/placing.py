@@ -57,7 +57,7 @@ class Rewriter:
 
     def changes(self, destination: Destination, plan: EditPlan) -> Iterator[Change]:
         directory, request = destination.directory, self._request
-        leaving = plan.leaving.get(directory, {})
+        leaving = plan.leaving.get(directory.path, {})
         staying = [file for file in plan.held_in(directory) if file.facts.entry not in leaving]
         owners = {request.renamed(it.file.owner) for it in destination.pieces if it.file.owner}
         others = [file for file in staying if file.owner and file.owner not in owners]
@@ -65,7 +65,7 @@ class Rewriter:
             _require_room(piece, directory, others)
         if request.shift and directory.family == DELTAS:
             self._require_order(directory, destination.pieces, staying)
-        parts: list[Piece | Held] = [*(it for it in staying if it not in others)]
+        parts: list[Piece | Held] = [*(it for it in staying if not it.owner or it.owner in owners)]
         parts += destination.pieces
         for group in overlapping(sorted(parts, key=_coverage), _coverage):
             if pieces := [it for it in group if isinstance(it, Piece)]:

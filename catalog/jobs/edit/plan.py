@@ -62,10 +62,12 @@ class EditPlan:
     def __init__(self, attempt: Attempt, request: Request) -> None:
         self._attempt, self._store, self._request = attempt, attempt.store, request
         self._aliases = Aliases(self._store)
-        self._listed: dict[str, Directory] = {}
+        self.directories: dict[str, Directory] = {}
         self._held: dict[str, list[Held]] = {}
         self.destinations: dict[str, Destination] = {}
-        self.leaving: dict[Directory, dict[Entry, Held]] = defaultdict(dict)
+        self.leaving: dict[str, dict[Entry, Held]] = defaultdict(dict)
+        """By directory, the files to retire."""
+
         self.moves: set[tuple[str, str]] = set()
         """The directories that the identifier's rows leave and enter, which may be one."""
 
@@ -80,11 +82,11 @@ class EditPlan:
             self._take_mentions()
 
     def directory(self, family: Family, path: str) -> Directory:
-        if path not in self._listed:
+        if path not in self.directories:
             listed = self._attempt.context.custody.files(path)
             files = tuple(entry for entry in listed if is_data_file(entry.path))
-            self._listed[path] = Directory(family, path, files, files)
-        return self._listed[path]
+            self.directories[path] = Directory(family, path, files, files)
+        return self.directories[path]
 
     def held_in(self, directory: Directory) -> list[Held]:
         def held(entry: Entry) -> Held:
@@ -145,7 +147,7 @@ class EditPlan:
         types = [it.directory for it in families_in(store) if it.kind is not Kind.MARKET_DATA]
         for found in select(store, types, missing_ok=True):
             directory = self.directory(found.family, found.path)
-            taken = self.leaving.get(directory, {})
+            taken = self.leaving.get(directory.path, {})
             files = [file for file in self.held_in(directory) if file.facts.entry not in taken]
             named = ordered_map(partial(mentions, found.family), files, store.concurrency)
             for file, names_it in zip(files, list(named), strict=True):
@@ -156,7 +158,7 @@ class EditPlan:
                     self._take(directory, target, Piece(file, file.coverage, file.coverage))
 
     def _take(self, source: Directory, target: str, *pieces: Piece) -> None:
-        self.leaving[source][pieces[0].file.facts.entry] = pieces[0].file
+        self.leaving[source.path][pieces[0].file.facts.entry] = pieces[0].file
         if target not in self.destinations:
             self.destinations[target] = Destination(self.directory(source.family, target))
         self.destinations[target].pieces += pieces
