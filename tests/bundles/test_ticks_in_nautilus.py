@@ -229,6 +229,51 @@ def test_beside_the_databento_loader(tmp_path, small_blocks, schema, loader, fam
     assert imported(folder).ticks_added == 0
 
 
+def definitions_file(path, *changes):
+    usual = {
+        **{"publisher_id": 1, "ts_event": MIDNIGHT, "ts_recv": MIDNIGHT + 5, "display_factor": 1},
+        **{"min_price_increment": 250_000_000, "unit_of_measure_qty": 50 * 10**9, "asset": "AL"},
+        **{"activation": MIDNIGHT - DAY, "expiration": MIDNIGHT + DAY, "security_type": "X"},
+        **{"currency": "USD", "exchange": "XCME", "secsubtype": "EQ", "underlying": "A0"},
+        "security_update_action": dbn.SecurityUpdateAction.ADD,
+    }
+    records = [
+        dbn.InstrumentDefMsg(
+            instrument_id=number,
+            raw_symbol=f"A{number}",
+            instrument_class=dbn.InstrumentClass(letter),
+            **usual | changed,
+        )
+        for number, (letter, changed) in enumerate(changes)
+    ]
+    kinds = dbn.SType.RAW_SYMBOL, dbn.SType.INSTRUMENT_ID, dbn.Schema.DEFINITION
+    content = b"".join(map(bytes, [dbn.Metadata("GLBX.MDP3", MIDNIGHT, *kinds), *records]))
+    path.write_bytes(pa.compress(content, "zstd", asbytes=True))
+    return path
+
+
+def test_definitions_beside_the_databento_loader(tmp_path):
+    path = definitions_file(
+        tmp_path / "a.dbn.zst",
+        ("F", {"cfi": "FFCXSX", "min_price_increment": 50_000}),
+        ("F", {"cfi": "FCMXSX", "min_price_increment": 10**9}),
+        ("S", {"cfi": "FMIXSX"}),
+        ("P", {"cfi": "OPAFPS", "strike_price": 5125 * 10**8, "strike_price_currency": "USD"}),
+        ("T", {"cfi": "OMXXXX"}),
+        ("K", {"publisher_id": 2, "min_price_increment": dbn.UNDEF_PRICE, "currency": ""}),
+    )
+    ours = read_objects(imported(path).catalog, "equity")
+    theirs = databento_loader().load_instruments(path, False)
+    assert {str(it.id): it.to_dict() for it in ours} == {str(it.id): it.to_dict() for it in theirs}
+
+
+def test_a_definition_without_a_multiplier_is_not_given_one(tmp_path):
+    path = definitions_file(tmp_path / "a.dbn.zst", ("F", {"unit_of_measure_qty": dbn.UNDEF_PRICE}))
+    assert "--multiplier" in refusal(path)
+    (future,) = read_objects(imported(path, multiplier="100").catalog, "futures_contract")
+    assert str(future.multiplier) == "100"
+
+
 def test_dbn_needs_its_definitions_and_all_of_its_bytes(tmp_path):
     path = dbn_file_of(tmp_path / "a.dbn.zst", "trades")
     assert "--instrument-class" in refusal(path)

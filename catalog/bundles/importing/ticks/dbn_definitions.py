@@ -19,15 +19,14 @@ CLASSES = {
     "M": "OptionSpread",
 }
 NO_LOT = 2**31 - 1
-# The third letter of a future's CFI code (ISO 10962), where it is a financial future.
-UNDERLYING_CLASSES = {"I": "INDEX", "C": "FX", "D": "DEBT", "N": "DEBT", "S": "EQUITY"}
 
 
 def definition_of(asset: Asset, record: Any, path: Path) -> Definition | None:
     """None for a class that Nautilus lacks. A fact that the record lacks is None."""
     if (name := CLASSES.get(letter := str(record.instrument_class))) is None:
         return None
-    financial = record.cfi.startswith("FF") and UNDERLYING_CLASSES.get(record.cfi[2:3])
+    # The third letter of a CFI code is I for a contract on an index.
+    asset_class = "INDEX" if record.cfi[2:3] == "I" else "COMMODITY"
     strike = _decimal(record.strike_price)
     fields = {
         "raw_symbol": record.raw_symbol,
@@ -38,7 +37,7 @@ def definition_of(asset: Asset, record: Any, path: Path) -> Definition | None:
         "multiplier": "1" if name == "Equity" else _decimal(record.unit_of_measure_qty),
         "lot_size": str(record.min_lot_size_round_lot % NO_LOT or 1),
         "underlying": (record.underlying if "Option" in name else "") or record.asset,
-        "asset_class": "EQUITY" if asset.venue == "OPRA" else financial or "COMMODITY",
+        "asset_class": "EQUITY" if asset.venue == "OPRA" else asset_class,
         "exchange": record.exchange or None,
         "strategy_type": record.secsubtype or "UNKNOWN",
         "option_kind": "CALL" if letter == "C" else "PUT",
