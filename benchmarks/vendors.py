@@ -1,8 +1,9 @@
 """Importing vendors' ticks, beside Nautilus's own loaders followed by its catalog's writer.
 
-python benchmarks/vendors.py [--scale 0.1] [--formats tardis-trades,dbn-trades]
+python benchmarks/vendors.py [--scale 0.1] [--formats others | tardis-quotes,dbn-mbo]
 
-Tardis trades are 20 million rows in four daily files, and the others half a million in one.
+Tardis trades, the default, are 20 million rows in four daily files. The others are 2 million in
+one, but for snapshots, of which Nautilus could not hold so many.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from drydock.catalog.parallel import ordered_map
 
 FIRST_DAY, MIDNIGHT, DAY = date(2025, 1, 2), 1_735_776_000 * 10**9, 86_400 * 10**9
 CHUNK_ROWS = 500_000
+DAYS_AND_ROWS = {"tardis-trades": (4, 5_000_000), "tardis-snapshots": (1, 300_000)}
 IMPORT = """
 import sys
 from drydock.catalog.bundles import ImportOptions, ingest
@@ -146,14 +148,14 @@ def write_day(folder: Path, day: int, rows: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--formats", default=",".join(FORMATS))
+    parser.add_argument("--formats", default="tardis-trades")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["DRYDOCK_HOME"] = f"{scratch}/home"
         publisher = {"publisher_id": 1, "dataset": "GLBX.MDP3", "venue": "GLBX", "description": ""}
         Path(scratch, "publishers.json").write_text(json.dumps([publisher]))
-        for name in given.formats.split(","):
-            days, rows = (4, 5_000_000) if name == "tardis-trades" else (1, 500_000)
+        for name in list(FORMATS)[1:] if given.formats == "others" else given.formats.split(","):
+            days, rows = DAYS_AND_ROWS.get(name, (1, 2_000_000))
             rows, folder = int(rows * given.scale), Path(scratch, name)
             folder.mkdir()
             list(ordered_map(partial(write_day, folder, rows=rows), range(days), days))

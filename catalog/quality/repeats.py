@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from drydock.catalog.formats.checksums import Hashes, row_hashes
 from drydock.catalog.formats.columns import Mask, whole
@@ -37,7 +38,7 @@ class Repeats:
         by_design = trades and series.identifier.rpartition(".")[2] in DATABENTO_VENUES
         if series.family.name not in TICKS or by_design:
             return
-        since = self._since_last(batch) if trades else None
+        since = self._since_last(batch, _rising_ids(tally, batch)) if trades else None
         copies = self._copies(batch, since)
         tally.count("repeats", copies)
         tally.mark("repeated bar" if series.step else "doubled tick", batch, copies)
@@ -99,6 +100,14 @@ class Repeats:
 
     def _keys_of(self, table: pa.Table) -> Hashes:
         return row_hashes(whole(table[self._column]))
+
+
+def _rising_ids(tally: Tally, batch: Batch) -> bool:
+    """Whether each trade ID is above all before it, as serial numbers are, so that none recurs."""
+    ids, greatest = whole(batch.table["trade_id"]), tally.carry.get("trade_id", "")
+    rising = pc.less(ids[:-1], ids[1:]).true_count == len(ids) - 1
+    tally.carry["trade_id"] = max(greatest, (ids[-1] if rising else pc.max(ids)).as_py() or "")
+    return bool(rising and (ids[0].as_py() or "") > greatest)
 
 
 def _recurring(keys: Hashes) -> tuple[np.ndarray, np.ndarray]:

@@ -275,6 +275,13 @@ def test_a_spreadsheets_day_number_is_named(tmp_path):
     assert "spreadsheet" in refusal(path, venue="XNYS", timezone="UTC")
 
 
+@pytest.mark.parametrize("header", ["", "time,price,size\n"])
+def test_a_bad_first_row_is_not_taken_for_a_title(tmp_path, header):
+    path = saved(tmp_path / "ALFA.csv", f"{header}?,?,3\n1735776000,10.5,3\n")
+    assert "'?' is not a time" in refusal(path, venue="XNYS", columns="time,price,size")
+    assert "'sise'" in refusal(path, venue="XNYS", columns="time,price,sise")
+
+
 def test_parquet(tmp_path):
     times = pa.array([MIDNIGHT + 2, MIDNIGHT + 1], pa.timestamp("ns", "America/New_York"))
     table = pa.table({"p": [0.1, 1.2e-7], "q": [5, 6], "t": times, "m": [True, False]})

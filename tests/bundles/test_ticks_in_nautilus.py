@@ -231,10 +231,20 @@ def test_beside_the_databento_loader(tmp_path, small_blocks, schema, loader, fam
 
 def definitions_file(path, *changes):
     usual = {
-        **{"publisher_id": 1, "ts_event": MIDNIGHT, "ts_recv": MIDNIGHT + 5, "display_factor": 1},
-        **{"min_price_increment": 250_000_000, "unit_of_measure_qty": 50 * 10**9, "asset": "AL"},
-        **{"activation": MIDNIGHT - DAY, "expiration": MIDNIGHT + DAY, "security_type": "X"},
-        **{"currency": "USD", "exchange": "XCME", "secsubtype": "EQ", "underlying": "A0"},
+        "publisher_id": 1,
+        "ts_event": MIDNIGHT,
+        "ts_recv": MIDNIGHT + 5,
+        "display_factor": 1,
+        "min_price_increment": 250_000_000,
+        "unit_of_measure_qty": 50 * 10**9,
+        "asset": "AL",
+        "activation": MIDNIGHT - DAY,
+        "expiration": MIDNIGHT + DAY,
+        "security_type": "X",
+        "currency": "USD",
+        "exchange": "XCME",
+        "secsubtype": "EQ",
+        "underlying": "A0",
         "security_update_action": dbn.SecurityUpdateAction.ADD,
     }
     records = [

@@ -172,10 +172,16 @@ def find_layout(path: Path, options: ImportOptions) -> tuple[TickLayout, CsvLayo
 
     header = next((i for i, row in enumerate(cells) if content_of(row)), None)
     if (content := content_of(given or ([] if header is None else cells[header]))) is None:
+        if given and content_of([*given, "size", "ask"]):
+            columns_of(path, given, given=True)
+            raise DataError("--columns must name a price and a size, or a bid and an ask.")
         return None
     below = range(0 if header is None else header + 1, len(lines))
-    # Until the rows come titles and units. A row has a time and a price.
-    first = next((i for i in below if sum(map(_has_digits, cells[i])) >= 2), None)
+    # Until the rows come titles, which are narrower, and units, which have no number.
+    narrowest = len(given or ()) if header is None else 0
+    first = next(
+        (i for i in below if sum(map(_has_digits, cells[i])) > (len(cells[i]) < narrowest)), None
+    )
     if first is None:
         raise DataError(f"{path}: none of its first {HEAD_LINES} lines is a row. Export it again.")
     separator = _separator(lines[first if header is None else header])
