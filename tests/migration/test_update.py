@@ -170,13 +170,20 @@ def delete_behind_our_back(catalog):
     )
 
 
+def delete_and_vacuum(catalog):
+    delete_span(catalog)
+    catalog.consolidate()
+    catalog.vacuum("0")
+
+
 def replace_a_row(catalog):
     catalog.delete_range("quotes", EURUSD, start=START + 11, end=START + 11)
     catalog.write("quotes", quotes([START + 11], precision=(2, 0)), EURUSD)
 
 
 @pytest.mark.parametrize(
-    "remove", [delete_span, delete_everything, delete_behind_our_back, replace_a_row]
+    "remove",
+    [delete_span, delete_and_vacuum, delete_everything, delete_behind_our_back, replace_a_row],
 )
 def test_what_was_removed_stays_removed(old, new, migrated, remove):
     remove(catalog := Catalog(new))
@@ -358,6 +365,17 @@ def test_a_migration_by_the_first_release_relabels(old, new):
     assert update(old, new).migrated_rows == 1
     assert [row["bid_price"] for row in stored(new, "data/quotes")] == [1, Decimal("1.000000001")]
     verify(old, new)
+
+
+def test_fees_that_the_first_release_dropped_are_recovered(old, new, monkeypatch):
+    define(old, ts_init=[1], maker_fee=["0.1"], taker_fee=["0.2"])
+    with monkeypatch.context() as patch:
+        patch.setattr("drydock.catalog.legacy.kept.Keeper.finish", lambda self: [])
+        migrate(old, new)
+    assert Catalog(new).fee_rates() == {}
+    assert update(old, new).migrated_rows == 0
+    assert Catalog(new).fee_rates() == {EURUSD: (Decimal("0.1"), Decimal("0.2"))}
+    assert update(old, new).migrated_files == 0
 
 
 def test_a_bad_file_fails_alone_until_it_is_excluded(old, new, migrated):

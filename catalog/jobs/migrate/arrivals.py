@@ -81,12 +81,14 @@ def meets(spans: Sequence[Interval], span: Interval) -> bool:
 def _look(
     source: Store, choices: Choices, receipts: Receipts, within: Collection[str] | None
 ) -> Arrivals:
-    listing, known = source.files(), receipts.sources
+    listing, known = source.files(), set[Entry]()
     revisited: dict[Family | None, list[Interval]] = {}
     new: dict[str, Entry] = {}
 
     def needed(files: list[tuple[Entry, Place]]) -> list[tuple[Entry, Place]]:
         """A conversion also draws on the instruments, and on a file that is like its own."""
+        receipts.await_fees(entry for entry, place in files if defines_instruments(place))
+        known.update(receipts.sources)
         unknown = (entry for entry, _ in files if entry not in known)
         new.update({e.path: e for e in unknown if within is None or e.directory in within})
         examples = {entry.directory: entry for entry, _ in files if entry.size and entry in known}

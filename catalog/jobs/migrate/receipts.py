@@ -16,6 +16,7 @@ from drydock.catalog.formats.intervals import Interval, coverage_of, hull, overl
 from drydock.catalog.jobs.migrate.report import MigrationReport, UpdateReport
 from drydock.catalog.journal.records import Commit, commits
 from drydock.catalog.journal.runs import undone_by
+from drydock.catalog.legacy.kept import KEPT
 from drydock.catalog.storage.store import Entry, Store
 
 KEEP_EVERY_ROW = {UpdateReport.job, "consolidate", "reset-names", "extend-coverage", "undo"}
@@ -43,6 +44,7 @@ class Receipts:
         self.migrated: set[Entry] = set()
         """The source files that the migration itself took."""
 
+        self._keeps_columns = False
         self._updated: dict[Entry, set[str]] = defaultdict(set)
         self._whole: set[Entry] = set()
         self._receipts: dict[str, list[Receipt]] = defaultdict(list)
@@ -62,6 +64,11 @@ class Receipts:
         """The source files that need not be read again."""
         return self.migrated | self._whole
 
+    def await_fees(self, definitions: Iterable[Entry]) -> None:
+        """Release 0.1.0 kept no fees, so an update takes these instrument files once more."""
+        if not self._keeps_columns:
+            self.migrated.difference_update(definitions)
+
     def has(self, source: Entry, directory: str) -> bool:
         return source in self.migrated or directory in self._updated.get(source, ())
 
@@ -79,6 +86,7 @@ class Receipts:
     def _fold(self, commit: Commit) -> None:
         if commit.job == MigrationReport.job:
             self.migrated.update(Entry(**source) for source in commit.details["sources"])
+            self._keeps_columns |= any(it.path.startswith(KEPT) for it in commit.added)
             for added in commit.added:
                 for directory, span in _named([added.path]):
                     self._receipts[directory].append(Receipt(span, added.rows))
