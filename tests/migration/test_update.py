@@ -201,6 +201,15 @@ def test_what_was_removed_stays_removed(old, new, migrated, remove):
         assert missing == [Interval(covered[0].end + 1, covered[1].start - 1)]
 
 
+@pytest.mark.parametrize("edit", [{"rename": OTHER}, {"precision": "3/0"}, {"shift": "1ns"}])
+def test_edited_rows_do_not_come_again(old, new, migrated, edit):
+    Catalog(new).edit(EURUSD, **edit)
+    edited = stored(new)
+    combine(old, *migrated, record(old, [20]))
+    assert update(old, new).migrated_rows == 1
+    assert [row for row in stored(new) if row["ts_init"] != START + 20] == edited
+
+
 def test_a_row_beside_deleted_ones_is_still_known_as_new(old, new, migrated):
     Catalog(new).delete_range("quotes", EURUSD, start=START + 11, end=START + 11)
     combine(old, *migrated, record(old, [12, 13]))
