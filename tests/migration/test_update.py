@@ -176,15 +176,18 @@ def delete_and_vacuum(catalog):
     catalog.vacuum("0")
 
 
+def delete_where(catalog):
+    catalog.delete_range("quotes", EURUSD, where="bid_price = 2")
+
+
 def replace_a_row(catalog):
-    catalog.delete_range("quotes", EURUSD, start=START + 11, end=START + 11)
-    catalog.write("quotes", quotes([START + 11], precision=(2, 0)), EURUSD)
+    catalog.write("quotes", quotes([START + 11], precision=(2, 0)), EURUSD, replace=True)
 
 
-@pytest.mark.parametrize(
-    "remove",
-    [delete_span, delete_and_vacuum, delete_everything, delete_behind_our_back, replace_a_row],
-)
+DELETIONS = [delete_span, delete_and_vacuum, delete_everything, delete_where]
+
+
+@pytest.mark.parametrize("remove", [*DELETIONS, delete_behind_our_back, replace_a_row])
 def test_what_was_removed_stays_removed(old, new, migrated, remove):
     remove(catalog := Catalog(new))
     left, covered = stored(new), union(map(coverage_of, map(str, new.glob("data/*/*/*"))))
