@@ -11,6 +11,7 @@ import signal
 import sys
 import traceback
 from importlib import import_module
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -20,25 +21,37 @@ from drydock.cli.options import JSON_WANTED
 from drydock.cli.output import show, tell
 from drydock.cli.running import lost_server
 
-# The modules of this package that hold commands, one a line, in the order of `--help`.
-AREAS: list[str] = [
-    "demo",
-    "migrate",
-    "promote",
-    "sync",
-    "maintenance",
-    "inspection",
-    "snapshots",
-    "bundles",
-    "cache",
-    "operate",
-]
+# The modules of this package that hold commands, under their headings in `--help`.
+AREAS = {
+    "Try it, and migrate from 1.x": ["demo", "migrate"],
+    "Add and copy data": ["promote", "bundles", "sync"],
+    "Maintain a catalog": ["maintenance"],
+    "Look at a catalog": ["inspection"],
+    "Prepare a backtest": ["snapshots", "cache"],
+    "Run on a schedule": ["operate"],
+}
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
 
+def _commands_of(area: str) -> Any:
+    return import_module(f"drydock.cli.{area}").commands
+
+
 class Commands(TyperGroup):
-    """Turns whatever a command raises into a message and an exit code."""
+    """Lists commands by purpose, and turns whatever one raises into a message and an exit code."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for purpose, areas in AREAS.items():
+            groups = (typer.main.get_group(_commands_of(area)) for area in areas)
+            rows = [
+                (name.ljust(width), command.get_short_help_str(limit=sys.maxsize))
+                for group in groups
+                for name, command in group.commands.items()
+            ]
+            with formatter.section(purpose):
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -82,8 +95,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for area in AREAS:
-    app.add_typer(import_module(f"drydock.cli.{area}").commands)
+for area in chain.from_iterable(AREAS.values()):
+    app.add_typer(_commands_of(area))
 
 
 def _print_version(wanted: bool) -> None:

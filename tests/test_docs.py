@@ -33,6 +33,11 @@ def commands(page):
     return [list(takewhile(lambda word: word not in SHELL, words[1:])) for words in calls]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def pages_with(find):
     return pytest.mark.parametrize("page", [*filter(find, PAGES)], ids=lambda page: page.name)
 
@@ -68,8 +73,11 @@ def test_commands_in_examples_exist_and_take_their_options(page):
 
 @pages_with(bool)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    for path, anchor in links:
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import typer.main
 from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -202,6 +204,12 @@ def test_a_terminal_shows_each_failure_once_and_a_log_repeats_it(tmp_path):
     assert path in drydock("check", tmp_path).stderr
 
 
-def test_no_summary_is_cut_short_in_the_help():
-    summaries = drydock("--help").stdout.partition("Commands:")[2]
-    assert "migrate" in summaries and "..." not in summaries
+def test_the_help_lists_each_command_once_under_its_purpose_with_its_whole_summary():
+    sections = drydock("--help").stdout.partition("Options:")[2].split("\n\n")[1:]
+    listed = {it.partition(":\n")[0]: re.findall(r"^  (\S+)", it, re.MULTILINE) for it in sections}
+
+    names = [name for group in listed.values() for name in group]
+    assert sorted(names) == sorted(typer.main.get_group(app).commands)
+    assert {"consolidate", "undo"} <= set(listed["Maintain a catalog"])
+    assert {"snapshot", "fetch"} <= set(listed["Prepare a backtest"])
+    assert "..." not in "".join(sections)
