@@ -5,7 +5,7 @@ import typer
 from drydock.cli.jobs import JobCommand, after_showing_plan, job_command
 
 commands = typer.Typer()
-bundle = typer.Typer(no_args_is_help=True, help="Import market data, and track where catalogs came from.")
+bundle = typer.Typer(no_args_is_help=True, help="Import market data, and track its origin.")
 commands.add_typer(bundle, name="bundle")
 
 
