@@ -282,6 +282,19 @@ def test_a_bad_first_row_is_not_taken_for_a_title(tmp_path, header):
     assert "'sise'" in refusal(path, venue="XNYS", columns="time,price,sise")
 
 
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("time,a,b,Price (cents),size", "states a unit"),
+        ("time,a,b,price,Volume (thousands)", "states a unit"),
+        ("ts_event,rtype,publisher_id,price,size", "as DBN"),
+    ],
+)
+def test_a_stated_scale_is_not_lost(tmp_path, header, cause):
+    path = saved(tmp_path / "ALFA.csv", f"{header}\n1735776000,0,1,1050,3\n")
+    assert cause in refusal(path, venue="XNYS")
+
+
 def test_parquet(tmp_path):
     times = pa.array([MIDNIGHT + 2, MIDNIGHT + 1], pa.timestamp("ns", "America/New_York"))
     table = pa.table({"p": [0.1, 1.2e-7], "q": [5, 6], "t": times, "m": [True, False]})

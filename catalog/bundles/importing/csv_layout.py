@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -86,8 +87,37 @@ NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*")
 
 
 @dataclass(frozen=True)
-class CsvLayout:
+class CellTable(ABC):
+    """A file whose cells are read as text."""
+
     path: Path
+
+    @abstractmethod
+    def blocks(
+        self, roles: Collection[str], ragged: Callable[[int, int], None] | None = None
+    ) -> Iterator[tuple[Cells, Integers]]: ...
+
+    def evidence(
+        self, roles: Sequence[str], judge: Callable[[Cells], tuple[str | None, str | None]]
+    ) -> tuple[str | None, str | None]:
+        """Read until some rows settle a question. Otherwise, give a cell that leaves it open."""
+        doubtful = None
+        for cells, lines in self.blocks(roles):
+            for start in range(0, len(lines), SAMPLE_ROWS):
+                answer, cell = judge(
+                    {k: it[start : start + SAMPLE_ROWS] for k, it in cells.items()}
+                )
+                if answer:
+                    return answer, None
+                doubtful = doubtful or cell
+        return None, doubtful
+
+    def question(self, cause: str, options: str) -> DataError:
+        return DataError(f"{self.path}: {cause}. Pass {options}.")
+
+
+@dataclass(frozen=True)
+class CsvLayout(CellTable):
     encoding: str | None
     separator: str
     rows_above: int
@@ -123,24 +153,6 @@ class CsvLayout:
                 if len(lines):
                     held = (role for role in roles if role in self.columns)
                     yield {role: whole(table.column(self.columns[role])) for role in held}, lines
-
-    def evidence(
-        self, roles: Sequence[str], judge: Callable[[Cells], tuple[str | None, str | None]]
-    ) -> tuple[str | None, str | None]:
-        """Read until some rows settle a question. Otherwise, give a cell that leaves it open."""
-        doubtful = None
-        for cells, lines in self.blocks(roles):
-            for start in range(0, len(lines), SAMPLE_ROWS):
-                answer, cell = judge(
-                    {k: it[start : start + SAMPLE_ROWS] for k, it in cells.items()}
-                )
-                if answer:
-                    return answer, None
-                doubtful = doubtful or cell
-        return None, doubtful
-
-    def question(self, cause: str, options: str) -> DataError:
-        return DataError(f"{self.path}: {cause}. Pass {options}.")
 
     def lines(self, count: int) -> Iterator[str]:
         with _opened(self.path, self.encoding) as text:

@@ -42,6 +42,10 @@ from drydock.catalog.quality.prices import PRICES, VALUES
 DAILY, MINUTELY = "daily_equities.bcolz", "minute_equities.bcolz"
 HDF5_SUFFIXES = (".h5", ".hdf5")
 FIELDS = VALUES["Bar"]
+FOR_CSV = (
+    *("symbol", "instrument_id", "interval", "stamp"),
+    *("timezone", "date_order", "decimal", "columns"),
+)
 THOUSANDTHS = 1000
 LARGEST = 2**32 - 1
 SIDS_PER_READ = 256
@@ -72,7 +76,7 @@ def zipline_source(path: Path, options: ImportOptions) -> BarSource | None:
 class ZiplineSource(BarSource):
     def __init__(self, path: Path, folder: Path, options: ImportOptions) -> None:
         super().__init__(path, options)
-        for name in ("symbol", "interval", "stamp", "timezone", "date_order", "decimal", "columns"):
+        for name in FOR_CSV:
             if getattr(options, name):
                 raise DataError(f"{path}: --{name.replace('_', '-')} is for CSV. Leave it out.")
         if (assets := assets_file(folder)) is None:

@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.importing.csv_layout import PADDING
+from drydock.catalog.bundles.importing.csv_layout import PADDING, CellTable
 from drydock.catalog.bundles.importing.csv_numbers import read_numbers
 from drydock.catalog.bundles.importing.csv_times import LAST_DAY, NONE, read_stamps, to_utc
 from drydock.catalog.bundles.importing.source import BarSource
 from drydock.catalog.bundles.importing.ticks.block import ZERO, Block, is_blank
 from drydock.catalog.bundles.importing.ticks.layouts import TickLayout
-from drydock.catalog.errors import DataError
 from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.columns import DECIMAL, Mask, true_rows
 from drydock.catalog.formats.instants import DAY
@@ -37,7 +36,8 @@ class Dialect(Protocol):
     @property
     def date_order(self) -> str | None: ...
 
-    def question(self, cause: str, options: str) -> DataError: ...
+    @property
+    def table(self) -> CellTable: ...
 
 
 class TextBlock(Block):
@@ -66,7 +66,7 @@ class TextBlock(Block):
             self.reject(wrong, f"its {role} is {{!r}}, which is not a number", cells)
             values = values.fill_null(ZERO)
         if too_fine.any() and rounding and getattr(options, f"{kind}_precision") is None:
-            raise self.file.question(
+            raise self.file.table.question(
                 f"its {role} {cells.filter(too_fine)[0].as_py()!r} has more decimal places than "
                 "a catalog holds",
                 f"--{kind}-precision, to round to the real number of places",
@@ -78,7 +78,7 @@ class TextBlock(Block):
         if role in self.cells:
             return self.number(role, "size", optional=bool(self.vendor))
         if (given := self.source.options.quote_size) is None:
-            raise self.file.question(
+            raise self.file.table.question(
                 f"it has no {role}, which limits what a backtest can fill",
                 "--quote-size, such as 1000000",
             )
@@ -142,7 +142,7 @@ class TextBlock(Block):
         times: Integers = wall - np.where(zoneless, 0, stamps.offset)
         if (zoneless & self.good).any():
             if (zone := self.source.options.timezone) is None:
-                raise self.file.question(
+                raise self.file.table.question(
                     "it does not say the zone of its times", "--timezone, such as UTC"
                 )
             earliest, latest = to_utc(wall, zone)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from drydock.catalog.bundles.importing.csv_exports import SMALL_CHANGE, stated_power
 from drydock.catalog.bundles.importing.csv_layout import (
     HEAD_LINES,
     PADDING,
@@ -153,6 +154,12 @@ def columns_of(path: Path, names: Sequence[str], given: bool) -> dict[str, int]:
                 f"{path}: columns {columns[role] + 1} and {index + 1} both hold the {role}. "
                 f"{NAME_THEM}"
             )
+    for name in (names[index] for index in columns.values()):
+        if SMALL_CHANGE.search(name) or stated_power(name):
+            raise DataError(
+                f"{path}: {name!r} states a unit that may not be the instrument's. "
+                "Pass --columns, naming each column, to take the values as they are written."
+            )
     if not columns.keys() & TIME_ROLES:
         raise DataError(f"{path}: no column is named as a date or time. {NAME_THEM}")
     if columns.keys() >= {"price", "bid_price", "ask_price"}:
@@ -176,6 +183,11 @@ def find_layout(path: Path, options: ImportOptions) -> tuple[TickLayout, CsvLayo
             columns_of(path, given, given=True)
             raise DataError("--columns must name a price and a size, or a bid and an ask.")
         return None
+    if {"rtype", "publisher_id"} <= set(cells[0]):
+        raise DataError(
+            f"{path}: Databento's CSV may count prices in billionths, and mix orders with trades. "
+            "Download these ticks as DBN, with their definitions."
+        )
     below = range(0 if header is None else header + 1, len(lines))
     # Until the rows come titles, which are narrower, and units, which have no number.
     narrowest = len(given or ()) if header is None else 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from drydock.catalog.bundles.importing.csv_layout import CsvLayout, stem_of
+from drydock.catalog.bundles.importing.csv_layout import Cells, CellTable, CsvLayout, stem_of
 from drydock.catalog.bundles.importing.csv_numbers import decimal_mark
 from drydock.catalog.bundles.importing.csv_times import date_order
 from drydock.catalog.bundles.importing.source import Asset, BarSource, TickBatch
@@ -38,15 +38,13 @@ from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.formats.reader import BATCH_ROWS
 from drydock.catalog.parallel import read_ahead
 
-Cells = dict[str, pa.Array]
 NUMBERS = ("price", "size", "bid_price", "ask_price", "bid_size", "ask_size")
 
 
 @dataclass(frozen=True)
-class ParquetCells:
+class ParquetCells(CellTable):
     """A Parquet file, read as `CsvLayout` reads. A float gives its shortest decimal."""
 
-    path: Path
     columns: dict[str, int]
 
     def blocks(
@@ -122,7 +120,7 @@ class TickFile:
     def _asset(self, symbol: str | None, market: str | None) -> Asset:
         stated, options = symbol or self._stated, self.options
         if self.layout.vendor and not options.instrument_id:
-            raise self.question(
+            raise self.table.question(
                 "spot and derivatives share a symbol, so it does not give the instrument's ID",
                 "--instrument-id, such as BTCUSDT.BINANCE or BTCUSDT-PERP.BINANCE",
             )
@@ -138,9 +136,9 @@ class TickFile:
     def mark(self) -> str:
         if self.options.decimal or self.layout.vendor or isinstance(self.table, ParquetCells):
             return self.options.decimal or "."
-        mark, doubtful = self._evidence(NUMBERS, lambda cells: decimal_mark(cells.values()))
+        mark, doubtful = self.table.evidence(NUMBERS, lambda cells: decimal_mark(cells.values()))
         if mark is None and doubtful and not (self.table.separator == "," and "." in doubtful):
-            raise self.question(
+            raise self.table.question(
                 f"the number {doubtful!r} does not show which mark is the decimal one",
                 "--decimal . or --decimal ,",
             )
@@ -155,27 +153,13 @@ class TickFile:
 
         if self.options.date_order:
             return self.options.date_order
-        order, doubtful = self._evidence(TIME_ROLES, judge)
+        order, doubtful = self.table.evidence(TIME_ROLES, judge)
         if order is None and doubtful:
-            raise self.question(
+            raise self.table.question(
                 f"the date {doubtful!r} does not show whether the day or the month comes first",
                 "--date-order dmy, mdy or ymd",
             )
         return order
-
-    def _evidence(
-        self, roles: Collection[str], judge: Callable[[Cells], tuple[str | None, str | None]]
-    ) -> tuple[str | None, str | None]:
-        doubtful = None
-        for cells, _ in self.table.blocks(roles):
-            answer, cell = judge(cells)
-            if answer:
-                return answer, None
-            doubtful = doubtful or cell
-        return None, doubtful
-
-    def question(self, cause: str, options: str) -> DataError:
-        return DataError(f"{self.path}: {cause}. Pass {options}.")
 
 
 def _grouped(table: pa.Table, name: str) -> Iterator[tuple[str | None, pa.Table]]:
