@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -55,7 +55,7 @@ UNREADABLE: tuple[type[Exception], ...] = (
     UnicodeError,
     OSError,
     EOFError,
-    zlib_ng.error,
+    cast(type[Exception], zlib_ng.error),  # Its stub calls it an instance.
     csv.Error,
     pa.ArrowException,
 )
