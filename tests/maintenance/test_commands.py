@@ -25,6 +25,8 @@ def invoke(*arguments):
     [
         ("consolidate", QUOTES),
         ("delete --start 2024-01-01T01:30", "split, keeping 2 rows"),
+        ("delete --where bid_size>0", "rewrite, keeping 0 rows"),
+        ("edit --id EUR/USD.SIM --shift -5h", "shift 5h back"),
         ("reset-names --type quotes", "rename to"),
         ("repair", "Files retired"),
         ("vacuum --retention 0", "Files freed"),
@@ -39,7 +41,9 @@ def test_a_dry_run_shows_its_plan_and_writes_nothing(root, command, shown):
     assert json.loads(invoke(*command.split(), root, "--dry-run", "--json").stdout)["dry_run"]
 
 
-@pytest.mark.parametrize("command", ["delete --type quotes", "repair"])
+@pytest.mark.parametrize(
+    "command", ["delete --type quotes", "repair", "edit --id EUR/USD.SIM --shift 1d"]
+)
 def test_without_consent_nothing_changes(root, command):
     (path, *_), _ = hourly(root), put(root, quotes([START + 1, START + 2]))
     put(root, quotes([START]))
@@ -88,6 +92,7 @@ with flow_server():
     before = stored(root)
     put(root, quotes([START + 15 * MINUTE], first=1))
     commands = ["repair --yes", "consolidate", "reset-names", "delete --type trades -y", "undo"]
+    commands += ["edit --id EUR/USD.SIM --shift -1h -y", "undo", "delete --where true -y", "undo"]
     commands += ["vacuum --retention 0", "history"]
     shown = subprocess.check_output(
         [sys.executable, "-P", "-c", script, root, *commands], text=True
@@ -95,6 +100,6 @@ with flow_server():
     assert (stored(root), len(spans(root)), len(data(root))) == (before, 1, 2)
     assert "undone" in shown
     query = "select count(*) from flow_run where state_type = 'COMPLETED'"
-    assert recorded(drydock_home, query) == [(6,)]
+    assert recorded(drydock_home, query) == [(10,)]
     query = "select name from task_run where name like 'consolidate %'"
     assert recorded(drydock_home, query) == [(f"consolidate {QUOTES}",)]
