@@ -1,5 +1,6 @@
 """Running work on threads while keeping its order and bounding what is held."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +10,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+CORES = min(4, os.cpu_count() or 1)
+"""For the work inside one task. More threads would hold more memory, and wait for the GIL."""
 
 
 @contextmanager

@@ -24,8 +24,6 @@ MADE = 1
 MOST_ORDERS = 1_000_000
 """No venue's book is so large. The IDs of such a series are serial numbers, and name no order."""
 
-ZERO = pa.scalar(0, DECIMAL)
-
 
 def snapshot_of(deltas: Iterable[pa.Table], instant: int) -> pa.Table | None:
     """A CLEAR and the book that these sorted rows leave, all at `instant`. None without rows."""
@@ -60,7 +58,7 @@ def has_action(table: pa.Table, action: str) -> Mask:
 
 def _applicable(rows: pa.Table) -> pa.Table:
     """Those that change a book. One without a side takes that of the order that it names."""
-    empty = true_rows(pc.equal(rows["size"], ZERO))
+    empty = true_rows(pc.equal(rows["size"], pa.scalar(0, DECIMAL)))
     void = true_rows(rows["price"].is_null()) & ~has_action(rows, "DELETE")
     rows = rows.filter(~(void | (empty & has_action(rows, "ADD"))))
     sideless = true_rows(pc.equal(rows["side"], "NO_ORDER_SIDE"))
@@ -78,7 +76,7 @@ def _applicable(rows: pa.Table) -> pa.Table:
 
 
 def _removes(rows: pa.Table) -> Mask:
-    return has_action(rows, "DELETE") | true_rows(pc.equal(rows["size"], ZERO))
+    return has_action(rows, "DELETE") | true_rows(pc.equal(rows["size"], pa.scalar(0, DECIMAL)))
 
 
 def _resting(rows: pa.Table, by_order: bool, *, final: bool = False) -> pa.Table:
@@ -86,7 +84,7 @@ def _resting(rows: pa.Table, by_order: bool, *, final: bool = False) -> pa.Table
     if not len(rows):
         return rows
     removes, bids = _removes(rows), true_rows(pc.equal(rows["side"], "BUY"))
-    prices = words(whole(rows["price"].fill_null(ZERO)), 2)
+    prices = words(whole(rows["price"].fill_null(pa.scalar(0, DECIMAL))), 2)
     level = _last_alike(*_grouped(bids, prices[::2], prices[1::2]))
     keep = np.zeros(len(rows), bool)
     keep[level] = ~removes[level]

@@ -16,7 +16,7 @@ from drydock.catalog.jobs.migrate.joining import Joined
 from drydock.catalog.jobs.migrate.plan import FileSet
 from drydock.catalog.jobs.migrate.prefetch import Prefetcher
 from drydock.catalog.jobs.migrate.survey import failure
-from drydock.catalog.parallel import ordered_map
+from drydock.catalog.parallel import CORES, ordered_map
 from drydock.catalog.storage.store import Store
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class GroupInProgress(Generic[T]):
     """Files that failed while joined to others. To tell which it was, take them one by one."""
 
     def through(
-        self, stage: Callable[[T], R], step: str | None, at_once: int = 1
+        self, stage: Callable[[T], R], step: str | None, at_once: int = CORES
     ) -> GroupInProgress[R]:
         """With a `step`: one task run for all, then one of its own for each file that failed."""
 
@@ -68,7 +68,7 @@ class GroupInProgress(Generic[T]):
         outcomes: Sequence[R | DrydockError | None] = [None] * len(items)
         if len(items) > 1 or any(isinstance(unit, Joined) for unit, _ in items):
             name = stages.name_of(unit for unit, _ in items)
-            outcomes = run(name, lambda: [*ordered_map(attempt, items, at_once)])
+            outcomes = run(name, lambda: [*ordered_map(attempt, items, min(len(items), at_once))])
         for (unit, item), outcome in zip(items, outcomes, strict=True):
             if outcome is not None and not isinstance(outcome, DrydockError):
                 results.append((unit, outcome))
@@ -96,7 +96,7 @@ def convert(
             return joining.convert(unit, *given)
         return stages.convert(unit, *given, tools.ahead.tables)
 
-    converted = batch.through(one, step, tools.source.concurrency)
+    converted = batch.through(one, step, max(tools.source.concurrency, CORES))
     if len(batch.following) == 1:
         tools.ahead.expect(tools.source, batch.following[0][0].source.entry)
     return converted
