@@ -155,20 +155,23 @@ def read_tables(
     entry: Entry,
     columns: Sequence[str] | None = None,
     row_groups: Sequence[int] | None = None,
+    footer: Footer | None = None,
 ) -> Iterator[pa.Table]:
     """A file's rows in stored order, as tables whose metadata is not to be relied on.
 
-    Fails if they are not as many as the footer says. A zero-byte file has none.
+    Fails if they are not as many as the footer says. A zero-byte file has none. Pass the
+    `footer` if it has just been read.
     """
     if entry.size:
         with store.open(entry) as file:
-            yield from decode(file, columns, row_groups)[1]
+            yield from decode(file, columns, row_groups, footer)[1]
 
 
 def decode(
     file: pa.NativeFile,
     columns: Sequence[str] | None = None,
     row_groups: Sequence[int] | None = None,
+    footer: Footer | None = None,
 ) -> tuple[Footer, Iterator[pa.Table]]:
     small = file.size() <= STREAM_BUFFER_BYTES
     # One of Arrow's threads may be the last to let go of the file. If that is a Python object
@@ -176,7 +179,8 @@ def decode(
     native = isinstance(file, pa.OSFile)
     with _decoding():
         source = pa.BufferReader(file.read_buffer()) if small else file
-        footer = _footer(lambda start, stop: source.read_at(stop - start, start), source.size())
+        if footer is None:
+            footer = _footer(lambda start, stop: source.read_at(stop - start, start), source.size())
         reader = pq.ParquetReader()
         reader.open(
             source,

@@ -254,8 +254,12 @@ class LocalStore(Store):
         changed = {target.parent for target in targets}
         for directory in list(changed):
             with explaining_storage(directory):
+                if directory.is_dir():
+                    continue
                 links.refuse_broken(directory)
-                changed.update(p.parent for p in (directory, *directory.parents) if not p.exists())
+                missing = directory
+                while not missing.exists():
+                    changed.add(missing := missing.parent)
                 directory.mkdir(parents=True, exist_ok=True)
         return changed
 
@@ -272,7 +276,7 @@ def _beside(target: Path) -> Path:
 def _stage(content: Content, temporary: Path) -> None:
     if isinstance(content, bytes):
         temporary.write_bytes(content)
-    elif not _link(content.resolve(), temporary):
+    elif not _link(content.resolve() if content.is_symlink() else content, temporary):
         shutil.copyfile(content, temporary)
         with suppress(OSError):  # A commit knows its files by their time, which a link keeps.
             os.utime(temporary, ns=(content.stat().st_mtime_ns,) * 2)

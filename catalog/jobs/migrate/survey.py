@@ -18,7 +18,7 @@ from drydock.catalog.formats.families import DATA, Kind
 from drydock.catalog.formats.intervals import Interval, hull, is_guard
 from drydock.catalog.formats.legacy_layouts import Place, locate, why_unknown
 from drydock.catalog.formats.litter import CHECKPOINTS, left_by
-from drydock.catalog.formats.reader import read_footer, read_tables
+from drydock.catalog.formats.reader import Footer, read_footer, read_tables
 from drydock.catalog.formats.rules import RowError
 from drydock.catalog.jobs.migrate.choices import FACTS, FROM_PATH, Choices, matches
 from drydock.catalog.jobs.migrate.definitions import DefinitionReader
@@ -246,11 +246,11 @@ class _Reader:
         if not entry.size:
             return SourceFile(entry, place, None, 0, {}, [])
         try:
+            footer = read_footer(self.store, entry)
             if defines_instruments(place):  # It will be read whole, so its statistics need not be.
-                footer = read_footer(self.store, entry)
                 facts = FileFacts(entry, footer.schema, footer.rows)
             else:
-                facts = describe(self.store, entry)
+                facts = describe(self.store, entry, footer)
             first = self._first_row(facts, place)
             place, restoration = restoration_of(place, facts.schema, first)
             if (origin := self._origin(facts, place, restoration, first)) is None:
@@ -260,7 +260,7 @@ class _Reader:
             if facts.span and origin.identifier_column is None:
                 spans = {origin.identifier: facts.span}
             elif facts.rows:
-                spans = self._scan(entry, origin, held)
+                spans = self._scan(entry, footer, origin, held)
             return SourceFile(entry, place, origin, facts.rows, spans, held)
         except DrydockError as error:
             return error
@@ -311,14 +311,14 @@ class _Reader:
         return first
 
     def _scan(
-        self, entry: Entry, origin: Origin, held: list[pa.Table]
+        self, entry: Entry, footer: Footer, origin: Origin, held: list[pa.Table]
     ) -> dict[str | None, Interval]:
         """For a file whose footer cannot say whose rows it holds, or when they are from."""
         defines = origin.family.kind is Kind.INSTRUMENT
         columns = None if defines else [*filter(None, [origin.identifier_column]), "ts_init"]
         spans: dict[str | None, Interval] = {}
         done = 0
-        for table in origin.restored(read_tables(self.store, entry, columns)):
+        for table in origin.restored(read_tables(self.store, entry, columns, footer=footer)):
             times = checked_times(table, done)
             try:
                 for identifier, rows in by_identifier(origin, table):
