@@ -307,3 +307,21 @@ def test_nautilus_reads_its_own_catalog_alike_after_a_rename(root, old):
     whole = rf"""(?<=['"]){re.escape(old)}(?=['"]|-\d+-MINUTE)"""
     assert read() == sorted(re.sub(whole, f"NEW{old}", row) for row in before) != before
     assert not list(root.glob(f"data/**/{old.replace('/', '')}"))
+
+
+def test_a_directory_that_a_link_gave_the_new_name_is_relabelled_in_place(root):
+    put(root, old := quotes(minutes(2), "FB.XNAS"))
+    (root / "data/quotes/META.XNAS").symlink_to("FB.XNAS")
+    put(root, new := quotes([START + HOUR], "META.XNAS"))
+    assert Catalog(root).edit("FB.XNAS", rename="META.XNAS").files_retired == 1
+    assert stored(root, "data/quotes/FB.XNAS") == in_order(old, new)
+    assert len(nautilus.read_rows(root, "quotes", "META.XNAS")) == 3
+
+
+def test_rows_of_another_precision_join_once_they_are_relabelled(root):
+    catalog = defined(root)
+    put(root, there := quotes(minutes(3)))
+    put(root, coarse := quotes(minutes(3), OLD, (3, 0)), (START, START + HOUR))
+    refused(root, "Or give them one --precision", OLD, rename=EURUSD)
+    mended(root, catalog.edit, OLD, rename=EURUSD, precision="5/0")
+    assert stored(root, QUOTES) == in_order(there, coarse)

@@ -110,7 +110,9 @@ class Rewriter:
             _require_one_bar_a_close(drafts)
             change = edit.finish(merge(drafts, combine))
         except DataError as error:
-            raise DataError(f"{edit.directory.path}: {error}") from error
+            mixed = len({Precision.of(it.schema) for it in drafts if it.rows.rows}) > 1
+            way_out = " Or give them one --precision." if mixed else ""
+            raise DataError(f"{edit.directory.path}: {error}{way_out}") from error
         paths = [file.added.path for file in change.added]
         self._attempt.context.custody.require_no_loss_under(edit.directory.path, paths)
         return change
