@@ -30,22 +30,33 @@ def demo(
     from drydock.catalog.sample.unpack import unpack_sample
 
     directory = directory or Path(tempfile.mkdtemp(prefix="drydock-demo-"))
-    old, new = unpack_sample(directory)
     if serve:
-        from drydock.deployments.demo import isolate_demo
-
-        settings = isolate_demo(directory)
-    with flow_server():
-        from drydock.flows.migrate import migrate_flow
-
-        report = migrate_flow(str(old), str(new))
-    show(report, as_json)
-    if serve:
-        from drydock.deployments import serve as serving
-
-        tell(f"\nUnder Deployments, try migrate from {old.absolute()} to a new directory.")
-        serving.serve(settings, port, say=tell)
+        _serve(directory, port, as_json)
         return
+    old, new = unpack_sample(directory)
+    _migrate(old, new, as_json)
     tell("\nTry next:")
     for words in (("verify", old, new), ("inspect", new), ("consolidate", new)):
         tell(f"  drydock {shlex.join(map(str, words))}")
+
+
+def _migrate(old: Path, new: Path, as_json: bool) -> None:
+    with flow_server():
+        from drydock.flows.migrate import migrate_flow
+
+        report = migrate_flow(str(old), str(new), resume=new.exists())
+    show(report, as_json)
+
+
+def _serve(directory: Path, port: int | None, as_json: bool) -> None:
+    from drydock.deployments.demo import is_migrated, open_demo
+    from drydock.deployments.serve import serve
+
+    settings, old, new = open_demo(directory), directory / "old", directory / "new"
+    if not is_migrated(new):
+        _migrate(old, new, as_json)
+    tell(
+        "\nUnder Deployments, run promote/demo to add the staged rows, and nightly/demo to merge "
+        f"the files.\nOr try migrate, from {old.absolute()} to a new directory."
+    )
+    serve(settings, port, say=tell)

@@ -48,7 +48,7 @@ def table(rows: Sequence[Sequence[str | int]], columns: Sequence[str] = ()) -> I
 
 
 def _lines(report: Report) -> Iterator[str]:
-    yield printable(report.title()) + (" (dry run: nothing was written)" if report.dry_run else "")
+    yield printable(report.heading())
     yield from (f"  {line}" for line in table(list(report.figures().items())))
     for section in report.sections():
         if section.rows:

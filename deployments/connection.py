@@ -22,6 +22,7 @@ from drydock.deployments.local_server import (
     NO_TELEMETRY,
     LocalServer,
     client_environment,
+    current_ui,
     serving_url,
     start_lock,
 )
@@ -37,8 +38,7 @@ RUN_ENVIRONMENT = {**NO_TELEMETRY, "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 # A command prints its own report and errors. Prefect's log lines still reach the dashboard.
 _COMMAND_ENVIRONMENT = {**RUN_ENVIRONMENT, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
 
-# Nothing restarts an embedded server. Prefect's five retries of each request would hold the report
-# back for seven minutes after it had died.
+# Nothing restarts an embedded server, so Prefect's five retries of each request would be in vain.
 _RETRIES, _EMBEDDED_RETRIES = "PREFECT_CLIENT_MAX_RETRIES", "2"
 _NO_SERVER = "Shards need a running Prefect server. Set PREFECT_API_URL, or start drydock serve."
 
@@ -74,8 +74,10 @@ def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[Ca
         try:
             yield caller
         finally:
-            if not send_queued():
+            if caller.lost_server or not send_queued():
                 caller.lost_server = True
+                if embedded:
+                    embedded.kill()  # It may be frozen, and not dead.
                 watcher.say("The Prefect server went away, so its record of this run is partial.")
             elif embedded and not _all_recorded(caller.task_runs):
                 watcher.say(f"Some task runs are missing from the history. See {embedded.log}.")
@@ -86,7 +88,7 @@ def given_server(environment: Mapping[str, str] = RUN_ENVIRONMENT) -> Iterator[N
     """Use the server at `PREFECT_API_URL`, or refuse at once and clearly."""
     if not (api_url := os.environ.get("PREFECT_API_URL")):
         raise RefusedError("Set PREFECT_API_URL to your Prefect server, as http://HOST:4200/api.")
-    with prefect_environment(environment):
+    with prefect_environment({**environment, **current_ui(api_url)}):
         import httpx
         from prefect import get_client
 

@@ -39,6 +39,13 @@ _BATCHED_WRITES = {
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
 }
 
+# Prefect keeps every run for ever. A database that the operator named may hold others' runs too.
+_PRUNING = {
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": str(30 * 24 * 60 * 60),
+}
+_OTHER_DATABASE = ("PREFECT_SERVER_DATABASE_CONNECTION_URL", "PREFECT_API_DATABASE_CONNECTION_URL")
+
 # One command's server keeps history and nothing else. Schedules and alerts belong to `serve`.
 _EMBEDDED = {
     "PREFECT__SERVER_EPHEMERAL": "1",
@@ -74,7 +81,16 @@ def client_environment(api_url: str) -> dict[str, str]:
         "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
         "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
         "no_proxy": bypass,
+        **current_ui(api_url),
     }
+
+
+def current_ui(api_url: str) -> dict[str, str]:
+    """Prefect's own links lead to its old dashboard. Those of its cloud are left alone."""
+    server = api_url.rstrip("/")
+    if "PREFECT_UI_URL" in os.environ or not server.endswith("/api"):
+        return {}
+    return {"PREFECT_UI_URL": f"{server.removesuffix('/api')}/v2"}
 
 
 def _login() -> str:
@@ -95,7 +111,8 @@ class LocalServer:
         # Prefect would unpack the dashboard inside its own package, which may be read-only.
         dashboard = {"PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"), "PREFECT_UI_API_URL": "/api"}
         self.log = home / "server.log"
-        inherited = {**_BATCHED_WRITES, **os.environ}
+        pruning = {} if any(map(os.environ.get, _OTHER_DATABASE)) else _PRUNING
+        inherited = {**_BATCHED_WRITES, **pruning, **os.environ}
         inherited.pop("PREFECT_API_URL", None)
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
@@ -139,11 +156,14 @@ class LocalServer:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def close(self) -> None:
         try:
             self._process.communicate(timeout=STOP_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
-            self._process.kill()
+            self.kill()
             self._process.communicate()
 
 

@@ -5,6 +5,7 @@ the process that started it, however that one ends.
 """
 
 import gc
+import inspect
 import os
 import socket
 import sys
@@ -32,8 +33,7 @@ def main(port: int) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    _skip_routine_events()
-    _queue_sqlite_writers()
+    patch_prefect()
     app = create_app(final=True)
     gc.freeze()
     gc.enable()
@@ -50,6 +50,15 @@ def main(port: int) -> None:
     os._exit(0)  # Everything is stored; tearing down the interpreter would take another second.
 
 
+def patch_prefect() -> None:
+    """The server works without these, only less well under load."""
+    for patch in (_skip_routine_events, _queue_sqlite_writers):
+        try:
+            patch()
+        except Exception as error:
+            print(f"{patch.__name__} does not fit this Prefect: {error!r}", file=sys.stderr)
+
+
 def _skip_routine_events() -> None:
     """Keep task runs that go well out of the event feed. Their states are stored separately.
 
@@ -57,7 +66,10 @@ def _skip_routine_events() -> None:
     large job crowd the heartbeats out of its queue.
     """
     from prefect.server.events.services import event_persister
-    from prefect.server.events.storage.database import write_events
+
+    write_events = vars(event_persister)["write_events"]
+    if list(inspect.signature(write_events).parameters) != ["session", "events"]:
+        raise TypeError("write_events takes other arguments")
 
     async def write_notable(session: Any, events: list[Any]) -> None:
         await write_events(session, [it for it in events if it.event not in ROUTINE_EVENTS])

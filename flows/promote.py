@@ -3,4 +3,4 @@
 from drydock.catalog.jobs.promote.job import promote
 from drydock.flows.job import job_flow
 
-promote_flow = job_flow(promote, __name__, "{staging} to {catalog}")
+promote_flow = job_flow(promote, __name__, "{catalog} from {staging}")

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import httpx
@@ -37,7 +38,9 @@ def refused_by_server(error: httpx.HTTPError) -> RefusedError:
     )
 
 
-def failed_state(error: Exception, name: str = "Failed") -> State[Any]:
+def failed_state(
+    error: Exception, name: str = "Failed", reword: Callable[[str], str] = str
+) -> State[Any]:
     """Return this rather than raise: Prefect would store the exception's text unscrubbed."""
     error.explained_to_prefect = True  # type: ignore[attr-defined]
     if isinstance(error, DrydockError):
@@ -48,4 +51,4 @@ def failed_state(error: Exception, name: str = "Failed") -> State[Any]:
             f"Unexpected {type(error).__name__}: {error}. "
             "Run the job again; if this repeats, report it with the traceback in this run's log."
         )
-    return Failed(name=name, message=for_server(message), data=error)
+    return Failed(name=name, message=for_server(reword(message)), data=error)

@@ -24,6 +24,7 @@ class ProgressArtifact:
         self._total = self._done = 0
         self._unit = ""
         self._started = time.monotonic()
+        self._ending = ""
         self._closed = threading.Event()
         self._sender = threading.Thread(target=self._keep_sending, daemon=True)
         self._sender.start()
@@ -37,10 +38,12 @@ class ProgressArtifact:
         with self._lock:
             self._done += amount
 
-    def close(self) -> None:
-        """Send the last figures."""
+    def close(self, ending: str = "", *, wait: bool = True) -> None:
+        """Send the last figures. `ending`, such as "Failed.", is for a job that fell short."""
+        self._ending = ending
         self._closed.set()
-        self._sender.join()
+        if wait:
+            self._sender.join()
 
     def _keep_sending(self) -> None:
         while not self._closed.wait(SECONDS_BETWEEN_UPDATES):
@@ -55,9 +58,12 @@ class ProgressArtifact:
             return
         percent = 100 * done / total
         text = f"{done:,} of {total:,} {unit}"
-        if 0 < done < total and not self._closed.is_set():
+        if self._ending:  # What has failed counts as done, so that the time left is right.
+            percent, text = min(percent, 99), f"{self._ending} It had tried {text}."
+        elif 0 < done < total and not self._closed.is_set():
             text += f", about {timedelta(seconds=round(elapsed * (total - done) / done))} left"
-        with suppress(httpx.HTTPError):  # The next update makes up for a missed one.
+        # The next update makes up for a missed one. A closed client raises RuntimeError.
+        with suppress(httpx.HTTPError, RuntimeError):
             if self._artifact_id is None:
                 new = ArtifactCreate(
                     type="progress", data=percent, description=text, flow_run_id=self._flow_run_id

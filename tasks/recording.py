@@ -17,7 +17,7 @@ PATIENCE_SECONDS = 60
 def count_finished(client: SyncPrefectClient, flow_runs: Iterable[UUID]) -> int:
     finished = {
         "flow_runs": {"id": {"any_": [str(flow_run) for flow_run in flow_runs]}},
-        "task_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}},
+        "task_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]}}},
     }
     return int(client.request("POST", "/task_runs/count", json=finished).json())
 

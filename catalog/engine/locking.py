@@ -50,7 +50,7 @@ def changing(
             permit.close()
         shutil.rmtree(store.scratch(), ignore_errors=True)
         run = Run(store, lock, job, next_run_id(store))
-        run.scheduled = steps.scheduled
+        run.scheduled, run.before_commit = steps.scheduled, steps.proceed
         steps.begin(store, run.id)
         try:
             run.notices += store.notices()
@@ -89,6 +89,7 @@ def _recover(run: Run) -> None:
 
 
 def _wait_for_lock(store: Store, steps: Steps) -> Lock:
+    steps.proceed()
     deadline = time.monotonic() + steps.lock_wait
     if (lock := store.try_lock()) is None and steps.lock_wait:
         steps.say(f"Waiting for another run to finish with {store.uri}")
@@ -100,5 +101,6 @@ def _wait_for_lock(store: Store, steps: Steps) -> Lock:
             )
         time.sleep(min(pause, max(deadline - time.monotonic(), 0)))
         pause = min(pause * 1.5, LONGEST_LOCK_POLL_SECONDS)  # Object stores bill each request.
+        steps.proceed(afresh=True)
         lock = store.try_lock()
     return lock

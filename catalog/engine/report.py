@@ -11,6 +11,7 @@ from drydock.catalog.errors import FileError, JobFailedError, RefusedError
 R = TypeVar("R", bound="Report")
 
 FAILURES_IN_MESSAGE = 5
+DRY_RUN = "dry run: nothing was written"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class Report:
 
     def title(self) -> str:
         return f"{self.job} {self.catalog}"
+
+    def heading(self) -> str:
+        return f"{self.title()} ({DRY_RUN})" if self.dry_run else self.title()
 
     def figures(self) -> dict[str, str | int]:
         """The headline numbers, by label."""

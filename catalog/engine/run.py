@@ -15,12 +15,17 @@ from drydock.catalog.engine.job import Attempt, Context, Job, R, Unit
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.engine.shards import Pool, ShardableJob, ShardReport, run_shards, shard_run
-from drydock.catalog.engine.steps import DIRECT, Steps
+from drydock.catalog.engine.steps import DIRECT, Cancellation, Steps
 from drydock.catalog.errors import DataError, DrydockError, LockLostError
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.guard import fixed_wait, waits_for_readers
-from drydock.catalog.journal.records import PENDING, commits, unsettled_notices
+from drydock.catalog.journal.records import (
+    PENDING,
+    UNFINISHED_MIGRATION,
+    commits,
+    unsettled_notices,
+)
 from drydock.catalog.parallel import ordered_map, read_ahead
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Store
@@ -43,8 +48,11 @@ def run(job: Job[Unit, R], pool: Pool | None = None) -> R:
                     report.notices += shard.notices
             else:
                 _Worker(job, context).work_through(units)
-        except LockLostError as error:
-            error.report = report
+        except BaseException as error:
+            if job.fills_new_catalog and not isinstance(error, Exception):
+                _note_partial_catalog(job, error)
+            elif isinstance(error, LockLostError | Cancellation):
+                error.report = report
             raise
         finally:
             if context.run:
@@ -55,6 +63,15 @@ def run(job: Job[Unit, R], pool: Pool | None = None) -> R:
                     report.run_id = context.run.id
         job.conclude(context)
     return report.checked(*job.next_steps())
+
+
+def _note_partial_catalog(job: Job[Unit, R], stop: BaseException) -> None:
+    with suppress(DrydockError):
+        if job.store.stat(UNFINISHED_MIGRATION):
+            stop.add_note(
+                f"{job.store.uri} is only partly migrated. "
+                "Run again with --resume to finish it, or delete it."
+            )
 
 
 def run_shard(
@@ -193,6 +210,7 @@ class _Worker(Generic[Unit]):
 
         def once() -> None:
             nonlocal attempt, tried, planned, committing
+            job.steps.proceed()
             attempt, tried, planned = Attempt(self._context, subject, again=tried), True, []
             if self._run:
                 self._run.lock.confirm()
@@ -228,6 +246,7 @@ class _Worker(Generic[Unit]):
             self._job.count([file.added for file in change.added], change.retired, change.details)
 
     def _prepared(self, unit: Unit) -> list[Change]:
+        self._job.steps.proceed()
         attempt = Attempt(self._context, self._job.subject(unit))
         changes = list(self._job.prepare(attempt, unit))
         self._account(attempt)

@@ -118,6 +118,7 @@ def run_shards(
             start(index, 1)
         while working:
             time.sleep(pool.poll_seconds)
+            steps.proceed()
             for index, (permit, attempt) in list(working.items()):
                 run.lock.confirm()
                 if (ending := pool.ended(permit)) is None and not permit.was_let_go():

@@ -1,11 +1,18 @@
 """The seam between a job and whoever watches it."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from drydock.catalog.storage.store import Store
 
 T = TypeVar("T")
+
+
+class Cancellation(BaseException):
+    """The operator has cancelled the job. As with Ctrl-C, no handler of failures may catch it."""
+
+    report: Any = None
+    """What the job had done by then."""
 
 
 class Steps:
@@ -26,6 +33,9 @@ class Steps:
         It may be called again after a `TransientError`, so it must be safe to repeat.
         """
         return work()
+
+    def proceed(self, *, afresh: bool = False) -> None:
+        """Raise `Cancellation` if the job is to stop. It is cheap, unless it must ask `afresh`."""
 
     def begin(self, store: Store, run_id: str | None = None) -> None:
         """Announce the catalog that the job is about. A job that only reads it has no run."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import shutil
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +66,8 @@ class Run:
         self.taken_back: list[Commit] = []
         """Those of earlier runs that it took back."""
         self.scheduled = False
+        self.before_commit: Callable[[], None] = lambda: None
+        """May raise, to stop the run between two commits."""
         self._latest = 0
         self._noted = False
         self._shard: Mapping[str, Any] = {"shard": shard} if shard else {}
@@ -83,6 +85,7 @@ class Run:
         If the store fails too often for the outcome to be known, the commit is left open.
         Call `settle` before planning again.
         """
+        self.before_commit()
         paths = [*(file.added.path for file in change.added), *(e.path for e in change.retired)]
         # A run that outlived its lease would hold its directories against its successor.
         with self._turn(), excluding_rivals(self.store, () if self.lock.lapses else paths):

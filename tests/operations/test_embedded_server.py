@@ -36,14 +36,14 @@ def start(home, *arguments, **variables):
 
 def task_runs(home, run):
     query = """select t.state_type, count(*) from task_run t join flow_run f on f.id = flow_run_id
-               where f.name = ? group by 1"""
-    return dict(stored(home, query, f"toy {run}"))
+               where f.parameters ->> 'catalog' = ? group by 1"""
+    return dict(stored(home, query, str(run)))
 
 
 def final_state(home, run):
     query = """select s.type, s.message from flow_run f join flow_run_state s on s.id = state_id
-               where f.name = ?"""
-    return stored(home, query, f"toy {run}")[0]
+               where f.parameters ->> 'catalog' = ?"""
+    return stored(home, query, str(run))[0]
 
 
 def test_two_commands_at_once_lose_no_task_run_and_a_failure_explains_itself(home):
@@ -77,7 +77,7 @@ def test_two_commands_at_once_lose_no_task_run_and_a_failure_explains_itself(hom
     )
     assert [kind for kind, _ in artifacts] == ["markdown", "progress"]
     assert "Restore it" in artifacts[0][1]
-    assert artifacts[1][1] == 100
+    assert artifacts[1][1] == 99
 
 
 def test_no_secret_is_stored_even_by_an_unexpected_error(home):
@@ -115,13 +115,16 @@ def test_the_server_needs_a_password_and_ends_with_its_command(home, tmp_path, e
         assert task_runs(home, started) == {"CRASHED": 1}
 
 
-def test_a_job_outlives_its_server_and_still_gives_its_report(home, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_job_outlives_its_server_and_still_gives_its_report(home, tmp_path, ending):
     started = tmp_path / "started"
-    command = start(home, started, "--fault", "hang", "--files", 200, "--json")
+    arguments = started, "--fault", "hang", "--files", 200, "--json"
+    # With this many retries, one request to the lost server would never end.
+    command = start(home, *arguments, PREFECT_CLIENT_MAX_RETRIES="100")
     eventually(started.exists)
     (server,) = psutil.Process(command.pid).children()
 
-    server.kill()
+    server.send_signal(ending)
     started.unlink()
     output, errors = command.communicate(timeout=240)
 

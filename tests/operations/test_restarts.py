@@ -28,7 +28,7 @@ def test_it_stops_cleanly_and_after_downtime_runs_no_backlog(tmp_path, monkeypat
     with serving(tmp_path, "demo", "demo", "--serve", home=home) as (process, api):
         (shown,) = api.post("/flow_runs/filter", flow_runs={"name": {"like_": "migrate"}})
         assert shown["state_type"] == "COMPLETED"  # It ran earlier, on an embedded server.
-        assert api.deployment("nightly/demo")["schedules"] != []
+        assert api.deployment("check/demo")["schedules"] != []
         lock = LocalStore(folder / "held").try_lock()
         run = api.trigger("migrate/migrate", source="demo/old", destination="demo/held")
         eventually(lambda: "Waiting for another run" in api.logs(run))

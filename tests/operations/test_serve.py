@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import stat
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +23,7 @@ from drydock.catalog.storage.local import LocalStore
 from support.command import drydock
 from support.prefect_history import database_bytes, eventually
 from support.servers import SECRET, Place
-from support.serving import Webhook, other_than_runs, serving
+from support.serving import DRYDOCK, Webhook, other_than_runs, serving
 
 pytestmark = pytest.mark.slow
 
@@ -107,7 +108,7 @@ def test_the_api_is_on_loopback_behind_a_password_and_closed_to_other_origins(si
 def test_a_corrupt_file_has_a_failed_task_run_an_artifact_and_an_alert(site, failure):
     assert failure.state["type"] == "FAILED"
     assert failure.file in failure.state["message"]
-    assert failure.state["message"].endswith(f"{site.folder / 'partial'} --resume")
+    assert failure.state["message"].endswith("Retry on this run, which resumes the migration.")
 
     def failed_tasks():
         # The server can list a task run a moment before it has stored the state itself.
@@ -119,7 +120,7 @@ def test_a_corrupt_file_has_a_failed_task_run_an_artifact_and_an_alert(site, fai
     assert "cannot be decoded" in task["state"]["message"]
     artifacts = {it["type"]: it["data"] for it in site.api.of_run("artifacts", failure.run)}
     assert f"| {failure.file} | it cannot be decoded" in artifacts["markdown"].replace("\\", "")
-    assert artifacts["progress"] == 100
+    assert artifacts["progress"] < 100
     (alert,) = eventually(lambda: site.hook.about(failure.run))
     assert alert.startswith("Failed: migrate ")
     assert failure.file in alert
@@ -231,6 +232,68 @@ def test_profiles_work_and_no_secret_is_in_the_database(site, failure):
         assert secret not in (site.folder / "serve.log").read_text()
 
 
+def test_the_form_migrates_to_s3_with_a_profile_and_takes_enter_as_no_text(site):
+    place = Place("s3", f"{site.lake.uri}-migrated", site.lake.options)
+    form = {"source": f"{site.old}\n", "destination": f"{place.uri}\n", "target_profile": "lake"}
+
+    plan = site.api.trigger("migrate/migrate", **form, dry_run=True)
+    assert site.api.ending(plan)["message"].startswith("(dry run: nothing was written) ")
+    assert "dry run" in site.api.of_run("artifacts", plan)[0]["data"]
+    ending = site.api.ending(site.api.trigger("migrate/migrate", **form))
+
+    assert ending["type"] == "COMPLETED", ending["message"]
+    assert "dry run" not in ending["message"]
+    assert verify(site.old, place.uri, target_options=place.options).failures == []
+    assert SECRET.encode() not in database_bytes(site.folder / "home")
+
+
+def test_retry_resumes_a_failed_migration(site):
+    source = shutil.copytree(site.old, site.folder / "mendable")
+    bad = sorted(source.glob("data/quote_tick/*/*.parquet"))[2]
+    good = bad.read_bytes()
+    bad.write_bytes(b"PAR1" + b"\xff" * 100 + good[104:])
+    run = site.api.trigger("migrate/migrate", source=str(source), destination="retried")
+    assert "--" not in site.api.ending(run)["message"]
+    (report,) = (it for it in site.api.of_run("artifacts", run) if it["type"] == "markdown")
+    assert 'run again with the form\'s "resume"' in report["data"].replace("\\", "")
+
+    bad.write_bytes(good)
+    again = {"type": "SCHEDULED", "name": "AwaitingRetry"}
+    site.api.post(f"/flow_runs/{run}/set_state", state=again, force=True)
+
+    assert site.api.ending(run)["type"] == "COMPLETED"
+    assert verify(source, site.folder / "retried").failures == []
+
+
+def test_cancel_stops_a_command_that_waits_for_the_lock(site):
+    catalog = shutil.copytree(site.folder / "live", site.folder / "spared")
+    before, lock = Place("local", str(catalog)).snapshot(), LocalStore(catalog).try_lock()
+    command = subprocess.Popen(
+        [*DRYDOCK, "delete", catalog, "--end", "2030-01-01", "--yes"],
+        env=os.environ | {"DRYDOCK_HOME": str(site.folder / "home")},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    assert "Waiting for another run" in command.stderr.readline()
+    (run,) = site.api.post("/flow_runs/filter", flow_runs={"name": {"like_": "delete spared"}})
+
+    site.api.post(f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+    _, errors = command.communicate()
+    lock.release()
+
+    assert (command.returncode, errors) == (1, "Error: delete was cancelled from the dashboard.\n")
+    assert site.api.state(run["id"])["type"] == "CANCELLED"
+    assert Place("local", str(catalog)).snapshot() == before
+
+
+def test_links_open_the_current_ui_and_old_runs_are_pruned(site, failure):
+    (alert,) = eventually(lambda: site.hook.about(failure.run))
+    assert alert.endswith(f"{site.api.url}/v2/runs/flow-run/{failure.run}")
+    pruning = site.api.get("/admin/settings")["server"]["services"]["db_vacuum"]
+    assert "flow_runs" in pruning["enabled"]
+    assert pruning["retention_period"] == "P30D"
+
+
 def test_cron_consolidates_one_catalog_while_another_waits_quietly_for_its_lock(site):
     def quotes(catalog):
         return len(list((site.folder / catalog).glob("data/quotes/*/[!0]*.parquet")))
@@ -240,7 +303,7 @@ def test_cron_consolidates_one_catalog_while_another_waits_quietly_for_its_lock(
     done = eventually(lambda: site.api.runs("nightly/main", "COMPLETED"))[0]
 
     assert done["auto_scheduled"]
-    assert done["name"] == f"nightly {site.folder / 'main'}"
+    assert done["name"] == f"nightly main ({site.folder / 'main'})"
     assert {"consolidate-report", "vacuum-report"} <= {
         artifact["key"] for artifact in site.api.of_run("artifacts", done["id"])
     }

@@ -77,7 +77,7 @@ def serving(folder, *command, home=None, **variables):
     try:
         eventually(lambda: "Serving." in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
-        url = log.read_text().partition("Dashboard: ")[2].split()[0]
+        url = log.read_text().partition("Dashboard: ")[2].split()[0].removesuffix("/v2")
         yield process, Api(url, (home / "prefect" / "password").read_text().strip())
     finally:
         process.terminate()
