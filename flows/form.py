@@ -22,8 +22,8 @@ from drydock.catalog.errors import RefusedError
 from drydock.flows.pool import pool_for
 from drydock.flows.profiles import storage_options
 
-# A command for a terminal keeps its flags. One that follows a colon runs to the end of its line.
-_COMMAND = r"(?:^|: )drydock .*|drydock [a-z-]+(?: with)?(?: --[\w-]+)+"
+# A command for a terminal keeps its flags. One with arguments runs to the end of its line.
+_COMMAND = r"drydock [a-z-]+(?: with)?(?: --[\w-]+)+|(?:^|: )drydock .*"
 _FLAG = r"(?<![^\s(])--[a-z][\w-]*"
 _BREAKS_AT_THE_ENDS = re.compile(r"\A\s*[\r\n]\s*|\s*[\r\n]\s*\Z")
 

@@ -133,8 +133,13 @@ def _run_job(name: str, job: Callable[[], Report], steps: TaskSteps) -> State[An
         ending = Completed(message=_headline(report), data=report)
     if not isinstance(ending.data, RefusedError):
         _record(name, steps, report, succeeded=ending.is_completed())
-    if steps.close("" if ending.is_completed() else f"{ending.name}.") and report is not None:
+    if not steps.close("" if ending.is_completed() else f"{ending.name}."):
+        return ending
+    if report is not None:
         publish_report(report, steps.reword)
+    if not ending.is_cancelled() and steps.is_cancelled(afresh=True):  # No other state is accepted.
+        late = f"Cancel came too late: the job had {str(ending.name).lower()}. {ending.message}"
+        return Cancelled(message=late, data=ending.data)
     return ending
 
 

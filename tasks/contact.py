@@ -13,9 +13,8 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 7.0
+PATIENCE_SECONDS, LAST_CHANCE_SECONDS = 6.0, 2.0
 SECONDS_BETWEEN_LOOKS = 1.0
-SECONDS_AFTER_NO_ANSWER = 15.0
 
 
 class Contact:
@@ -25,32 +24,34 @@ class Contact:
             self._impatient = copy_context()
         self._asking = threading.Lock()
         self._next_look = monotonic() + SECONDS_BETWEEN_LOOKS
-        self._cancelled = False
+        self._cancelled = self._unanswered = False
 
     def without_retries(self, requests: Callable[[], T]) -> T:
         return self._impatient.copy().run(requests)
 
     def is_cancelled(self, afresh: bool = False) -> bool:
-        """By an answer at most a second old. A server that gives none cancels nothing."""
+        """It asks once a second, or less often if the server is slow. Silence cancels nothing."""
         with self._asking:
             if not self._cancelled and (afresh or monotonic() >= self._next_look):
-                if run := self._get(f"/flow_runs/{self._flow_run_id}"):
+                asked = monotonic()
+                if run := self._get(f"/flow_runs/{self._flow_run_id}", PATIENCE_SECONDS):
                     self._cancelled = run.json()["state_type"] in ("CANCELLING", "CANCELLED")
-                pause = SECONDS_BETWEEN_LOOKS if run else SECONDS_AFTER_NO_ANSWER
-                self._next_look = monotonic() + pause
+                self._unanswered, now = run is None, monotonic()
+                self._next_look = now + max(SECONDS_BETWEEN_LOOKS, 2 * (now - asked))
             return self._cancelled
 
     def is_answering(self) -> bool:
         """Its health needs no database, so a server that is only busy still answers."""
-        return self._get("/health") is not None
+        patience = LAST_CHANCE_SECONDS if self._unanswered else PATIENCE_SECONDS
+        return self._get("/health", patience) is not None
 
     def hang_up(self) -> None:
         """Make every later request of this flow run fail at once. Prefect has no call for it."""
         self._client._client.close()
 
-    def _get(self, path: str) -> httpx.Response | None:
+    def _get(self, path: str, seconds: float) -> httpx.Response | None:
         def get() -> httpx.Response:
-            return self._client.request("GET", path, timeout=PATIENCE_SECONDS)  # type: ignore[arg-type]
+            return self._client.request("GET", path, timeout=seconds)  # type: ignore[arg-type]
 
         try:
             return self.without_retries(get)

@@ -84,8 +84,11 @@ class TaskSteps(Steps):
         self.catalogs[store] = run_id
 
     def proceed(self, *, afresh: bool = False) -> None:
-        if self._contact and self._contact.is_cancelled(afresh):
+        if self.is_cancelled(afresh):
             raise Cancellation
+
+    def is_cancelled(self, afresh: bool) -> bool:
+        return self._contact is not None and self._contact.is_cancelled(afresh)
 
     def is_retry(self) -> bool:
         return self.deployed and self.client.read_flow_run(self.flow_run.id).run_count > 1

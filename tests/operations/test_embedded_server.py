@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import httpx
 import psutil
@@ -15,6 +16,7 @@ from drydock.deployments.connection import prefect_environment, send_queued
 from drydock.deployments.local_server import NO_TELEMETRY
 from support import toy_job
 from support.prefect_history import database_bytes, eventually, stored
+from support.serving import Api
 
 pytestmark = pytest.mark.slow
 
@@ -131,6 +133,28 @@ def test_a_job_outlives_its_server_and_still_gives_its_report(home, tmp_path, en
     assert command.returncode == 0
     assert json.loads(output)["total"] == sum(range(200))
     assert errors.endswith("The Prefect server went away, so its record of this run is partial.\n")
+
+
+@pytest.mark.parametrize(("files", "code", "words"), [(1, 0, "too late"), (50, 1, "dashboard")])
+def test_cancel_stops_the_next_step_or_says_that_none_was_left(home, tmp_path, files, code, words):
+    started = tmp_path / "started"
+    command = start(home, started, "--fault", "hang", "--files", files)
+    eventually(started.exists)
+    (server,) = psutil.Process(command.pid).children()
+    (address,) = [c.laddr for c in server.net_connections() if c.status == psutil.CONN_LISTEN]
+    api = Api(f"http://127.0.0.1:{address.port}", (home / "prefect/password").read_text().strip())
+    ((run,),) = stored(home, "select id from flow_run order by created desc limit 1")
+
+    asked = time.monotonic()
+    api.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+    time.sleep(3 + 4 * (time.monotonic() - asked))  # The command's last answer must go stale.
+    started.unlink()
+    _, errors = command.communicate()
+
+    assert command.returncode == code, errors
+    state, message = final_state(home, started)
+    assert state == "CANCELLED"
+    assert words in message
 
 
 @pytest.fixture

@@ -126,7 +126,8 @@ def test_the_demo_has_a_promotion_merges_nothing_by_itself_and_opens_again(tmp_p
     planned = {it.entrypoint.split(".")[2]: it for it in plan_deployments(load_settings(file))}
 
     assert planned["nightly"].schedules == planned["promote"].schedules == []
-    assert not is_migrated(new := tmp_path / "demo" / "new")
+    new = tmp_path / "demo" / "new"
+    assert not is_migrated(new)
     migrate(tmp_path / "demo" / "old", new)
     assert open_demo(tmp_path / "demo") == file
     assert is_migrated(new)

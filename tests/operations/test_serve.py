@@ -7,6 +7,7 @@ import shutil
 import stat
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -233,7 +234,7 @@ def test_profiles_work_and_no_secret_is_in_the_database(site, failure):
 
 
 def test_the_form_migrates_to_s3_with_a_profile_and_takes_enter_as_no_text(site):
-    place = Place("s3", f"{site.lake.uri}-migrated", site.lake.options)
+    place = replace(site.lake, path=f"{site.lake.path}-migrated")
     form = {"source": f"{site.old}\n", "destination": f"{place.uri}\n", "target_profile": "lake"}
 
     plan = site.api.trigger("migrate/migrate", **form, dry_run=True)
