@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, is_dataclass
 from inspect import Parameter, Signature
 from pkgutil import resolve_name
@@ -45,7 +45,8 @@ class JobCommand:
         if self.flow is None or dry_run:
             self.show(self.directly(options), as_json)
         else:
-            with flow_server(shards):
+            self._refuse_mistakes(options)
+            with flow_server(shards, self.flow):
                 from drydock.flows.profiles import profile_of
 
                 for one in declared(self.job.options):
@@ -53,6 +54,13 @@ class JobCommand:
                         form[one.option.profile] = profile_of(options.pop(one.name, None))
                 report = resolve_name(self.flow)(**options, **form)
             self.show(report, as_json)
+
+    def _refuse_mistakes(self, options: dict[str, Any]) -> None:
+        """Before a server is started, which takes seconds."""
+        from drydock.catalog.engine.steps import Cancellation, Rehearsal
+
+        with suppress(Cancellation):
+            self.job(**options, steps=Rehearsal())
 
     def show(self, report: Report, as_json: bool) -> None:
         show(report, as_json)

@@ -23,7 +23,7 @@ from drydock.flows.pool import pool_for
 from drydock.flows.profiles import storage_options
 
 # A command for a terminal keeps its flags. One with arguments runs to the end of its line.
-_COMMAND = r"drydock [a-z-]+(?: with)?(?: --[\w-]+)+|(?:^|: )drydock .*"
+_COMMAND = r"drydock [a-z-]+(?: with)?(?: --[\w-]+)+|(?:^|(?<=: ))drydock .*"
 _FLAG = r"(?<![^\s(])--[a-z][\w-]*"
 _BREAKS_AT_THE_ENDS = re.compile(r"\A\s*[\r\n]\s*|\s*[\r\n]\s*\Z")
 

@@ -1,5 +1,6 @@
 """Questions for the server that must not hold up a command, as Prefect's retries would."""
 
+import logging
 import threading
 from collections.abc import Callable
 from contextvars import copy_context
@@ -48,6 +49,7 @@ class Contact:
     def hang_up(self) -> None:
         """Make every later request of this flow run fail at once. Prefect has no call for it."""
         self._client._client.close()
+        logging.getLogger("prefect._internal.concurrency").disabled = True  # It says the same.
 
     def _get(self, path: str, seconds: float) -> httpx.Response | None:
         def get() -> httpx.Response:

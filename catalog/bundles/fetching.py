@@ -126,6 +126,7 @@ class Fetch(SingleCommitJob[FetchReport]):
         self._scope = Scope(chosen(options.types), chosen(options.identifiers), bounds)
         self._source, self._agreements = source, Agreements(source, local)
         self._transfers: list[Transfer] = []
+        self.steps.proceed()
         self._selected = persistently(self._choose)
         self._pairs()  # A refusal should not leave even a lock file.
 

@@ -1,7 +1,7 @@
 """The seam between a job and whoever watches it."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from drydock.catalog.storage.store import Store
 
@@ -48,6 +48,19 @@ class Steps:
 
     def say(self, message: str) -> None:
         """Tell the operator something that cannot wait for the report."""
+
+
+class Rehearsal(Steps):
+    """Stops a job where its work would begin. By then it has refused any mistaken option."""
+
+    def proceed(self, *, afresh: bool = False) -> NoReturn:
+        raise Cancellation
+
+    def run(self, step: str, subject: str, work: Callable[[], T]) -> T:
+        self.proceed()
+
+    def expect(self, total: int, unit: str) -> None:
+        self.proceed()
 
 
 DIRECT = Steps()

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import pytest
+from typer.testing import CliRunner
 
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.jobs.migrate.job import migrate
 from drydock.catalog.jobs.promote.job import promote
+from drydock.catalog.sample.unpack import unpack_sample
+from drydock.cli.main import app
 from drydock.deployments.demo import is_migrated, open_demo
 from drydock.deployments.local_server import current_ui
 from drydock.deployments.plan import plan_deployments
@@ -20,6 +23,7 @@ from drydock.flows.artifacts import ROWS_IN_A_PART, artifacts_of
 from drydock.flows.form import as_meant, in_form_words
 from drydock.flows.job import name_of_run
 from drydock.flows.settings import load_settings
+from support.tables import hourly
 
 reword = partial(in_form_words, "migrate", migrate.options)
 
@@ -40,8 +44,8 @@ class Listing(Report):
         ("Use --identity GLOB=ID", 'Use the form\'s "identities" GLOB=ID'),
         ("--shards or --target-option", 'the form\'s "shards" or the form\'s "target_profile"'),
         (
-            "drydock repair --accept moves it, and drydock migrate --exclude skips it.",
-            'drydock repair --accept moves it, and the form\'s "exclude" skips it.',
+            "Or: drydock repair --accept moves it, and drydock migrate --exclude skips it.",
+            'Or: drydock repair --accept moves it, and the form\'s "exclude" skips it.',
         ),
         ("Run: drydock consolidate x --dry-run", None),
         ("drydock consolidate x --workers 2", None),
@@ -154,3 +158,30 @@ patch_prefect()
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True
     )
     assert result.stderr.startswith("Changed\n_skip_routine_events does not fit")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["migrate", "absent", "new"],
+        ["migrate", "old", "staging"],
+        ["migrate", "old", "new", "--off-step", "up"],
+        ["consolidate", "main", "--period", "soon"],
+        ["consolidate", "absent"],
+        ["delete", "main", "--end", "never", "--yes"],
+        ["vacuum", "main", "--retention", "long"],
+        ["promote", "staging", "main", "--type", "nonsense"],
+        ["sync", "main", "main"],
+        ["bundle", "ingest", "acme", "absent.csv"],
+    ],
+    ids=" ".join,
+)
+def test_a_mistake_is_refused_before_a_server_starts(arguments, tmp_path, monkeypatch):
+    unpack_sample(tmp_path)
+    hourly(tmp_path / "main")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("drydock.cli.jobs.flow_server", lambda *_: pytest.fail("It started one."))
+
+    result = CliRunner().invoke(app, arguments)
+
+    assert (result.exit_code, result.stderr[:7]) == (2, "Error: ")

@@ -254,7 +254,7 @@ def test_retry_resumes_a_failed_migration(site):
     good = bad.read_bytes()
     bad.write_bytes(b"PAR1" + b"\xff" * 100 + good[104:])
     run = site.api.trigger("migrate/migrate", source=str(source), destination="retried")
-    assert "--" not in site.api.ending(run)["message"]
+    assert "--exclude" not in site.api.ending(run)["message"]
     (report,) = (it for it in site.api.of_run("artifacts", run) if it["type"] == "markdown")
     assert 'run again with the form\'s "resume"' in report["data"].replace("\\", "")
 

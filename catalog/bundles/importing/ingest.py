@@ -179,6 +179,7 @@ class Ingest(SingleCommitJob[IngestReport]):
     ) -> None:
         super().__init__(store, report, steps)
         self._options, self._workspace = options, workspace
+        steps.proceed()
         self._read()  # Before the lock is taken, so that a refusal leaves not even a directory.
 
     def _read(self) -> None:

@@ -92,6 +92,9 @@ class Migration(ShardableJob[Group, MigrationReport]):
     def preflight(self) -> None:
         """Call it before `run`, so that a refusal creates nothing."""
         resume = self._options.resume
+        require_usable(self.source, self.store, resume)
+        if self.source.directories(DATA):  # Otherwise there is a refusal to give first.
+            self.steps.proceed()
         self._plan = preflight(self.source, self.store, self._choices, resume, self.report)
 
     def stages(self, files: GroupInProgress[FileSet]) -> GroupInProgress[Verified]:

@@ -17,7 +17,6 @@ from drydock.catalog.jobs.migrate.destination import (
     OTHER_OPTIONS,
     Progress,
     recorded_choices,
-    require_usable,
 )
 from drydock.catalog.jobs.migrate.plan import Planned, overlapping_directories, plan_files
 from drydock.catalog.jobs.migrate.report import Merge, MigrationReport, Move
@@ -39,7 +38,6 @@ def preflight(
     old: Store, new: Store, choices: Choices, resume: bool, report: MigrationReport
 ) -> MigrationPlan:
     """Plan from listings and footers, or refuse with every problem listed. Writes nothing."""
-    require_usable(old, new, resume)
     found = survey(old, choices)
     files = plan_files(found, choices)
     report.merges = refuse_strays(old, found, files)

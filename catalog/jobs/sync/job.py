@@ -98,6 +98,7 @@ class Sync(Job[DirectoryPair, SyncReport]):
         self._agreements = Agreements(source, target, reread=options.reread)
         self._transfers: dict[str, Transfer] = {}
         # Before the lock, so that a refusal creates nothing.
+        self.steps.proceed()
         refuse_legacy(target, self._scope.types)
         self._select()
 
