@@ -46,7 +46,7 @@ class JobCommand:
             self.show(self.directly(options), as_json)
         else:
             self._refuse_mistakes(options)
-            with flow_server(shards, self.flow):
+            with flow_server(shards):
                 from drydock.flows.profiles import profile_of
 
                 for one in declared(self.job.options):

@@ -23,11 +23,11 @@ def progress() -> Iterator[Steps]:
 
 
 @contextmanager
-def flow_server(shards: int = 1, flow: str | None = None) -> Iterator[None]:
+def flow_server(shards: int = 1) -> Iterator[None]:
     """Import and call a flow inside this, and it runs on the chosen Prefect server."""
     from drydock.deployments.connection import connected
 
-    with progress() as bar, connected(bar, may_embed=shards == 1, flow=flow) as caller:
+    with progress() as bar, connected(bar, may_embed=shards == 1) as caller:
         _callers.append(caller)
         yield
 

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -45,13 +45,8 @@ _NO_SERVER = "Shards need a running Prefect server. Set PREFECT_API_URL, or star
 
 
 @contextmanager
-def connected(
-    watcher: Steps = DIRECT, *, may_embed: bool = True, flow: str | None = None
-) -> Iterator[Caller]:
-    """Flows called inside run on the chosen server, and tell `watcher` of their progress.
-
-    `flow`, as `module:name`, is imported while an embedded server starts.
-    """
+def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[Caller]:
+    """Flows called inside run on the chosen server, and tell `watcher` of their progress."""
     with ExitStack() as stack:
         embedded = None
         if os.environ.get("PREFECT_API_URL"):
@@ -68,8 +63,7 @@ def connected(
                     environment[_RETRIES] = os.environ.get(_RETRIES, _EMBEDDED_RETRIES)
                 stack.enter_context(prefect_environment(environment))
                 if embedded:
-                    if flow:
-                        resolve_name(flow)
+                    import_module("drydock.flows.job")  # While the server starts.
                     embedded.wait_until_ready()
 
         from prefect import tags

@@ -115,6 +115,7 @@ def name_of_run(job: Verb[..., Report], template: str, form: Mapping[str, Any]) 
 
 def _run_job(name: str, job: Callable[[], Report], steps: TaskSteps) -> State[Any]:
     report: Report | None
+    ending: State[Any]
     try:
         report = job()
     except Cancellation as cancellation:
