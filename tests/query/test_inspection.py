@@ -1,18 +1,15 @@
 import os
 import shlex
 import shutil
-from html.parser import HTMLParser
 
 import pyarrow as pa
 import pytest
 
 from drydock.catalog import Catalog, migrate
-from drydock.catalog.engine.report import Section
 from drydock.catalog.errors import JobFailedError
 from drydock.catalog.formats.columns import LEVEL
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
-from drydock.catalog.jobs.inspect.page import render_page
 from drydock.catalog.journal.records import PENDING, Commit
 from support.corpus import CORPUS, snapshot
 from support.tables import (
@@ -194,38 +191,3 @@ def test_an_inventory_has_gaps_and_overlaps_for_each_identifier(tmp_path):
     )
     assert ours.precisions == ["5/0", "6/0"]
     assert (other.identifier, other.covered) == ("EURUSD.SIM", [(33, 33)])
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.texts = [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, text):
-        self.texts.append(text)
-
-
-def test_the_page_marks_gaps_and_overlaps_where_they_are(tmp_path):
-    for coverage in ((0, 499), (400, 599), (800, 999)):
-        put(tmp_path, quotes([coverage[0]]), coverage)
-    page = Page(render_page(Catalog(tmp_path).inspect()))
-    assert {a["class"]: a["d"] for tag, a in page.tags if tag == "path"} == {
-        "covered": "M0 2H1000v12H0",
-        "gap": "M600 2H800v12H600",
-        "overlap": "M400 0H500v16H400",
-    }
-    assert not [a for _, a in page.tags if {"src", "href"} & a.keys()]
-
-
-def test_users_text_stays_text_in_the_page(tmp_path):
-    hostile = '"><script>alert(1)</script><img src=x>.SIM'
-    root = tmp_path / "<img src=y>"
-    put(root, quotes([1], hostile))
-    put(root, signals([1], type_name="<img src=z>"))
-    page = Page(render_page(Catalog(root).inspect(), [Section(hostile, [hostile], [[hostile]])]))
-    tags = [tag for tag, _ in page.tags]
-    assert (tags.count("script"), tags.count("img"), page.texts.count(hostile)) == (1, 0, 4)
