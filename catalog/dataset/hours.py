@@ -17,7 +17,7 @@ from drydock.catalog.formats.calendars import (
     calendar_named,
     venue_calendar,
 )
-from drydock.catalog.formats.families import Family
+from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND
 from drydock.catalog.formats.intervals import Interval, hull
@@ -25,6 +25,7 @@ from drydock.catalog.journal.records import read_state, write_state
 from drydock.catalog.storage.store import STATE, Store
 
 OWN_CALENDAR = f"{STATE}/calendar.json"
+OCCASIONAL = {"InstrumentStatus", "InstrumentClose"}
 
 
 def own_calendar(store: Store) -> str | None:
@@ -44,6 +45,11 @@ class MarketHours:
     def __init__(self, family: Family, identifier: str | None, own: str | None = None) -> None:
         """`own` is the catalog's `own_calendar`. Without one, the venue's name may imply one."""
         self._own, self._venue = own, (identifier or "").rpartition(".")[2]
+        self.is_feed = family.kind in (Kind.MARKET_DATA, Kind.CUSTOM) and (
+            family.name not in OCCASIONAL
+        )
+        """Whether its rows keep coming, unlike orders or instruments."""
+
         self.step: int | None = None
         """The length of its bars, if they are bars cut by time."""
 

@@ -7,11 +7,16 @@ import numpy as np
 
 from drydock.catalog.dataset.hours import MarketHours
 from drydock.catalog.formats.calendars import Integers
-from drydock.catalog.formats.instants import DAY, MINUTE
+from drydock.catalog.formats.instants import DAY, HOUR, MINUTE
 from drydock.catalog.formats.intervals import Interval
 
 # Rows that come at random leave a pause of this many mean spacings once in 500 million.
 ORDINARY_SPACINGS = 20
+FEWEST_GAPS = 5
+WEEK, FIRST_MONDAY = 7 * DAY, 4 * DAY
+SHORTEST_BREAK, SHORTEST_NIGHT, WEEKEND_EDGES = 50 * MINUTE, 8 * HOUR, 5 * HOUR
+SAME_LENGTH, CLOCK_CHANGE = 15 * MINUTE, HOUR
+MOST_TRIED = 32
 
 Contents = Sequence[tuple[Interval, int]]
 """For each of some files, its first and last `ts_init`, and how many rows it has."""
@@ -24,6 +29,8 @@ def outages(
 
     `contents` is called only if some gap needs it, and may leave files out.
     """
+    if not hours.is_feed:
+        return []
     starts, ends = _bounds(covered)
     order = starts.argsort()
     before, after = np.maximum.accumulate(ends[order])[:-1], starts[order][1:]
@@ -32,10 +39,16 @@ def outages(
         return []
     before, after, files = before[apart], after[apart], contents()
     firsts, lasts = _bounds([span for span, _ in files])
+    if hours.calendar is None:
+        unusual = ~_is_routine(before, after, int(ends.max() - starts.min()), hours.step or 0)
+        before, after = before[unusual], after[unusual]
     if hours.step is None:
+        lengths = hours.open_times(before, after)
         spacings = sum(rows - 1 for _, rows in files)
         spacing = int(hours.open_times(firsts, lasts).sum()) // spacings if spacings else 0
-        real = hours.open_times(before, after) > max(MINUTE, ORDINARY_SPACINGS * spacing)
+        if not spacings and len(files) > len(lengths) >= FEWEST_GAPS:  # A file for each row.
+            spacing = int(np.median(lengths))
+        real = lengths > max(MINUTE, ORDINARY_SPACINGS * spacing)
         return _between(before[real], after[real])
     # The bars on either side, for which a name's end stands in where its file is left out.
     earlier, later = _nearest(before, lasts, ends), -_nearest(-after, -firsts, -starts)
@@ -44,6 +57,37 @@ def outages(
     gaps = _between(before[long], after[long])
     beside = zip(gaps, earlier[long].tolist(), later[long].tolist(), strict=True)
     return [gap for gap, *rows in beside if hours.is_real(gap, *rows)]
+
+
+def _is_routine(before: Integers, after: Integers, life: int, step: int) -> np.ndarray:
+    """Without a calendar: the gaps that come day after day at the same hours, and weekends.
+
+    `life` is the length of the series. A holiday cannot be told from a lost day, and stays.
+    """
+    lengths, working = after - before, _weekday_time(after) - _weekday_time(before)
+    weekends = lengths - working > DAY
+    closed = weekends & (working <= max(WEEKEND_EDGES, step + CLOCK_CHANGE))
+    closed &= 2 * closed.sum() >= life // WEEK
+    daily = (lengths >= SHORTEST_BREAK) & (np.where(weekends, working, lengths) < DAY)
+    leeway = SAME_LENGTH + CLOCK_CHANGE * weekends
+    candidates = np.flatnonzero(daily)
+    for tried in candidates[:: len(candidates) // MOST_TRIED + 1]:
+        alike = daily & (_apart_in_day(before, before[tried]) <= SAME_LENGTH + CLOCK_CHANGE)
+        alike &= _apart_in_day(lengths, lengths[tried]) <= leeway
+        fewest = 2 if lengths[tried] > SHORTEST_NIGHT else 3
+        if len(np.unique(before[alike] // DAY)) >= max(fewest, life // DAY // 3):
+            closed |= alike
+    return np.asarray(closed)
+
+
+def _weekday_time(instants: Integers) -> Integers:
+    """How much time has passed by each, Saturdays and Sundays in UTC apart."""
+    weeks, into = np.divmod(instants - FIRST_MONDAY, WEEK)
+    return np.asarray(weeks * 5 * DAY + np.minimum(into, 5 * DAY))
+
+
+def _apart_in_day(ours: Integers, theirs: int) -> Integers:
+    return np.abs((ours - theirs + DAY // 2) % DAY - DAY // 2)
 
 
 def _bounds(intervals: Sequence[Interval]) -> tuple[Integers, Integers]:

@@ -42,3 +42,32 @@ def test_between_bars_the_rows_decide_and_not_the_names():
     bars, names = "A.BINANCE-1-HOUR-LAST-EXTERNAL", [(0, 3 * HOUR - 9), (3 * HOUR + 9, DAY)]
     assert len(found("Bar", bars, [(HOUR, 2 * HOUR), (4 * HOUR, 5 * HOUR)], 2, names)) == 1
     assert found("Bar", bars, [(HOUR, 2 * HOUR), (3 * HOUR, 4 * HOUR)], 2) == []
+
+
+@pytest.mark.parametrize("kind", [("QuoteTick", "A.SIM"), ("Bar", "A.SIM-1-MINUTE-LAST-EXTERNAL")])
+def test_without_a_calendar_nights_and_weekends_are_known_by_their_hours(kind):
+    opens = [FRIDAY_OPEN + day * DAY for day in range(15) if day % 7 not in (1, 2)]
+    opens[6:] = [at - HOUR for at in opens[6:]]  # The clocks change.
+    spans = [(at, at + SESSION) for at in opens]
+    assert found(*kind, spans, 390) == []
+    del spans[3]
+    spans[6] = (opens[7], opens[7] + SESSION - 30 * MINUTE)
+    spans[8:9] = [(opens[9], opens[9] + HOUR), (opens[9] + 4 * HOUR, opens[9] + SESSION)]
+    lost = found(*kind, spans, 390)
+    assert [gap.end + 1 for gap in lost] == [opens[4], opens[8], opens[9] + 4 * HOUR]
+
+
+def test_without_a_calendar_a_weekend_is_an_outage_only_where_most_have_rows():
+    sunday = parse_instant("2024-01-07T22:00")
+    weeks = [(sunday + week * 7 * DAY, sunday + (week * 7 + 5) * DAY) for week in range(6)]
+    assert found("QuoteTick", "EUR/USD.SIM", weeks, 10**5) == []
+    assert len(found("QuoteTick", "A.BINANCE", weeks, 10**5)) == 5
+    assert len(found("QuoteTick", "A.SIM", [weeks[0], (weeks[1][0], weeks[5][1])], 10**5)) == 1
+
+
+def test_files_of_one_row_are_judged_by_the_time_between_them():
+    times = [*range(0, 80 * HOUR, 8 * HOUR), 30 * DAY]
+    spans = [(at, at) for at in times]
+    assert found("FundingRateUpdate", "A.BINANCE", spans, 1) == [(72 * HOUR + 1, 30 * DAY - 1)]
+    assert found("InstrumentStatus", "A.BINANCE", spans, 1) == []
+    assert found("CurrencyPair", "A.BINANCE", spans, 1) == []

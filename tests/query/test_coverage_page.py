@@ -136,7 +136,7 @@ def test_faults_in_files_are_shown_even_where_no_file_is_left(tmp_path):
         (tmp_path / path).unlink()
     despite_failures(catalog.check)
     page = Page(catalog.inspect())
-    assert "fault" in page.paths and "left 4 faults" in page.text
+    assert "fault" in page.paths and "found 4 faults" in page.text
     assert "have no timeline (3)" in page.text and gone[0] in page.text
 
 
@@ -198,7 +198,7 @@ def test_the_one_outage_among_200_instruments_is_at_the_top(tmp_path):
                 page.screenshot(path=Path(folder, f"coverage-{width}-{scheme}.png"))
             for place in (page.locator("#worst li"), rows.first):
                 box, said = place.bounding_box(), place.inner_text()
-                assert broken in said and f"3 h {BOUNDS}" in said
+                assert broken in said and "3 h" in said and BOUNDS in said
                 assert box["y"] + box["height"] < 800 and box["x"] + box["width"] <= width
             assert rows.first.locator(".gap").bounding_box()["width"] > 5
             unfolded = [page.get_by_text("Quality (199)"), rows.first.locator("summary")]

@@ -1,6 +1,6 @@
 """What a catalog holds: files, rows, coverage, gaps and overlaps for each identifier."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +24,8 @@ from drydock.catalog.query.scan import named_by
 from drydock.catalog.storage.store import Store
 
 GAP = "gap"
+FILES_BESIDE = 4
+"""Enough to show the pace of a series, and its nights."""
 
 
 @dataclass(frozen=True)
@@ -206,15 +208,15 @@ def _beside(
     ours = {facts.identifier for facts in inside if facts.rows}
     found = []
     for side in (earlier, later):
-        seen = set()
+        seen: Counter[str | None] = Counter()
         for facts in map(partial(survey, store, directory.family), (entry for _, entry in side)):
             if not facts or facts.fault:
                 continue
             if wanted and facts.identifier not in {None, *wanted, *ours}:
                 continue
             found.append(facts)
-            seen |= {facts.identifier} if facts.rows else set()
-            if seen and seen >= ours:
+            seen[facts.identifier] += bool(facts.rows)
+            if all(seen[it] >= FILES_BESIDE for it in ours or {facts.identifier}):
                 break
     return found
 

@@ -11,7 +11,7 @@ from importlib.resources import files
 
 from drydock.catalog.engine.findings import Finding
 from drydock.catalog.engine.report import Section, format_size
-from drydock.catalog.formats.intervals import ALL_TIME, Interval
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, union
 from drydock.catalog.jobs.inspect.inventory import Inventory, Outage, Series
 from drydock.catalog.jobs.inspect.markup import counted, folded, moment, roughly, table, text
 from drydock.catalog.jobs.inspect.timeline import axis_of, ticks, timeline
@@ -47,7 +47,7 @@ CONTROLS = """
 <span><i class="fault"></i>Fault</span> <span><i class="doubt"></i>Doubt</span>
 <span><i class="accepted"></i>Accepted</span></p>
 <div class="controls">
-<input id="search" type="search" placeholder="Type or identifier" aria-label="Filter">
+<input id="search" type="search" placeholder="Filter by name" aria-label="Filter">
 <select id="marked" aria-label="Show"><option value="series">All</option>
 <option value="gapped">With outages</option><option value="overlapped">With overlaps</option>
 <option value="faulty">With faults</option><option value="doubted">With doubts</option></select>
@@ -131,7 +131,8 @@ def _worst(ranked: Sequence[Series]) -> str:
     if not worst:
         return ""
     items = "".join(
-        f"<li><span><b>{_name(series)}</b> {text(series.type)}</span> {_briefly(outage)}</li>"
+        f"<li><span><b>{_name(series)}</b> {text(series.type)}</span> "
+        f"<em>{_length(outage)}</em> <span>{_when(outage)} UTC</span></li>"
         for series, outage in worst[:WORST_SHOWN]
     )
     title = f"{len(worst):,} of {len(ranked):,} series {'has' if len(worst) == 1 else 'have'}"
@@ -150,14 +151,14 @@ def _notes(inventory: Inventory) -> Iterator[str]:
         found += inventory.other_findings
         faults, doubts = (len(_open(found, fault=it)) for it in (True, False))
         yield (
-            f"Times are in UTC. The check of {moment(inventory.checked_at)} left "
+            f"Times are in UTC. The check of {moment(inventory.checked_at)} found "
             f'<b class="{"bad" * bool(faults)}">{counted(faults, "fault")}</b> and '
-            f"<b>{counted(doubts, 'doubt')}</b> here."
+            f"<b>{counted(doubts, 'doubt')}</b> that are open."
         )
     if unsure := sum(series.lacks_calendar for series in inventory.series):
         yield (
-            f"No calendar is known for {unsure:,} series with gaps, so some of those may be time "
-            "when the market was closed. <code>drydock bundle add --calendar</code> gives one."
+            f"No calendar is known for {unsure:,} series with gaps, so some of those may be "
+            "holidays. <code>drydock bundle add --calendar</code> gives one."
         )
     yield from map(text, inventory.notices)
 
@@ -212,13 +213,16 @@ def _name(series: Series) -> str:
 
 def _troubles(series: Series) -> Iterator[str]:
     if worst := _outage(series):
-        yield _briefly(worst)
-        if others := sum(it.accepted is None for it in series.outages) - 1:
+        yield f"<span><em>{_length(worst)}</em> {_when(worst)}</span>"
+        if others := len(union(it.span for it in series.outages if it.accepted is None)) - 1:
             yield f"<span>{counted(others, 'more outage')}</span>"
     if series.overlaps:
         yield f'<span class="bad">{counted(len(series.overlaps), "overlap")}</span>'
     for fault, style in ((True, "bad"), (False, "odd")):
-        for kind, count in Counter(it.kind for it in _open(series.findings, fault=fault)).items():
+        kinds = (it.kind for it in _open(series.findings, fault=fault))
+        for kind, count in Counter(
+            it for it in kinds if it != "overlap" or not series.overlaps
+        ).items():
             yield f'<span class="{style}">{text(kind)}{f" ({count:,})" * (count > 1)}</span>'
 
 
@@ -227,9 +231,8 @@ def _length(outage: Outage) -> str:
     return f"{roughly(outage.open_time)}{' of trading' * shut}"
 
 
-def _briefly(outage: Outage) -> str:
-    start, end = moment(outage.span.start), moment(outage.span.end + 1)
-    return f"<span><em>{_length(outage)}</em> {start} to {end}</span>"
+def _when(outage: Outage) -> str:
+    return f"{moment(outage.span.start)} to {moment(outage.span.end + 1)}"
 
 
 def _exactly(outage: Outage) -> str:
@@ -239,7 +242,8 @@ def _exactly(outage: Outage) -> str:
 
 def _findings(findings: Sequence[Finding], most: int) -> str:
     def told(it: Finding) -> str:
-        where = f"{it.count:,} from {it.span}" if it.span else text(it.path)
+        where = " to ".join(map(moment, it.span)) if it.span else text(it.path)
+        where += f" ({it.count:,} in all)" * (it.count > 1)
         said = f"<b>{'Fault' if it.fault else 'Doubt'} {it.id}, {text(it.kind)}</b>: {where}"
         if it.accepted is not None:
             return f"{said}. Accepted: {text(it.accepted)}"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from drydock.catalog.formats.instants import DAY, MINUTE, format_instant
 from drydock.catalog.formats.intervals import Interval, hull, union
 from drydock.catalog.jobs.inspect.inventory import Series, extent_of
+from drydock.catalog.quality.record import OF_THE_WHOLE_SERIES
 
 WIDTH = 1000
 """A timeline's cells. Marks that share one are drawn once, which bounds the page's size."""
@@ -41,8 +42,10 @@ def timeline(series: Series, axis: Interval) -> str:
         return f'<path class="{kind}" d="{drawn}"/>' if drawn else ""
 
     ends, outages = _ends(series), series.outages
-    findings = [it for it in series.findings if it.accepted is None]
-    accepted = [it for it in series.findings if it.accepted is not None]
+    # A mark along the whole timeline would hide the others.
+    local = [it for it in series.findings if it.kind not in OF_THE_WHOLE_SERIES]
+    findings = [it for it in local if it.accepted is None]
+    accepted = [it for it in local if it.accepted is not None]
     return (
         f'<svg viewBox="0 0 {WIDTH} 20" preserveAspectRatio="none" aria-hidden="true">'
         + path("covered", [hull(ends)] if ends else [], 2, 12)
