@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
 from functools import partialmethod, wraps
@@ -12,7 +12,7 @@ from typing import Concatenate, ParamSpec, TypeVar, Unpack, cast
 import pyarrow as pa
 
 from drydock.catalog.cache.store import through_cache
-from drydock.catalog.dataset.selection import Names
+from drydock.catalog.dataset.selection import Names, sole
 from drydock.catalog.engine.options import Verb, declared, documented
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.formats.intervals import Interval
@@ -28,6 +28,7 @@ from drydock.catalog.jobs.reset_names import reset_names
 from drydock.catalog.jobs.vacuum import vacuum
 from drydock.catalog.jobs.write.extension import extend_coverage
 from drydock.catalog.jobs.write.intake import Tabular
+from drydock.catalog.jobs.write.objects import custom_type_of
 from drydock.catalog.jobs.write.settings import encoding_for, row_count
 from drydock.catalog.jobs.write.write import WriteOptions, WriteReport, write
 from drydock.catalog.legacy import kept
@@ -44,6 +45,11 @@ R = TypeVar("R")
 
 NOT_SHOWN = ("catalog", "options", "steps", "pool")
 """What a `Catalog` supplies itself, and what only commands and flows pass."""
+
+
+def _custom(type_name: object) -> str:
+    """From a name, a `DataType` or a `NautilusDataType`."""
+    return f"custom/{getattr(type_name, 'type_name', type_name)}"
 
 
 def _method(job: Callable[Concatenate[Location, P], R]) -> Callable[Concatenate[Catalog, P], R]:
@@ -112,18 +118,23 @@ class Catalog:
 
     def write_custom_data(
         self,
-        type_name: str,
-        data: Tabular,
+        type_name: str | Sequence[object],
+        data: Tabular = None,
         identifier: str | None = None,
         **options: Unpack[WriteOptions],
     ) -> WriteReport:
-        return self.write(f"custom/{type_name}", data, identifier, **options)
+        """As in Nautilus, a list of its objects needs no type name before it."""
+        if isinstance(type_name, list | tuple):
+            type_name, data = custom_type_of(type_name), type_name
+        return self.write(_custom(type_name), data, identifier, **options)
 
     def extend_coverage(
         self, data_type: str, identifier: str | None, start: Instant, end: Instant
     ) -> WriteReport:
         """Record a span as known to be empty, in the name of the file that it touches."""
-        return extend_coverage(self.store, data_type, identifier, Interval.between(start, end))
+        return extend_coverage(
+            self.store, data_type, sole(identifier), Interval.between(start, end)
+        )
 
     # Reading
 
@@ -135,11 +146,12 @@ class Catalog:
         end: Instant | None = None,
         where: str | None = None,
         *,
+        columns: Names = None,
         files: Names = None,
         floats: bool = False,
     ) -> pa.Table:
         """Rows in `ts_init` order, with their `identifier`. The bounds are inclusive."""
-        query = Query.of(data_type, identifiers, start, end, where, files)
+        query = Query.of(data_type, identifiers, start, end, where, files, columns)
         return reading.read_table(through_cache(self.store), query, floats)
 
     query_quote_ticks = partialmethod(query, "quotes")
@@ -163,11 +175,14 @@ class Catalog:
         end: Instant | None = None,
         where: str | None = None,
         *,
+        columns: Names = None,
         files: Names = None,
         floats: bool = False,
     ) -> pa.Table:
-        data_type = f"custom/{type_name}"
-        return self.query(data_type, identifiers, start, end, where, files=files, floats=floats)
+        data_type = _custom(type_name)
+        return self.query(
+            data_type, identifiers, start, end, where, columns=columns, files=files, floats=floats
+        )
 
     def stream(
         self,
@@ -177,11 +192,12 @@ class Catalog:
         end: Instant | None = None,
         where: str | None = None,
         *,
+        columns: Names = None,
         files: Names = None,
         floats: bool = False,
     ) -> pa.RecordBatchReader:
         """`query`, in batches of at most `batch_size` rows."""
-        query = Query.of(data_type, identifiers, start, end, where, files)
+        query = Query.of(data_type, identifiers, start, end, where, files, columns)
         return reading.read_stream(through_cache(self.store), [query], floats, self.batch_size)
 
     def replay(
@@ -193,20 +209,20 @@ class Catalog:
 
     def intervals(self, data_type: str, identifier: str | None = None) -> list[Interval]:
         """The coverage in each file's name."""
-        return coverage.intervals(self.store, data_type, identifier)
+        return coverage.intervals(self.store, data_type, sole(identifier))
 
     def missing_intervals(
         self, data_type: str, identifier: str | None, start: Instant, end: Instant
     ) -> list[Interval]:
         """The parts of a span that no file's name covers. Between time bars, those with a close."""
         wanted = Interval.between(start, end)
-        return coverage.missing_intervals(self.store, data_type, identifier, wanted)
+        return coverage.missing_intervals(self.store, data_type, sole(identifier), wanted)
 
     def first_timestamp(self, data_type: str, identifier: str | None = None) -> int | None:
-        return coverage.end_row(self.store, data_type, identifier, last=False)
+        return coverage.end_row(self.store, data_type, sole(identifier), last=False)
 
     def last_timestamp(self, data_type: str, identifier: str | None = None) -> int | None:
-        return coverage.end_row(self.store, data_type, identifier, last=True)
+        return coverage.end_row(self.store, data_type, sole(identifier), last=True)
 
     def fee_rates(self) -> dict[str, tuple[Decimal, Decimal]]:
         """By instrument ID, the maker and taker rates that its 1.x definition held."""

@@ -70,6 +70,9 @@ def query(
     where: Annotated[
         str | None, typer.Option(metavar="SQL", help="A condition, such as 'size > 100'.")
     ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="Only these columns, in this order.")
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -101,7 +104,8 @@ def query(
     form = _format(form, output, as_json)
     store = open_store(catalog, parse_options(option))
     bounds = Interval.between(start, end)
-    wanted = Query(data_type, identifiers, bounds, where, missing_ok=False)
+    names = None if columns is None else list(dict.fromkeys(map(str.strip, columns.split(","))))
+    wanted = Query(data_type, identifiers, bounds, where, missing_ok=False, columns=names)
     batch_size = BATCH_ROWS if form is Format.parquet else DEFAULT_BATCH_SIZE
     rows = read_stream(through_cache(store), [wanted], floats, batch_size)
     if form is Format.table:

@@ -18,7 +18,9 @@ CatalogArgument = Annotated[
 ]
 Identifiers = Annotated[
     list[str] | None,
-    typer.Option("--id", metavar="ID", help="Only this identifier, matched exactly. Repeatable."),
+    typer.Option(
+        "--id", metavar="ID", help="Only this identifier, or a glob like *.SIM. Repeatable."
+    ),
 ]
 Start = Annotated[
     str | None,

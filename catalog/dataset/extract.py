@@ -71,7 +71,9 @@ def with_instruments(
     files = [(it.family, entry) for it in found for entry in {it.selected[0], it.selected[-1]}]
     stated = ordered_map(stated_by, files, store.concurrency)
     needed = {bars[1] if (bars := BAR_TYPE.fullmatch(it)) else it for it in filter(None, stated)}
-    instruments = select(store, "instruments", sorted(needed), missing_ok=True) if needed else []
+    instruments = (
+        select(store, "instruments", sorted(needed), missing_ok=True, exact=True) if needed else []
+    )
     defined = {directory.path.rpartition("/")[2] for directory in instruments}
     undefined = [name for name in sorted(needed) if directory_name(name) not in defined]
     return Extract(

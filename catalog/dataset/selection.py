@@ -6,7 +6,7 @@ import difflib
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import FileFacts
+from drydock.catalog.dataset.globs import Globs, bar_pattern
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.strays import without_strays
 from drydock.catalog.errors import DataError, RefusedError
@@ -55,6 +56,9 @@ class Directory:
     """Those that match the identifiers and whose names meet the bounds. A file that does not
     say (no interval in its name; empty or unreadable, so no identifier) is taken to match."""
 
+    globbed: tuple[str, ...] = ()
+    """The identifiers of the selected files, where a pattern chose them."""
+
 
 def select(
     store: Store,
@@ -63,16 +67,18 @@ def select(
     bounds: Interval = ALL_TIME,
     *,
     missing_ok: bool = False,
+    exact: bool = False,
 ) -> list[Directory]:
     """The directories of these types and identifiers (all, for None), by path.
 
     Footers are read only to match identifiers, and then only within the bounds. Refuses a missing
     or half-migrated catalog, a 1.x directory of a selected type and, unless `missing_ok`, a type
     or identifier that the catalog does not hold. Bounds that match nothing are no error.
+    An identifier may be a pattern, unless `exact`.
     """
     require_catalog(store)
     refuse_legacy(store, types := chosen(types))
-    return select_current(store, types, identifiers, bounds, missing_ok=missing_ok)
+    return select_current(store, types, identifiers, bounds, missing_ok=missing_ok, exact=exact)
 
 
 def select_current(
@@ -82,6 +88,7 @@ def select_current(
     bounds: Interval = ALL_TIME,
     *,
     missing_ok: bool = False,
+    exact: bool = False,
 ) -> list[Directory]:
     """`select`, for a caller that reports a missing catalog and 1.x directories itself."""
     types, identifiers = chosen(types), chosen(identifiers)
@@ -91,23 +98,33 @@ def select_current(
     wanted = identifiers or []
     present = families_in(store)
     families = [f for f in present if not named or any(f in group for group in named.values())]
-    aliases = Aliases(store)
+    aliases, globs = Aliases(store), Globs(store, () if exact else wanted)
     directories: dict[str, Directory] = {}
     found: set[str] = set()
-    listings = {family: _listing(store, family, wanted, aliases) for family in families}
+    claims = {family: _claims(family, wanted, aliases, globs) for family in families}
+    listings = {it: _listing(store, claims[it] if wanted else [it.path()]) for it in families}
     manifest = Manifest(store)
     for family, listing in listings.items():
         for path, files in without_strays(manifest, listing).items():
             selected = [entry for entry in files if _meets(entry, bounds)]
+            globbed: set[str] = set()
             if wanted:
-                selected, held = _matching(store, family, files, selected, wanted, aliases)
+                home = "/".join(path.split("/")[: family.path().count("/") + 2])
+                ours = claims[family].get(home, set())
+                owners, held = _matching(store, family, files, selected, ours, aliases, globs)
                 if not held:
                     continue
                 found |= held
-            directories[path] = Directory(family, path, tuple(files), tuple(selected))
+                selected = list(owners)
+                if any(name in globs for name in held):
+                    globbed = set(filter(None, owners.values())) - ours
+            directories[path] = Directory(
+                family, path, tuple(files), tuple(selected), tuple(sorted(globbed))
+            )
     for identifier in wanted:
         if identifier not in found:
-            _refuse_lookalike(store, families, identifier)
+            if identifier not in globs:
+                _refuse_lookalike(store, families, identifier)
             if not missing_ok:
                 raise _no_identifier(store, families, identifier, list(named))
     holding = {directory.family for directory in directories.values()}
@@ -199,6 +216,8 @@ def bar_types_of(store: Store, identifier: str, bars: Family = FAMILIES["Bar"]) 
     """As in Nautilus, an instrument ID stands for all of its bar types."""
     if BAR_TYPE.fullmatch(identifier):
         return [identifier]
+    if pattern := bar_pattern(store, identifier):
+        return [pattern]
     prefix = directory_of(bars, identifier).rpartition("/")[2]
     names = [name for name in store.directories(bars.path()) if name.startswith(f"{prefix}-")]
     candidates = (BAR_TYPE.fullmatch(identifier + name.removeprefix(prefix)) for name in names)
@@ -206,10 +225,24 @@ def bar_types_of(store: Store, identifier: str, bars: Family = FAMILIES["Bar"]) 
 
 
 def listed(names: Names) -> list[str]:
-    """One name or several, without repeats."""
+    """One name or several, without repeats. Nautilus's types and IDs count as their text."""
     if names is None:
         return []
-    return [names] if isinstance(names, str) else list(dict.fromkeys(map(str, names)))
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return [str(names)]
+    return list(dict.fromkeys(map(str, names)))
+
+
+def sole(identifier: object) -> str | None:
+    """One identifier as text, which may have been given as Nautilus's object for it."""
+    if isinstance(identifier, int | Iterable) and not isinstance(identifier, str):
+        raise RefusedError(f"{identifier!r:.80} is not an identifier. Give one, such as AAPL.XNAS.")
+    return None if identifier is None else str(identifier)
+
+
+def glob_notices(directories: Iterable[Directory]) -> list[str]:
+    names = sorted({name for directory in directories for name in directory.globbed})
+    return [f"Selected by a pattern: {', '.join(names)}."] if names else []
 
 
 def chosen(names: Names) -> list[str] | None:
@@ -221,14 +254,20 @@ def selects_nothing(*choices: Sequence[str] | None) -> bool:
     return any(names is not None and not names for names in choices)
 
 
-def _listing(
-    store: Store, family: Family, identifiers: Sequence[str], aliases: Aliases
-) -> dict[str, list[Entry]]:
-    roots = [family.path()]
-    if identifiers:
-        roots = sorted({aliases.home(directory_of(family, name)) for name in identifiers})
+def _claims(
+    family: Family, names: Sequence[str], aliases: Aliases, globs: Globs
+) -> dict[str, set[str]]:
+    """By directory, the names that may select something in it."""
+    claims = defaultdict(set)
+    for name in names:
+        for path in globs.paths(family, name) if name in globs else [directory_of(family, name)]:
+            claims[aliases.home(path)].add(name)
+    return claims
+
+
+def _listing(store: Store, roots: Iterable[str]) -> dict[str, list[Entry]]:
     by_directory = defaultdict(list)
-    for files in ordered_map(partial(visible_files, store), roots, store.concurrency):
+    for files in ordered_map(partial(visible_files, store), sorted(roots), store.concurrency):
         for entry in files:
             by_directory[entry.directory].append(entry)
     return by_directory
@@ -250,16 +289,19 @@ def _matching(
     family: Family,
     files: Sequence[Entry],
     in_bounds: Sequence[Entry],
-    wanted: Collection[str],
+    ours: set[str],
     aliases: Aliases,
-) -> tuple[list[Entry], set[str]]:
-    """The files in bounds that match, and the wanted identifiers that the directory holds."""
+    globs: Globs,
+) -> tuple[dict[Entry, str | None], set[str]]:
+    """The files in bounds that match, with their identifiers, and the names that any file has."""
     stated = partial(_stated, store, family)
-    name = files[0].path.removeprefix(family.path()).split("/")[1]
-    ours = {it for it in wanted if aliases.home(family.path(it)) == f"{family.path()}/{name}"}
 
     def answers_to(owner: str | None) -> set[str]:
-        return {it for it in ours if it == owner or (owner and aliases.renames(family, it, owner))}
+        return {
+            it
+            for it in ours
+            if owner and (globs.selects(it, owner) or aliases.renames(family, it, owner))
+        }
 
     owners = dict(zip(in_bounds, ordered_map(stated, in_bounds, store.concurrency), strict=True))
     seen = {owner: answers_to(owner) for owner in set(owners.values())}
@@ -269,7 +311,7 @@ def _matching(
         if entry not in owners:
             owner = stated(entry)
             seen[owner] = answers_to(owner)
-    matching = [entry for entry, owner in owners.items() if owner is None or seen[owner]]
+    matching = {entry: owner for entry, owner in owners.items() if owner is None or seen[owner]}
     return matching, ours if seen.keys() == {None} else set().union(*seen.values())
 
 

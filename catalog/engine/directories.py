@@ -12,6 +12,7 @@ from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
     Directory,
     chosen,
+    glob_notices,
     require_catalog,
     select,
     select_current,
@@ -71,7 +72,8 @@ class DirectoryJob(Job[Directory, R]):
         def choose() -> tuple[list[str], list[Directory]]:
             selection = self.types, self.identifiers, self.bounds
             found = select(self.store, *selection, missing_ok=forgiving)
-            return list(Aliases(self.store).notices(it.path for it in found)), self.due(found)
+            links, due = Aliases(self.store).notices(it.path for it in found), self.due(found)
+            return [*links, *glob_notices(due)], due
 
         notices, due = self.steps.run("plan", self.store.uri, choose)
         self.report.notices += notices

@@ -93,7 +93,8 @@ Types = Annotated[
     Names, Option("Only these types, such as quotes or custom/News.", "TYPE", "--type", Texts)
 ]
 Identifiers = Annotated[
-    Names, Option("Only these instrument IDs or bar types, matched exactly.", "ID", "--id", Texts)
+    Names,
+    Option("Only these instrument IDs or bar types, or globs like *.SIM.", "ID", "--id", Texts),
 ]
 Start = Annotated[
     Instant | None, Option("From this instant: ISO 8601 or UNIX nanoseconds.", "TIME", form=Text)

@@ -164,7 +164,11 @@ def family_at(directory: str) -> Family | None:
 
 
 def families_named(selector: str) -> tuple[Family, ...]:
-    """The families that a user means by `quotes`, `QuoteTick`, `instruments` or `custom/News`."""
+    """The families that a user means by `quotes`, `QuoteTick`, `instruments` or `custom/News`.
+
+    Nautilus's type objects will do, since their text is a class name or `Custom:News`.
+    """
+    selector = re.sub("^Custom:", f"{CUSTOM}/", str(selector))
     if selector in ("instruments", "Instrument"):
         return INSTRUMENT_FAMILIES
     if selector.startswith(f"{CUSTOM}/"):

@@ -13,6 +13,7 @@ from drydock.catalog.dataset.selection import (
     EMPTY_LIST,
     Directory,
     chosen,
+    glob_notices,
     identifier_of,
     listed,
     require_catalog,
@@ -110,6 +111,7 @@ class ConditionalDeletion(Mend[DeletionReport]):
         found = select(self.store, options.types, options.identifiers, self._bounds)
         due = [it for it in found if it.selected and it.family.kind in DELETABLE]
         _require_nanoseconds(options.start, due)
+        attempt.notices += glob_notices(due)
         for directory in due:  # A condition that one type cannot take is refused before any work.
             if directory.family.columns:
                 self._predicate(directory.family.columns)

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import FileFacts
+from drydock.catalog.dataset.globs import Globs
 from drydock.catalog.dataset.leftovers import TEMPORARY
 from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.dataset.manifest.comparison import Damage
@@ -148,12 +149,12 @@ class Repair(DirectoryJob[RepairReport]):
         """Those selected, and those where a first write left only a temporary file or a guard."""
         found = {directory.path: directory for directory in directories}
         families = {family for name in self.types or () for family in families_named(name)}
-        aliases = Aliases(self.store)
+        aliases, globs = Aliases(self.store), Globs(self.store, self.identifiers or ())
         for entry in self.store.files(DATA):
             left = TEMPORARY.search(entry.name) or is_guard(entry.path)
             family = family_at(entry.directory) if left else None
             if family and (self.types is None or family in families):
-                homes = [family.path(identifier) for identifier in self.identifiers or ()]
+                homes = [it for name in self.identifiers or () for it in globs.paths(family, name)]
                 if self.identifiers is None or entry.directory in homes:
                     home = aliases.home(entry.directory)
                     if found.keys().isdisjoint(aliases.of(home)):

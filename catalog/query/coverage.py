@@ -127,4 +127,4 @@ def _directories(
 ) -> list[Directory]:
     if not store.directories():
         return []
-    return select(store, data_type, identifier, bounds, missing_ok=True)
+    return select(store, data_type, identifier, bounds, missing_ok=True, exact=True)

@@ -45,7 +45,7 @@ class Predicate:
         self._expression = self._parse(schema)
         mentioned = (name for name in schema.names if name.replace('"', '""') in sql)
         named = {token.lower() for token in TOKEN.findall(sql)}.intersection(schema.names)
-        self._columns = list({"ts_init", *named, *mentioned})
+        self.columns = list({"ts_init", *named, *mentioned})
 
     @property
     def bounds(self) -> Interval:
@@ -62,7 +62,7 @@ class Predicate:
 
     def matches(self, table: pa.Table) -> pa.Array:
         try:
-            with self._frame(table.select(self._columns).combine_chunks()) as frame:
+            with self._frame(table.select(self.columns).combine_chunks()) as frame:
                 return whole(frame.select(self._expression).to_arrow_table().column(0))
         except Exception as error:  # DataFusion raises nothing narrower.
             raise DataError(f"The filter {self._sql!r} failed: {_cause(error)}") from error

@@ -41,7 +41,7 @@ class DataSelection:
 
 def query_for(selection: DataSelection) -> Query:
     """Reads fields by name and as text, so that a `BacktestDataConfig` itself will do."""
-    data_type = str(selection.data_type).replace("Custom:", "custom/", 1)
+    data_type = str(selection.data_type)
     identifiers = listed(selection.instrument_ids)
     if selection.instrument_id is not None:
         identifiers.append(str(selection.instrument_id))
@@ -87,8 +87,12 @@ def _results(
         merged = Merged(planning.enter_context(store), queries)
         opened = planning.pop_all()
 
+    def shaped(table: pa.Table) -> pa.Table:
+        table = table.select(columns) if (columns := queries[0].columns) else table
+        return with_floats(table) if floats else table
+
     def tables() -> Iterator[pa.Table]:
         with opened:
-            yield from map(with_floats, merged) if floats else merged
+            yield from map(shaped, merged)
 
-    return with_floats(merged.schema.empty_table()).schema if floats else merged.schema, tables()
+    return shaped(merged.schema.empty_table()).schema, tables()

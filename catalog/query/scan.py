@@ -50,6 +50,7 @@ class Query:
     where: str | None = None
     files: Sequence[str] | None = None
     missing_ok: bool = True
+    columns: Sequence[str] | None = None
 
     @classmethod
     def of(
@@ -60,9 +61,11 @@ class Query:
         end: Instant | None,
         where: str | None,
         files: Names,
+        columns: Names = None,
     ) -> Query:
         bounds = Interval.between(start, end)
-        return cls(data_type, chosen(identifiers), bounds, where, chosen(files))
+        names = chosen(identifiers)
+        return cls(str(data_type), names, bounds, where, chosen(files), columns=chosen(columns))
 
 
 class FilePart(NamedTuple):
@@ -101,12 +104,15 @@ class Scan:
         self.schema = self._schema(self.sources)
         if query.where and not self.predicate and self.sources:
             self._filter(query.where, self.schema)
+        self._read: list[str] | None = None
+        if query.columns is not None:
+            self._narrow(query.columns)
 
     def read(self, source: ScannedFile, part: FilePart) -> pa.Table:
         """The part's rows within the bounds, in `ts_init` order."""
         with naming(source.entry), self._open(source.entry, part.extent) as file:
             try:
-                first, *more = decode(file, None, part.groups)[1]
+                first, *more = decode(file, self._read, part.groups)[1]
             finally:
                 require_unchanged(self.store, source.entry)
             table = pa.concat_tables([first, *more]) if more else first
@@ -120,6 +126,18 @@ class Scan:
             return table
         start, end = self.bounds
         return table[int(times.searchsorted(start)) : int(times.searchsorted(end, "right"))]
+
+    def _narrow(self, columns: Sequence[str]) -> None:
+        """To those asked for, and those that ordering and filtering need."""
+        unknown = [name for name in columns if name not in self.schema.names]
+        if self.families[0].kind is Kind.CUSTOM and not self.sources:  # No file says what it has.
+            self.schema = pa.schema([*self.schema, *(pa.field(it, pa.null()) for it in unknown)])
+        elif unknown or not columns:
+            cause = f"There is no column {unknown[0]!r}" if unknown else "No column is selected"
+            raise RefusedError(f"{cause}. Choose from {', '.join(self.schema.names)}.")
+        needed = {"ts_init", *columns, *(self.predicate.columns if self.predicate else ())}
+        self.schema = pa.schema([f for f in self.schema if f.name in needed], self.schema.metadata)
+        self._read = self.schema.names
 
     def _filter(self, where: str, schema: pa.Schema) -> None:
         self.predicate = Predicate(where, schema)

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from drydock.catalog.dataset.selection import bar_types_of, directory_of, families_in
+from drydock.catalog.dataset.globs import Globs
+from drydock.catalog.dataset.selection import bar_types_of, families_in
 from drydock.catalog.errors import ConflictError
 from drydock.catalog.formats.families import FAMILIES, families_named
 from drydock.catalog.formats.instants import HOUR
@@ -102,7 +103,8 @@ class Reading:
             return [family.path() for family in families]
         if families == [FAMILIES["Bar"]]:
             names = [bar_type for name in names for bar_type in bar_types_of(self._store, name)]
-        return [directory_of(family, name) for family in families for name in names]
+        globs = Globs(self._store, names)
+        return [path for it in families for name in names for path in globs.paths(it, name)]
 
     def _recent(self) -> Iterator[Commit]:
         """Newest first, back to before the read began."""

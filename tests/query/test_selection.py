@@ -64,7 +64,7 @@ def test_files_that_do_not_say_whose_they_are_stay_selected(tmp_path):
         ("trades", None, "holds no trades.*quotes"),
         ("quote", None, "not a type"),
         (None, "EUR/USD.SIN", "Did you mean 'EUR/USD.SIM'"),
-        (None, [EURUSD, "*"], "no data for '\\*'"),
+        (None, [EURUSD, "Z*"], "no data for 'Z\\*'"),
         (None, "EURUSD.SIM", "holds 'EUR/USD.SIM', not 'EURUSD.SIM'"),
         (None, "..", "cannot store"),
     ],

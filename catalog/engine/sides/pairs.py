@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.extract import selected_series, with_instruments
+from drydock.catalog.dataset.globs import as_read_in
 from drydock.catalog.dataset.selection import Directory, select, unknown_directories
 from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.sources import coverages
@@ -150,7 +151,7 @@ def paired(
     If the selection is `exclusive`, the target's rows outside the bounds count as well.
     """
     our_bounds = ALL_TIME if exclusive else scope.bounds
-    held = {it.path: it for it in _held(target, scope, our_bounds)}
+    held = {it.path: it for it in _held(source, target, scope, our_bounds)}
     aliases, custodies = Aliases(target), (Custody(source), Custody(target))
     theirs: dict[str, Directory] = {}
     for directory in directories:
@@ -180,9 +181,10 @@ def unselected(pair: DirectoryPair) -> list[Interval]:
     return union(filter(None, (coverage_of(entry.path) for entry in others)))
 
 
-def _held(store: Store, scope: Scope, bounds: Interval) -> list[Directory]:
+def _held(source: Store, store: Store, scope: Scope, bounds: Interval) -> list[Directory]:
     """No instrument belongs to a range of time, so there only the source's are selected."""
     if DATA not in store.directories():
         return []
-    found = selected_series(store, scope.types, scope.identifiers, bounds, missing_ok=True)
+    names = as_read_in(source, scope.identifiers)
+    found = selected_series(store, scope.types, names, bounds, missing_ok=True)
     return [it for it in found if scope.bounds == ALL_TIME or it.family.kind is not Kind.INSTRUMENT]

@@ -21,7 +21,7 @@ from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.columns import is_text
 from drydock.catalog.formats.families import Family, Kind
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, is_data_file, missing
+from drydock.catalog.formats.intervals import Interval, is_data_file, missing
 from drydock.catalog.formats.reader import naming, read_tables
 from drydock.catalog.jobs.edit.options import Request
 from drydock.catalog.jobs.edit.rewriting import edited_schema, renamed_rows
@@ -166,5 +166,5 @@ class EditPlan:
     def _refuse(self) -> None:
         request = self._request
         types = sorted(it.directory for it in request.families) if request.families else None
-        select(self._store, types, request.old, ALL_TIME)  # Its refusal has hints.
+        select(self._store, types, request.old, exact=True)  # Its refusal has hints.
         raise RefusedError(f"{self._store.uri} holds no market or custom data for {request.old!r}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from drydock.catalog.dataset.globs import matches
 from drydock.catalog.engine.report import Omitted
 from drydock.catalog.errors import (
     MissingError,
@@ -51,8 +52,10 @@ class Scope:
 
     def selects(self, family: Family | None, identifier: str | None) -> bool:
         external = external_of(identifier) if family and family.name == "Bar" else None
-        spellings = {identifier, external}
-        named = not self.identifiers or not spellings.isdisjoint(self.identifiers)
+        spellings = [it for it in (identifier, external) if it]
+        named = not self.identifiers or any(
+            matches(name, it) for name in self.identifiers for it in spellings
+        )
         return named and (external is not None) == self.internal_bars
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from drydock.catalog.dataset.globs import matches
 from drydock.catalog.dataset.selection import (
     refuse_legacy,
 )
@@ -39,7 +40,7 @@ def holds_catalog(target: Store) -> bool:
 
 def name_the_unknown(report: PromotionReport, wanted: Sequence[str], held: set[str]) -> None:
     """An identifier that no file holds is a mistake, unless an open file may yet bring it."""
-    unknown = [name for name in wanted if name not in held]
+    unknown = [name for name in wanted if not any(matches(name, it) for it in held)]
     if not unknown or report.failures:
         return
     if report.waiting or not held:

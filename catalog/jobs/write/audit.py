@@ -28,7 +28,7 @@ def require_same_ends(data: Any, table: pa.Table) -> None:
 
 def _cells(data: Any, row: int) -> Mapping[str, Any]:
     if isinstance(data, list | tuple):
-        return dict(data[row])
+        return dict(data[row]) if isinstance(data[row], Mapping) else {}
     if isinstance(data, Mapping):
         return {name: it[row] for name, it in data.items() if isinstance(it, list | tuple)}
     if hasattr(data, "iloc") and hasattr(data, "columns"):

@@ -39,7 +39,7 @@ class Extension(SingleCommitJob[ExtensionReport]):
 
     def edits(self, attempt: Attempt) -> Iterator[Change]:
         store, span = self.store, self._span
-        directories = select(store, self._data_type, self._identifier)
+        directories = select(store, self._data_type, self._identifier, exact=True)
         if len(directories) > 1:
             raise RefusedError(
                 f"That selects {len(directories):,} directories. Name one type and identifier."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,14 +14,17 @@ from drydock.catalog.formats.columns import JSON, is_text, plain
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.rules import RowError, reject
+from drydock.catalog.jobs.write.objects import are_objects, table_of
 
 Tabular = Any
-"""An Arrow table or stream, a pandas or Polars frame, a dict of columns or a list of rows."""
+"""An Arrow table or stream, a data frame, a dict of columns, or a list of rows or objects."""
 
 ARROW_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
-def to_table(data: Tabular, families: Iterable[Family]) -> pa.Table:
+def to_table(data: Tabular, families: Sequence[Family]) -> pa.Table:
+    if are_objects(data):
+        return table_of(data, families)
     fields = [field for family in families for field in family.columns]
     try:
         if isinstance(data, pa.Table):
@@ -34,7 +37,8 @@ def to_table(data: Tabular, families: Iterable[Family]) -> pa.Table:
     except ARROW_ERRORS as error:
         raise DataError(
             f"the data is not a table ({error}). Give an Arrow table, a pandas or Polars "
-            "frame, a dict of columns or a list of dicts, with one type to a column."
+            "frame, a dict of columns, or a list of dicts or of Nautilus's objects, "
+            "with one type to a column."
         ) from error
     if repeated := [name for name in table.column_names if table.column_names.count(name) > 1]:
         raise DataError(f"two columns are named {repeated[0]}. Drop or rename one.")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import describe
-from drydock.catalog.dataset.selection import Directory, refuse_legacy
+from drydock.catalog.dataset.selection import Directory, refuse_legacy, sole
 from drydock.catalog.engine.batches import joined
 from drydock.catalog.engine.job import Attempt
 from drydock.catalog.engine.mends import mending
@@ -93,7 +93,7 @@ def write(
     if unknown := options.keys() - WriteOptions.__annotations__.keys():
         raise TypeError(f"write() got an unexpected keyword argument {min(unknown)!r}")
     report = WriteReport(catalog=store.uri, dry_run=options.get("dry_run", False))
-    families = families_named(data_type)
+    families, identifier = families_named(data_type), sole(identifier)
     with _refusing(data_type):
         table = to_table(data, families)
         require_same_ends(data, table)
