@@ -281,7 +281,8 @@ class BarClock:
     @cached_property
     def _sample(self) -> Stamps:
         """The readable stamps of the first rows, to about `SAMPLE_ROWS` different ones."""
-        found: list[Sequence[np.ndarray]] = [Stamps(*np.empty((2, 0), np.int64), np.empty(0, bool))]
+        nothing = np.empty(0, np.int64)
+        found: list[Sequence[np.ndarray]] = [(nothing, nothing, np.empty(0, bool))]
         for stamps in self._all_stamps():
             walls, first = np.unique(stamps.wall, return_index=True)
             found.append([column[first[walls != NONE]] for column in stamps])

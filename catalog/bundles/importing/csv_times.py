@@ -110,7 +110,7 @@ def _zoned_stamps(cells: pa.Array, order: str | None) -> Stamps:
     """A stamp is no time if its zone is unknown, or has that time twice or never."""
     (zones,) = pc.extract_regex(cells, ZONE_NAME).flatten()
     bare = pc.replace_substring_regex(cells, f"({ZONE_NAME[:-1]})+$", "")
-    wall, offset, has_clock = (column.copy() for column in read_stamps(bare, order))
+    wall, offset, has_clock = read_stamps(bare, order)
     for zone in pc.unique(zones).drop_null().to_pylist():
         rows = true_rows(pc.equal(zones, zone)) & (wall != NONE) & (offset == NONE)
         try:
