@@ -28,7 +28,7 @@ from drydock.catalog.engine.options import (
 from drydock.catalog.engine.report import Report, Section, format_size
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sides.agreements import Agreements
-from drydock.catalog.engine.sides.pairs import DirectoryPair, Scope, paired
+from drydock.catalog.engine.sides.pairs import DirectoryPair, Extent, paired
 from drydock.catalog.engine.sides.transfer import Transfer
 from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
 from drydock.catalog.errors import DataError, RefusedError
@@ -123,7 +123,7 @@ class Fetch(SingleCommitJob[FetchReport]):
     ) -> None:
         super().__init__(local, report, options.steps)
         bounds = Interval.between(options.start, options.end)
-        self._scope = Scope(chosen(options.types), chosen(options.identifiers), bounds)
+        self._scope = Extent(chosen(options.types), chosen(options.identifiers), bounds)
         self._source, self._agreements = source, Agreements(source, local)
         self._transfers: list[Transfer] = []
         self.steps.proceed()

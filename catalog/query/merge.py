@@ -23,7 +23,7 @@ from drydock.catalog.journal.records import Commit
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.query.scan import FilePart, Query, Scan, ScannedFile
 from drydock.catalog.query.shapes import LABEL, common_schema
-from drydock.catalog.query.wholeness import Reading
+from drydock.catalog.query.wholeness import PlannedRead
 from drydock.catalog.storage.store import Store
 
 MAX_DECODERS = 8
@@ -51,7 +51,7 @@ class Merged:
 
     def __init__(self, store: Store, queries: Sequence[Query]) -> None:
         self._store = store
-        self._reading = Reading(store, queries)
+        self._reading = PlannedRead(store, queries)
         self._resume_at = 0
         self._scans = persistently(lambda: self._reading.plan(0))
         schemas = [scan.schema for scan in self._scans]

@@ -25,7 +25,7 @@ KEEPING_ROWS = ("consolidate", "reset-names", "extend-coverage")
 CLOCK_ERROR = HOUR
 
 
-class Reading:
+class PlannedRead:
     """The files that one read has been planned on."""
 
     def __init__(self, store: Store, queries: Sequence[Query]) -> None:

@@ -29,7 +29,7 @@ from drydock.catalog.storage.buckets import (
     Page,
 )
 from drydock.catalog.storage.options import Options, Vocabulary
-from drydock.catalog.storage.retries import Failure
+from drydock.catalog.storage.retries import Diagnosis
 from drydock.catalog.storage.store import Entry
 from drydock.catalog.storage.transport import diagnose_transport, session_arguments
 
@@ -199,12 +199,12 @@ class AzureStore(FsspecStore):
                 f"{self.uri}/{path}: the server did not finish its copy ({copy.status}). Run again."
             )
 
-    def _diagnose(self, error: Exception) -> Failure:
+    def _diagnose(self, error: Exception) -> Diagnosis:
         reply = error.__cause__ or error.__context__
         if isinstance(error, OSError) and isinstance(reply, exceptions.AzureError):  # adlfs's.
             error = reply
         if isinstance(error, FileExistsError):
-            return Failure(str(error), 412)
+            return Diagnosis(str(error), 412)
         if not isinstance(error, exceptions.AzureError):
             return diagnose_transport(error)
         status = getattr(error, "status_code", None)
@@ -213,7 +213,7 @@ class AzureStore(FsspecStore):
         cause = str(error.message).partition("\nRequestId")[0] or type(error).__name__
         inner = error.inner_exception
         cut_short = isinstance(inner, Exception) and diagnose_transport(inner).transient
-        return Failure(cause, status, transient=cut_short or isinstance(error, _BROKEN))
+        return Diagnosis(cause, status, transient=cut_short or isinstance(error, _BROKEN))
 
 
 def _entry(blob: Any) -> Entry | None:

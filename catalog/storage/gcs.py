@@ -28,7 +28,7 @@ from drydock.catalog.storage.address import Address, server_name
 from drydock.catalog.storage.buckets import STAMP, UNCACHED, FsspecStore, Head, Page
 from drydock.catalog.storage.options import Options, Vocabulary
 from drydock.catalog.storage.remote import range_header
-from drydock.catalog.storage.retries import Failure
+from drydock.catalog.storage.retries import Diagnosis
 from drydock.catalog.storage.secrets import remember_options
 from drydock.catalog.storage.store import Entry
 from drydock.catalog.storage.transport import diagnose_transport, session_arguments
@@ -173,11 +173,11 @@ class GcsStore(FsspecStore):
         while not reply["done"]:
             reply = rewrite(rewriteToken=reply["rewriteToken"])
 
-    def _diagnose(self, error: Exception) -> Failure:
+    def _diagnose(self, error: Exception) -> Diagnosis:
         if isinstance(error, HttpError):
-            return Failure(error.message, error.code)
+            return Diagnosis(error.message, error.code)
         if isinstance(error, (ChecksumError, TransportError)):
-            return Failure(str(error), transient=True)
+            return Diagnosis(str(error), transient=True)
         return diagnose_transport(error)
 
 

@@ -13,7 +13,7 @@ from drydock.catalog.home import drydock_home
 from drydock.catalog.storage import ranges
 from drydock.catalog.storage.address import Address
 from drydock.catalog.storage.lease import try_lease
-from drydock.catalog.storage.retries import BeyondEndError, Failure, UnsupportedError, retrying
+from drydock.catalog.storage.retries import BeyondEndError, Diagnosis, UnsupportedError, retrying
 from drydock.catalog.storage.secrets import scrub_client_logs
 from drydock.catalog.storage.store import STATE, Entry, Lock, Store
 
@@ -78,7 +78,7 @@ class RemoteStore(Store):
     def _get(self, key: str, start: int, stop: int | None) -> bytes: ...
 
     @abstractmethod
-    def _diagnose(self, error: Exception) -> Failure: ...
+    def _diagnose(self, error: Exception) -> Diagnosis: ...
 
 
 def range_header(start: int, stop: int | None) -> dict[str, str]:

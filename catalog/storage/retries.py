@@ -33,7 +33,7 @@ class UnsupportedError(StorageError):
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class Diagnosis:
     """What a client's exception means, in the terms of HTTP."""
 
     cause: str
@@ -59,7 +59,9 @@ class Failure:
         return kind(f"{subject}: {' '.join(scrub(cause).split()).rstrip('.')}. {advice}")
 
 
-def retrying(subject: str, request: Callable[[], T], diagnose: Callable[[Exception], Failure]) -> T:
+def retrying(
+    subject: str, request: Callable[[], T], diagnose: Callable[[Exception], Diagnosis]
+) -> T:
     """`request()`, repeated with growing pauses while it fails in a way that may pass."""
     pauses = iter(PAUSES)
     while True:

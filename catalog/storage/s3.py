@@ -22,7 +22,7 @@ from drydock.catalog.storage.address import Address, server_name
 from drydock.catalog.storage.buckets import STAMP, UNCACHED, FsspecStore, Head, LiteralNames, Page
 from drydock.catalog.storage.options import Options, Vocabulary
 from drydock.catalog.storage.remote import CONNECTIONS
-from drydock.catalog.storage.retries import Failure
+from drydock.catalog.storage.retries import Diagnosis
 from drydock.catalog.storage.secrets import scrub
 from drydock.catalog.storage.sessions import proxies_for
 from drydock.catalog.storage.store import STATE, Entry
@@ -248,16 +248,16 @@ class S3Store(FsspecStore):
                     return
         super()._delete(key)
 
-    def _diagnose(self, error: Exception) -> Failure:
+    def _diagnose(self, error: Exception) -> Diagnosis:
         if isinstance(reply := error.__cause__, exceptions.ClientError):  # s3fs's OSError.
             detail = reply.response.get("Error", {})
-            return Failure(
+            return Diagnosis(
                 f"{detail.get('Message')} ({detail.get('Code')})",
                 reply.response.get("ResponseMetadata", {}).get("HTTPStatusCode"),
                 transient=detail.get("Code") in _TRANSIENT_CODES,
             )
         if isinstance(error, exceptions.BotoCoreError):
-            return Failure(str(error), transient=isinstance(error, _BROKEN))
+            return Diagnosis(str(error), transient=isinstance(error, _BROKEN))
         return diagnose_transport(error)
 
 

@@ -10,7 +10,7 @@ from requests.utils import should_bypass_proxies
 
 from drydock.catalog.storage.options import Options
 from drydock.catalog.storage.remote import CONNECTIONS
-from drydock.catalog.storage.retries import Failure
+from drydock.catalog.storage.retries import Diagnosis
 
 
 class _Adapter(HTTPAdapter):
@@ -46,7 +46,7 @@ def proxies_for(url: str, options: Options) -> dict[str, str] | None:
     return {"http": proxy, "https": proxy}
 
 
-def diagnose_connection(error: Exception) -> Failure:
+def diagnose_connection(error: Exception) -> Diagnosis:
     broken = (
         requests.ConnectionError,
         requests.Timeout,
@@ -54,4 +54,4 @@ def diagnose_connection(error: Exception) -> Failure:
         urllib3.exceptions.ProtocolError,
         urllib3.exceptions.TimeoutError,
     )
-    return Failure(f"{type(error).__name__}: {error}", transient=isinstance(error, broken))
+    return Diagnosis(f"{type(error).__name__}: {error}", transient=isinstance(error, broken))

@@ -17,7 +17,7 @@ from drydock.catalog.errors import MissingError, RefusedError, StorageError, exp
 from drydock.catalog.home import drydock_home
 from drydock.catalog.storage import ranges
 from drydock.catalog.storage.options import decoded
-from drydock.catalog.storage.retries import Failure, retrying
+from drydock.catalog.storage.retries import Diagnosis, retrying
 from drydock.catalog.storage.secrets import remember, scrub, scrub_client_logs
 from drydock.catalog.storage.store import Entry, Store
 
@@ -121,8 +121,8 @@ class SourceStore(Store):
         return retrying(f"{self.uri}/{path}".removesuffix("/"), call, _diagnose)
 
 
-def _diagnose(error: Exception) -> Failure:
-    return Failure(
+def _diagnose(error: Exception) -> Diagnosis:
+    return Diagnosis(
         f"{type(error).__name__}: {error}",
         404 if isinstance(error, FileNotFoundError) else None,
         transient=isinstance(error, (ConnectionError, TimeoutError)),

@@ -11,7 +11,7 @@ from requests import utils
 
 from drydock.catalog.storage.options import Options
 from drydock.catalog.storage.remote import CONNECTIONS
-from drydock.catalog.storage.retries import Failure
+from drydock.catalog.storage.retries import Diagnosis
 from drydock.catalog.storage.sessions import proxies_for
 
 STEP_BYTES = 64 << 10
@@ -55,9 +55,9 @@ async def session_arguments(url: str, options: Options) -> dict[str, Any]:
     }
 
 
-def diagnose_transport(error: Exception) -> Failure:
+def diagnose_transport(error: Exception) -> Diagnosis:
     broken = (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError)
     garbled = isinstance(error, aiohttp.ClientResponseError)
-    return Failure(
+    return Diagnosis(
         f"{type(error).__name__}: {error}", transient=garbled or isinstance(error, broken)
     )

@@ -19,7 +19,7 @@ from drydock.catalog.storage.lease import LEASES
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.options import Options, Vocabulary
 from drydock.catalog.storage.remote import RemoteStore, range_header
-from drydock.catalog.storage.retries import Failure
+from drydock.catalog.storage.retries import Diagnosis
 from drydock.catalog.storage.sessions import configured, diagnose_connection
 from drydock.catalog.storage.store import STATE, Content, Entry
 
@@ -224,10 +224,10 @@ class WebDavStore(RemoteStore):
             raise requests.HTTPError(f"{reply.reason} ({reply.status_code})", response=reply)
         return reply
 
-    def _diagnose(self, error: Exception) -> Failure:
+    def _diagnose(self, error: Exception) -> Diagnosis:
         if isinstance(error, requests.HTTPError) and error.response is not None:
             status = error.response.status_code
-            return Failure(str(error), status, transient=status == HTTPStatus.LOCKED)
+            return Diagnosis(str(error), status, transient=status == HTTPStatus.LOCKED)
         return diagnose_connection(error)
 
 

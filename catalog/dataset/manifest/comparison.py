@@ -43,7 +43,7 @@ class Damage:
 
 
 @dataclass
-class Comparison:
+class Discrepancies:
     notes: list[Note] = field(default_factory=list)
     """What there is to adopt. The caller has the manifest take them in."""
 
@@ -67,9 +67,9 @@ Listings = dict[str, list[Entry]]
 
 def compare(
     manifest: Manifest, aliases: Aliases, directory: str, listed: Sequence[Entry]
-) -> Comparison:
+) -> Discrepancies:
     """A linked directory is known by its home, to which what was known under other names moves."""
-    store, found = manifest.store, Comparison()
+    store, found = manifest.store, Discrepancies()
     others = [path for path in aliases.of(directory) if aliases.home(path) == directory != path]
     if aliases.home(directory) != directory or (not others and manifest.agrees(directory, listed)):
         return found

@@ -15,7 +15,7 @@ from functools import cached_property
 from blake3 import blake3
 
 from drydock.catalog.dataset.manifest.folding import Manifest
-from drydock.catalog.engine.sides.pairs import DirectoryPair, Overlap
+from drydock.catalog.engine.sides.pairs import Counterparts, DirectoryPair
 from drydock.catalog.errors import MissingError
 from drydock.catalog.formats.intervals import ALL_TIME, Interval
 from drydock.catalog.journal.records import DamagedStateError, read_state, write_state
@@ -31,7 +31,7 @@ class Agreements:
         self._source, self._target, self._reread = source, target, reread
         self._found: dict[str, set[str]] = {}
 
-    def in_doubt(self, pair: DirectoryPair, *, adding: bool = False) -> list[Overlap]:
+    def in_doubt(self, pair: DirectoryPair, *, adding: bool = False) -> list[Counterparts]:
         """Those that may differ or, for `adding`, may have something that the target lacks."""
         path = pair.ours.path
         known = {*self._stored.get(path, ()), *self._reverse.get(path, ())}
@@ -39,7 +39,7 @@ class Agreements:
         bounded = pair.bounds != ALL_TIME and not self._reread
         found = self._found[path] = set(self._stored.get(path, ())) if bounded else set()
 
-        def is_settled(overlap: Overlap) -> bool:
+        def is_settled(overlap: Counterparts) -> bool:
             if not (overlap.theirs and overlap.ours):
                 return adding and not overlap.theirs
             if self._reread:
@@ -55,7 +55,7 @@ class Agreements:
 
         return [overlap for overlap in pair.overlaps if not is_settled(overlap)]
 
-    def learn(self, pair: DirectoryPair, overlaps: Iterable[Overlap], *, alike: bool) -> None:
+    def learn(self, pair: DirectoryPair, overlaps: Iterable[Counterparts], *, alike: bool) -> None:
         """The target's files are `alike`, or at least lack nothing."""
         found = self._found.setdefault(pair.ours.path, set())
         found.update(_key(pair, overlap, alike) for overlap in overlaps)
@@ -83,7 +83,7 @@ class Agreements:
     def _reverse(self) -> dict[str, list[str]]:
         return _read(self._source, self._target)
 
-    def _equal(self, overlap: Overlap) -> bool:
+    def _equal(self, overlap: Counterparts) -> bool:
         if (twins := overlap.twins) is None:
             return False
         theirs = self._their_manifest.digest(twins[0])
@@ -101,7 +101,7 @@ def _read(target: Store, source: Store) -> dict[str, list[str]]:
     return {}
 
 
-def _key(pair: DirectoryPair, overlap: Overlap, alike: bool) -> str:
+def _key(pair: DirectoryPair, overlap: Counterparts, alike: bool) -> str:
     """Being alike has no direction, so a restore can use what a backup found."""
     span = overlap.span
     reach = Interval(span.start - 1, span.end)  # Whether a book is cut depends on what precedes.

@@ -32,14 +32,14 @@ from drydock.catalog.storage.store import Entry, Store
 Files = dict[Entry, Interval]
 
 
-class Scope(NamedTuple):
+class Extent(NamedTuple):
     types: list[str] | None = None
     identifiers: list[str] | None = None
     bounds: Interval = ALL_TIME
 
 
 @dataclass(slots=True)
-class Overlap:
+class Counterparts:
     """Files of both sides whose names overlap. No other file can hold a row of their time."""
 
     theirs: Files
@@ -79,7 +79,7 @@ class DirectoryPair:
     """Both only judge what is read against the manifest, and write nothing."""
 
     @cached_property
-    def overlaps(self) -> list[Overlap]:
+    def overlaps(self) -> list[Counterparts]:
         """In order of time."""
         theirs = coverages(self.source, self.theirs.selected)
         ours = coverages(self.target, self.ours.selected)
@@ -92,7 +92,7 @@ class DirectoryPair:
         ]
         found = []
         for group in overlapping(sorted(files, key=lambda it: it[0]), lambda it: it[0]):
-            found.append(overlap := Overlap({}, {}))
+            found.append(overlap := Counterparts({}, {}))
             for name, side, entry in group:
                 (overlap.ours if side else overlap.theirs)[entry] = name
         if self._cuts_book():
@@ -100,10 +100,10 @@ class DirectoryPair:
                 overlap.opens_book = True
         return found
 
-    def their_coverage(self, overlap: Overlap) -> list[Interval]:
+    def their_coverage(self, overlap: Counterparts) -> list[Interval]:
         return union(name.within(self.bounds) for name in overlap.theirs.values())
 
-    def our_coverage(self, overlap: Overlap) -> list[Interval]:
+    def our_coverage(self, overlap: Counterparts) -> list[Interval]:
         return union(name.within(self.our_bounds) for name in overlap.ours.values())
 
     def reaches(self, instant: int) -> bool:
@@ -126,10 +126,10 @@ def beyond(spans: Sequence[Interval], others: Sequence[Interval]) -> list[Interv
 
 
 def source_directories(
-    source: Store, scope: Scope, *, missing_ok: bool = False
+    source: Store, scope: Extent, *, missing_ok: bool = False
 ) -> tuple[list[Directory], list[str]]:
     """The selection with its instruments, and notices. Selecting everything opens no file."""
-    if scope != Scope():
+    if scope != Extent():
         return with_instruments(source, *scope, missing_ok=missing_ok)
     found = select(source)
     strange = [
@@ -142,7 +142,7 @@ def paired(
     source: Store,
     directories: Iterable[Directory],
     target: Store,
-    scope: Scope,
+    scope: Extent,
     *,
     exclusive: bool = False,
 ) -> list[DirectoryPair]:
@@ -166,7 +166,7 @@ def paired(
         nothing = Directory(family, path, (), ())
         is_instrument = family.kind is Kind.INSTRUMENT
         ours = held.get(path, nothing)
-        if path not in held and scope != Scope():
+        if path not in held and scope != Extent():
             files = tuple(it for it in visible_files(target, path) if it.directory == path)
             ours = replace(nothing, files=files, selected=files if is_instrument else ())
         bounds = (ALL_TIME, ALL_TIME) if is_instrument else (scope.bounds, our_bounds)
@@ -181,7 +181,7 @@ def unselected(pair: DirectoryPair) -> list[Interval]:
     return union(filter(None, (coverage_of(entry.path) for entry in others)))
 
 
-def _held(source: Store, store: Store, scope: Scope, bounds: Interval) -> list[Directory]:
+def _held(source: Store, store: Store, scope: Extent, bounds: Interval) -> list[Directory]:
     """No instrument belongs to a range of time, so there only the source's are selected."""
     if DATA not in store.directories():
         return []

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from drydock.catalog.engine.custody import Custody
-from drydock.catalog.engine.sides.pairs import DirectoryPair, Files, Overlap
+from drydock.catalog.engine.sides.pairs import Counterparts, DirectoryPair, Files
 from drydock.catalog.engine.sources import read_source
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
@@ -58,7 +58,7 @@ def cut_to(draft: Draft, bounds: Interval) -> Draft:
     return replace(draft, rows=draft.rows.between(bounds), coverage=draft.coverage.within(bounds))
 
 
-def same_bytes(pair: DirectoryPair, overlap: Overlap) -> bool:
+def same_bytes(pair: DirectoryPair, overlap: Counterparts) -> bool:
     """Whether it is a file and its copy. Hashing them is much quicker than decoding them."""
 
     def hashed(store: Store, entry: Entry) -> str:

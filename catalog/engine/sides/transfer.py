@@ -22,7 +22,7 @@ from drydock.catalog.engine.sides.comparison import (
     holds_time_bars,
     require_other_closes,
 )
-from drydock.catalog.engine.sides.pairs import DirectoryPair, Overlap, beyond, unselected
+from drydock.catalog.engine.sides.pairs import Counterparts, DirectoryPair, beyond, unselected
 from drydock.catalog.engine.sides.reading import cut_to, read_ours, read_theirs, same_bytes
 from drydock.catalog.engine.sources import read_contents, require_rules
 from drydock.catalog.errors import DataError, FileError
@@ -47,7 +47,7 @@ class TransferDetails(EditDetails):
 
 @dataclass
 class _Outcome:
-    overlap: Overlap
+    overlap: Counterparts
     change: Change | None = None
 
     alike: bool = True
@@ -78,7 +78,7 @@ class Transfer:
         if not self.mirror and self.pair.ours.family == FAMILIES["Bar"] and self.pair.ours.files:
             self._require_one_bar_for_each_close(overlaps, compared)
 
-        def outcome_of(overlap: Overlap) -> _Outcome | None:
+        def outcome_of(overlap: Counterparts) -> _Outcome | None:
             return compared.pop(id(overlap)) if overlap.ours else self._alone(self._bring, overlap)
 
         # Even between disks, one file can be hashed while the next is copied.
@@ -112,7 +112,9 @@ class Transfer:
             if overlap.theirs and overlap.ours and overlap.theirs.keys() <= alike.keys():
                 self.agreements.learn(pair, [overlap], alike=all(map(alike.get, overlap.theirs)))
 
-    def _alone(self, work: Callable[[Overlap], _Outcome], overlap: Overlap) -> _Outcome | None:
+    def _alone(
+        self, work: Callable[[Counterparts], _Outcome], overlap: Counterparts
+    ) -> _Outcome | None:
         """A bad file fails alone, but a disagreement stops its whole directory."""
 
         def tried() -> _Outcome | DisagreementError:
@@ -125,10 +127,10 @@ class Transfer:
             raise outcome
         return outcome
 
-    def _bring(self, overlap: Overlap) -> _Outcome:
+    def _bring(self, overlap: Counterparts) -> _Outcome:
         return _Outcome(overlap, self._replaced(overlap, *self._book(overlap)))
 
-    def _compare(self, overlap: Overlap) -> _Outcome:
+    def _compare(self, overlap: Counterparts) -> _Outcome:
         pair, workspace = self.pair, self.attempt.workspace
         if not overlap.theirs:
             return _Outcome(overlap, self._replaced(overlap, [], []))
@@ -152,7 +154,7 @@ class Transfer:
         return _Outcome(overlap, change, needs_earlier_rows=bool(stale))
 
     def _add(
-        self, overlap: Overlap, book: list[Draft], notices: list[str], theirs: list[Draft]
+        self, overlap: Counterparts, book: list[Draft], notices: list[str], theirs: list[Draft]
     ) -> _Outcome:
         pair, edit = self.pair, self.attempt.edit(self.pair.ours)
         found = Comparison([*book, *theirs], list(edit.read(overlap.ours, compared=True)))
@@ -183,7 +185,7 @@ class Transfer:
 
     def _replaced(
         self,
-        overlap: Overlap,
+        overlap: Counterparts,
         book: list[Draft],
         notices: list[str],
         found: Comparison | None = None,
@@ -216,7 +218,7 @@ class Transfer:
         added = sum(rows.values()) + sum(draft.rows.rows for draft in parts)
         return _counted(change, added, edit.rows_removed, len(copied))
 
-    def _cleared(self, edit: DirectoryEdit, overlap: Overlap) -> list[Draft]:
+    def _cleared(self, edit: DirectoryEdit, overlap: Counterparts) -> list[Draft]:
         """Take out our rows within the bounds. Returns what is left of the files that cross one."""
         bounds, crossing = self.pair.our_bounds, {}
         for entry, name in overlap.ours.items():
@@ -250,7 +252,7 @@ class Transfer:
             with naming(entry):
                 self.pair.their_custody.verify(entry, copy.added.digest)
 
-    def _book(self, overlap: Overlap) -> tuple[list[Draft], list[str]]:
+    def _book(self, overlap: Counterparts) -> tuple[list[Draft], list[str]]:
         """The book at the cut, if it belongs here, and what to say of it."""
         pair, workspace = self.pair, self.attempt.workspace
         files = pair.theirs.files if overlap.opens_book else ()
@@ -267,7 +269,7 @@ class Transfer:
         book = book_at_cut(pair.source, pair.theirs.files, kept, self.attempt.workspace)
         return book is not None and Comparison([book.draft], [snapshot]).alike
 
-    def _require_room(self, overlaps: Sequence[Overlap]) -> None:
+    def _require_room(self, overlaps: Sequence[Counterparts]) -> None:
         others = unselected(self.pair)
         for overlap in overlaps if others else ():
             for span in self.pair.their_coverage(overlap):
@@ -277,12 +279,12 @@ class Transfer:
                     )
 
     def _require_one_bar_for_each_close(
-        self, overlaps: Sequence[Overlap], compared: dict[int, _Outcome | None]
+        self, overlaps: Sequence[Counterparts], compared: dict[int, _Outcome | None]
     ) -> None:
         """Two versions of a bar can arrive at different times, and so lie in neighbouring files."""
         pair, in_doubt = self.pair, set(map(id, overlaps))
 
-        def closes(overlap: Overlap, side: int) -> Instants:
+        def closes(overlap: Counterparts, side: int) -> Instants:
             if overlap.theirs and overlap.ours:
                 outcome = compared.get(id(overlap))
                 return outcome.closes[side] if outcome and outcome.closes else closes_in([])

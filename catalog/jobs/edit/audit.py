@@ -19,7 +19,7 @@ from drydock.catalog.jobs.edit.options import Request
 WIDE = pa.decimal256(40, 17)
 
 
-class Audit:
+class EditAudit:
     """Of one file. Unless it is `timed`, only names may change. Only `labelled` types round."""
 
     def __init__(self, request: Request, *, timed: bool = False, labelled: bool = False) -> None:

@@ -31,7 +31,7 @@ from drydock.catalog.formats.reader import naming, read_tables
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.ties import require_tie_order
 from drydock.catalog.formats.writer import Draft
-from drydock.catalog.jobs.edit.audit import Audit
+from drydock.catalog.jobs.edit.audit import EditAudit
 from drydock.catalog.jobs.edit.options import Request
 from drydock.catalog.jobs.edit.plan import Destination, EditPlan, Held, Piece
 from drydock.catalog.jobs.edit.rewriting import (
@@ -136,7 +136,7 @@ class Rewriter:
             rows = Spool(self._attempt.workspace, tables)
             require_rules(directory.path, schema, rows)
         after = Draft(directory.path, schema, rows, piece.coverage)
-        audit = Audit(request, timed=piece.timed, labelled=bool(family.labelled))
+        audit = EditAudit(request, timed=piece.timed, labelled=bool(family.labelled))
         audit.require_draft(before, after)
         if audit.rounded != rounded.total():
             raise mismatch(f"{audit.rounded:,} values were rounded, not {rounded.total():,}")

@@ -13,7 +13,7 @@ from drydock.catalog.formats.reader import decode, naming, read_tables
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.formats.verification import aligned
 from drydock.catalog.formats.writer import Encoded
-from drydock.catalog.jobs.edit.audit import Audit
+from drydock.catalog.jobs.edit.audit import EditAudit
 from drydock.catalog.jobs.edit.options import Request
 from drydock.catalog.jobs.edit.rewriting import renamed_rows
 from drydock.catalog.journal.change import Change, NewFile
@@ -48,8 +48,8 @@ def kept_columns(store: Store, workspace: Workspace, request: Request) -> Iterat
 
 
 def _require_renamed(request: Request, old: Iterator[pa.Table], new: Iterator[pa.Table]) -> None:
-    renaming = Audit(request)
-    keeping = Audit(replace(request, new=None))
+    renaming = EditAudit(request)
+    keeping = EditAudit(replace(request, new=None))
     for before, after in aligned(old, new):
         renaming.require_rows(before.select([IDENTIFIER]), after.select([IDENTIFIER]))
         keeping.require_rows(before.drop_columns(IDENTIFIER), after.drop_columns(IDENTIFIER))

@@ -73,7 +73,7 @@ class Placed(NamedTuple):
 
 
 @dataclass
-class Comparison:
+class StagedAgainstHeld:
     identifier: str | None
     edit: DirectoryEdit
     staged: Spool
@@ -134,7 +134,9 @@ class Placement:
             edit = DirectoryEdit(self._catalog, self._workspace, names, custody=self._custody)
         return self.edits.setdefault(path, edit)
 
-    def compare(self, lineup: Lineup, identifier: str | None, bounds: Interval) -> Comparison:
+    def compare(
+        self, lineup: Lineup, identifier: str | None, bounds: Interval
+    ) -> StagedAgainstHeld:
         family = lineup.series.family
         edit = self.edit(family, identifier)
         segments = lineup.in_turn()
@@ -147,7 +149,7 @@ class Placement:
             if family.identifier_in(draft.schema) in (identifier, None)
         ]
         paired = match(staged, settled, lineup.tails, [draft.rows for draft in held], bounds)
-        return Comparison(identifier, edit, staged, fresh, settled, bounds, held, paired)
+        return StagedAgainstHeld(identifier, edit, staged, fresh, settled, bounds, held, paired)
 
     def place(self, lineup: Lineup) -> Placed:
         series, alterations = lineup.series, Alterations()
@@ -183,14 +185,14 @@ class Placement:
         compared = self.compare(Lineup(series, [other]), identifier, other.span)
         return other if compared.match.found.all() else None
 
-    def _compare_internal(self, lineup: Lineup, bounds: Interval) -> Comparison:
+    def _compare_internal(self, lineup: Lineup, bounds: Interval) -> StagedAgainstHeld:
         if not lineup.stays_internal:
             compared = self.compare(lineup, lineup.series.external, bounds)
             if not compared.would_mix:
                 return compared
         return self.compare(lineup, lineup.series.identifier, bounds)
 
-    def _require_unmixed(self, series: StagedSeries, compared: Comparison) -> None:
+    def _require_unmixed(self, series: StagedSeries, compared: StagedAgainstHeld) -> None:
         if series.family.name != "Bar" or not compared.would_mix:
             return
         for span in renamed_spans(self._catalog, series.identifier, compared.bounds):
@@ -224,7 +226,7 @@ def _standing(
     return np.concatenate(fresh), np.concatenate(settled)
 
 
-def _add(lineup: Lineup, compared: Comparison, alterations: Alterations) -> None:
+def _add(lineup: Lineup, compared: StagedAgainstHeld, alterations: Alterations) -> None:
     workspace, series = compared.staged.workspace, lineup.series
     gained = Checksums()
     for segment in lineup.segments:

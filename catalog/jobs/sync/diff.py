@@ -16,9 +16,9 @@ from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.engine.sides.agreements import Agreements
 from drydock.catalog.engine.sides.comparison import Comparison, Difference, Where
 from drydock.catalog.engine.sides.pairs import (
+    Counterparts,
     DirectoryPair,
-    Overlap,
-    Scope,
+    Extent,
     beyond,
     paired,
     source_directories,
@@ -140,7 +140,7 @@ def diff(options: DiffOptions) -> DiffReport:
     return report.checked()
 
 
-def _pairs(a: Store, b: Store, scope: Scope) -> list[DirectoryPair]:
+def _pairs(a: Store, b: Store, scope: Extent) -> list[DirectoryPair]:
     require_catalog(a)
     require_catalog(b)
     if not (found := source_directories(a, scope, missing_ok=True)[0]):
@@ -196,7 +196,7 @@ def _compare(
 
 
 def _differences(
-    pair: DirectoryPair, workspace: Workspace, overlap: Overlap
+    pair: DirectoryPair, workspace: Workspace, overlap: Counterparts
 ) -> tuple[list[Difference], bool]:
     """And whether the two sides read the very same."""
     if same_bytes(pair, overlap):
@@ -211,7 +211,7 @@ def _differences(
     return found.differences, found.alike
 
 
-def _by_footers(pair: DirectoryPair, overlap: Overlap) -> Iterator[Difference]:
+def _by_footers(pair: DirectoryPair, overlap: Counterparts) -> Iterator[Difference]:
     sides = (Where.THEIRS, pair.source, overlap.theirs), (Where.OURS, pair.target, overlap.ours)
     for where, store, files in sides:
         for facts in (read_contents(store, entry) for entry in files):

@@ -16,7 +16,7 @@ from drydock.catalog.engine.report import Failure, Section
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sides.agreements import Agreements
 from drydock.catalog.engine.sides.comparison import DisagreementError
-from drydock.catalog.engine.sides.pairs import DirectoryPair, Scope, paired, source_directories
+from drydock.catalog.engine.sides.pairs import DirectoryPair, Extent, paired, source_directories
 from drydock.catalog.engine.sides.transfer import Transfer, TransferDetails
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.families import Kind
@@ -174,7 +174,7 @@ class Sync(Job[DirectoryPair, SyncReport]):
             if it.family.kind is Kind.INSTRUMENT
         }
         for entry in self._source.files(KEPT):
-            wanted = self._scope == Scope() or entry.directory in defining
+            wanted = self._scope == Extent() or entry.directory in defining
             if wanted and is_data_file(entry.path) and entry.path not in there:
                 content = Encoded(self._source.read(entry.path))
                 if content.digest.startswith(entry.name.removesuffix(".parquet")):

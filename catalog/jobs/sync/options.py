@@ -16,7 +16,7 @@ from drydock.catalog.engine.options import (
     Start,
     Types,
 )
-from drydock.catalog.engine.sides.pairs import Scope
+from drydock.catalog.engine.sides.pairs import Extent
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.storage.locations import Location, StorageOptions
@@ -43,11 +43,11 @@ class TwoCatalogOptions(JobOptions):
     ] = field(default=None, repr=False)
 
     @cached_property
-    def scope(self) -> Scope:
+    def scope(self) -> Extent:
         types, identifiers = chosen(self.types), chosen(self.identifiers)
         if selects_nothing(types, identifiers):
             raise RefusedError(f"Nothing is selected. {EMPTY_LIST}")
-        return Scope(types, identifiers, Interval.between(self.start, self.end))
+        return Extent(types, identifiers, Interval.between(self.start, self.end))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ IS_SNAPSHOT = {"true": SNAPSHOT, "false": 0, "snap": SNAPSHOT, "set": 0}
 HEXADECIMAL = np.array([f"{byte:02x}" for byte in range(256)], "S2")
 
 
-class Converted(NamedTuple):
+class ConvertedTicks(NamedTuple):
     family: str
     columns: Columns
     rows: Mask | None = None
@@ -38,7 +38,7 @@ class Converted(NamedTuple):
     sequencer: Sequencer | None = None
 
 
-def trades(block: TextBlock) -> Iterator[Converted]:
+def trades(block: TextBlock) -> Iterator[ConvertedTicks]:
     columns: Columns = block.times()
     columns |= {name: block.number(name, name)[0] for name in ("price", "size")}
     block.leave_out(is_zero(columns["size"]), "Trades of size 0")
@@ -52,7 +52,7 @@ def trades(block: TextBlock) -> Iterator[Converted]:
     yield _in_turn("TradeTick", block, columns, "trade_id")
 
 
-def quotes(block: TextBlock) -> Iterator[Converted]:
+def quotes(block: TextBlock) -> Iterator[ConvertedTicks]:
     columns: Columns = block.times()
     for side in ("bid", "ask"):
         price, priceless = block.number(f"{side}_price", "price", optional=bool(block.vendor))
@@ -64,7 +64,7 @@ def quotes(block: TextBlock) -> Iterator[Converted]:
     yield _in_turn("QuoteTick", block, columns, "turn")
 
 
-def deltas(block: TextBlock) -> Iterator[Converted]:
+def deltas(block: TextBlock) -> Iterator[ConvertedTicks]:
     columns: Columns = block.times()
     columns |= {name: block.number(name, name)[0] for name in ("price", "size")}
     columns["side"] = block.choice("side", BOOK_SIDES)
@@ -73,10 +73,10 @@ def deltas(block: TextBlock) -> Iterator[Converted]:
     if "sequence" in block.cells:
         columns["sequence"] = block.integer("sequence")
     sequencer = sequences.from_snapshots if block.vendor == "tardis" else None
-    yield Converted("OrderBookDelta", columns, sequencer=sequencer)
+    yield ConvertedTicks("OrderBookDelta", columns, sequencer=sequencer)
 
 
-def depths(block: TextBlock) -> Iterator[Converted]:
+def depths(block: TextBlock) -> Iterator[ConvertedTicks]:
     columns: Columns = block.times()
     count = np.ones(len(block.good), np.uint32)
     for side in ("bid", "ask"):
@@ -88,10 +88,10 @@ def depths(block: TextBlock) -> Iterator[Converted]:
             levels.append({"price": price, "size": size, "count": count})
             present.append(~is_zero(size))
         columns[f"{side}s"] = side_of_book(levels, present)
-    yield Converted("OrderBookDepth", columns | {"flags": count * (LAST | SNAPSHOT)})
+    yield ConvertedTicks("OrderBookDepth", columns | {"flags": count * (LAST | SNAPSHOT)})
 
 
-def funding(block: TextBlock) -> Iterator[Converted]:
+def funding(block: TextBlock) -> Iterator[ConvertedTicks]:
     """Funding rates, and the mark and index prices that Tardis has beside them."""
     times, rate, count = block.times(), block.cells["rate"], len(block.good)
     rated = ~is_blank(rate)
@@ -105,11 +105,11 @@ def funding(block: TextBlock) -> Iterator[Converted]:
     if "next_funding" in block.cells:
         due = block.instants("next_funding", optional=True)
         columns["next_funding_ns"] = pa.array(due, mask=due == 0)
-    found = [Converted("FundingRateUpdate", times | columns, rated)]
+    found = [ConvertedTicks("FundingRateUpdate", times | columns, rated)]
     for role, family in (("mark", "MarkPriceUpdate"), ("index", "IndexPriceUpdate")):
         if role in block.cells:
             value, blank = block.number(role, "price", optional=True, rounding=False)
-            found.append(Converted(family, times | {"value": value}, ~blank))
+            found.append(ConvertedTicks(family, times | {"value": value}, ~blank))
     unused = ~np.logical_or.reduce([it.rows for it in found if it.rows is not None])
     block.leave_out(unused, "Rows with no funding rate, mark price or index price")
     yield from found
@@ -118,10 +118,12 @@ def funding(block: TextBlock) -> Iterator[Converted]:
 CONVERSIONS = {it.__name__: it for it in (trades, quotes, deltas, depths, funding)}
 
 
-def _in_turn(family: str, block: TextBlock, columns: Columns, role: str) -> Converted:
+def _in_turn(family: str, block: TextBlock, columns: Columns, role: str) -> ConvertedTicks:
     if block.vendor != "binance":
-        return Converted(family, columns)
-    return Converted(family, columns | {"turn": block.integer(role)}, sequencer=sequences.in_turn)
+        return ConvertedTicks(family, columns)
+    return ConvertedTicks(
+        family, columns | {"turn": block.integer(role)}, sequencer=sequences.in_turn
+    )
 
 
 def _trade_ids(block: TextBlock, columns: Columns) -> pa.Array:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.bundles.importing.ticks.block import Block, side_of_book
-from drydock.catalog.bundles.importing.ticks.conversions import BUY, SELL, Converted
+from drydock.catalog.bundles.importing.ticks.conversions import BUY, SELL, ConvertedTicks
 from drydock.catalog.bundles.importing.ticks.sequences import (
     ADD,
     CLEAR,
@@ -38,7 +38,7 @@ OHLCV = "open:i8 high:i8 low:i8 close:i8 volume:u8"
 class DbnSchema(NamedTuple):
     rtype: int
     fields: str
-    conversions: Sequence[Callable[[Block, Records], Converted]]
+    conversions: Sequence[Callable[[Block, Records], ConvertedTicks]]
     length: int = 0
     """Of a bar, whose record is stamped at its open."""
 
@@ -76,7 +76,7 @@ def _sides(block: Block, records: Records) -> npt.NDArray[np.int8]:
     return sides
 
 
-def _trades(block: Block, records: Records) -> Converted:
+def _trades(block: Block, records: Records) -> ConvertedTicks:
     block.leave_out(records["size"] == 0, "Trades of size 0")
     block.reject(records["price"] == NO_PRICE, "its trade has no price")
     columns = {
@@ -85,18 +85,18 @@ def _trades(block: Block, records: Records) -> Converted:
         "aggressor_side": _sides(block, records),
         "trade_id": records["sequence"],
     }
-    return Converted("TradeTick", columns)
+    return ConvertedTicks("TradeTick", columns)
 
 
-def _quotes(block: Block, records: Records) -> Converted:
+def _quotes(block: Block, records: Records) -> ConvertedTicks:
     one_sided = (records["bid_px0"] == NO_PRICE) | (records["ask_px0"] == NO_PRICE)
     block.leave_out(one_sided, "Quotes without a bid or an ask")
     columns = {f"{it}_price": _prices(block, records[f"{it}_px0"]) for it in ("bid", "ask")}
     columns |= {f"{it}_size": _sizes(records[f"{it}_sz0"]) for it in ("bid", "ask")}
-    return Converted("QuoteTick", columns)
+    return ConvertedTicks("QuoteTick", columns)
 
 
-def _depths(block: Block, records: Records) -> Converted:
+def _depths(block: Block, records: Records) -> ConvertedTicks:
     columns = {name: records[name] for name in ("flags", "sequence")}
     for side in ("bid", "ask"):
         fields = [[records[f"{side}_{it}{n}"] for it in ("px", "sz", "ct")] for n in range(10)]
@@ -106,10 +106,10 @@ def _depths(block: Block, records: Records) -> Converted:
         ]
         present = [(price != NO_PRICE) & (size > 0) for price, size, _ in fields]
         columns[f"{side}s"] = side_of_book(levels, present)
-    return Converted("OrderBookDepth", columns)
+    return ConvertedTicks("OrderBookDepth", columns)
 
 
-def _orders(block: Block, records: Records) -> Converted:
+def _orders(block: Block, records: Records) -> ConvertedTicks:
     actions = _coded(records["action"], A=ADD, M=UPDATE, C=DELETE, R=CLEAR, T=0, F=0, N=0)
     block.reject(actions < 0, "its action is not one of A, M, C, R, T, F and N")
     flags, priceless = records["flags"], records["price"] == NO_PRICE
@@ -129,15 +129,15 @@ def _orders(block: Block, records: Records) -> Converted:
         "sequence": np.where(flags & SNAPSHOT, 0, records["sequence"]),
         "change": actions > 0,
     }
-    return Converted("OrderBookDelta", columns, sequencer=ending_events)
+    return ConvertedTicks("OrderBookDelta", columns, sequencer=ending_events)
 
 
-def _bars(block: Block, records: Records) -> Converted:
+def _bars(block: Block, records: Records) -> ConvertedTicks:
     columns = {"volume": _sizes(records["volume"])}
     for name in ("open", "high", "low", "close"):
         block.reject(records[name] == NO_PRICE, f"it has no {name}")
         columns[name] = _prices(block, records[name], rounding=False)
-    return Converted("Bar", columns)
+    return ConvertedTicks("Bar", columns)
 
 
 SCHEMAS = {
