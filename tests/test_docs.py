@@ -21,13 +21,15 @@ SHELL = (">", "|", "&", "&&")
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
-def blocks(page, languages):
-    fenced = rf"^```(?:{languages})\n(.*?)^```$"
-    return re.findall(fenced, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+def blocks(page, languages, heading=None):
+    text = page.read_text("utf-8")
+    if heading:
+        text = text.split(f"\n## {heading}\n")[1].partition("\n## ")[0]
+    return re.findall(rf"^```(?:{languages})\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh|bash|console")).replace("\\\n", " ").splitlines()
+def commands(page, heading=None):
+    lines = "".join(blocks(page, "sh|bash|console", heading)).replace("\\\n", " ").splitlines()
     lines = (line.removeprefix("$ ") for line in lines)
     calls = (shlex.split(line, comments=True) for line in lines if line.startswith("drydock "))
     return [list(takewhile(lambda word: word not in SHELL, words[1:])) for words in calls]
@@ -82,7 +84,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.slow
 def test_the_readmes_tour_works_word_for_word(tmp_path):
-    tour = commands(ROOT / "README.md")
+    tour = commands(ROOT / "README.md", "A tour")
     for words in tour:
         drydock(*words, cwd=tmp_path)
     assert Catalog(tmp_path / "tour" / "catalog").query("quotes").num_rows == 7 * 360
