@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from drydock.cli.options import Port
-from drydock.cli.output import tell
+from drydock.cli.options import AsJson, Port
+from drydock.cli.output import show, tell
 from drydock.tasks.text import printable
 
 commands = typer.Typer()
@@ -18,6 +18,39 @@ Config = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="The settings file. [default: drydock.toml]"),
 ]
+
+
+@commands.command()
+def status(
+    config: Config = None,
+    as_json: AsJson = False,
+    prometheus: Annotated[
+        bool, typer.Option("--prometheus", help="Print it in Prometheus's text format.")
+    ] = False,
+) -> None:
+    """Show whether each catalog in the settings is healthy.
+
+    It reads the catalogs, and needs no server. The exit code is 1 if any is unhealthy.
+    """
+    from drydock.catalog.errors import RefusedError
+    from drydock.catalog.health.prometheus import as_prometheus
+    from drydock.deployments.status import status
+    from drydock.flows.settings import load_settings, settings_file
+
+    if as_json and prometheus:
+        raise typer.BadParameter("give --json or --prometheus, and not both.")
+    settings = load_settings(config)
+    if not settings.catalogs:
+        raise RefusedError(
+            f"The settings ({settings_file(config)}) name no catalog. Give --config, or start a "
+            "file with: drydock settings --example > drydock.toml"
+        )
+    report = status(settings)
+    if prometheus:
+        print(as_prometheus(report), end="")
+    else:
+        show(report, as_json)
+    raise typer.Exit(0 if report.healthy else 1)
 
 
 @commands.command()
@@ -64,17 +97,19 @@ def deploy(
 
 @commands.command()
 def watch(config: Config = None) -> None:
-    """Raise the alerts for a work pool's runs until stopped. `serve` does this itself."""
+    """Raise the alerts and keep the status table for a work pool, as `serve` does itself."""
     from drydock.deployments.connection import given_server
     from drydock.flows.settings import load_settings
 
     settings = load_settings(config)
     with given_server(), suppress(KeyboardInterrupt):
-        from drydock.deployments.watchdog import keep_watch
+        from drydock.deployments.monitor import status_link
+        from drydock.deployments.serve import watching
 
         alerts = "on" if settings.alerts.webhook_url else "off (set DRYDOCK_ALERTS__WEBHOOK_URL)"
-        print(f"Watching. Alerts are {alerts}.", flush=True)
-        keep_watch(settings, threading.Event())
+        with watching(settings, settling=False):
+            print(f"Status: {status_link()}\nWatching. Alerts are {alerts}.", flush=True)
+            threading.Event().wait()
 
 
 @commands.command()

@@ -1,4 +1,4 @@
-"""`drydock serve`: a server with its dashboard, a runner for the deployments, and the watchdog."""
+"""`drydock serve`: a server with its dashboard, a runner for the deployments, and the alerts."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 from uuid import UUID
+
+import httpx
 
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.home import drydock_home
@@ -112,12 +114,17 @@ def _runner(settings: Settings, own_server: bool) -> Runner:
 
 
 @contextmanager
-def watching(settings: Settings) -> Iterator[None]:
+def watching(settings: Settings, *, settling: bool = True) -> Iterator[None]:
+    from drydock.deployments.monitor import Monitor
     from drydock.deployments.settling import keep_settled
     from drydock.deployments.watchdog import keep_watch
 
-    stop = threading.Event()
-    duties = [(keep_watch, settings), *((keep_settled, settings, it) for it in settings.catalogs)]
+    stop, monitor = threading.Event(), Monitor(settings)
+    with suppress(httpx.HTTPError):  # Each look publishes it again.
+        monitor.publish()
+    duties: list[tuple[Any, ...]] = [(keep_watch, settings)]
+    duties += ((monitor.keep_looking, name) for name in settings.catalogs)
+    duties += ((keep_settled, settings, name) for name in settings.catalogs if settling)
     threads = [threading.Thread(target=copy_context().run, args=(*it, stop)) for it in duties]
     for thread in threads:
         thread.start()
@@ -146,7 +153,10 @@ async def _run(runner: Runner, server: LocalServer | None, greet: Callable[[], N
 def _greeting(settings: Settings, server: LocalServer | None) -> str:
     from prefect.settings import get_current_settings
 
+    from drydock.deployments.monitor import status_link
+
     lines = [f"Dashboard: {scrub(get_current_settings().ui_url or '')}"]
+    lines.append(f"Status:    {status_link()}")
     if server:
         lines.append(f"Password:  the whole line in {password_file()}")
     scheduled = ", ".join(settings.catalogs) or "none (see drydock settings --example)"

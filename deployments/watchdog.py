@@ -30,6 +30,7 @@ from drydock.tasks.liveness import AFTER_A_CRASH, Liveness
 
 SECONDS_BETWEEN_LOOKS = 10
 ANNOUNCED = "drydock.announced"
+ALARMING = ["Failed", "Crashed"]
 TOO_OLD_TO_ANNOUNCE = timedelta(days=1)
 QUIET_AFTER_SAME_ALERT = timedelta(hours=1)
 
@@ -45,6 +46,20 @@ def keep_watch(settings: Settings, stop: threading.Event) -> None:
             except Exception:  # The watch must outlast whatever one look trips over.
                 logger.exception("The watchdog failed to look, and will try again.")
             stop.wait(SECONDS_BETWEEN_LOOKS)
+
+
+def announces(run: FlowRun, now: datetime) -> bool:
+    """Whether a run that has met a failure has had its alert, or is about to."""
+    if ANNOUNCED in run.labels or run.state is None:
+        return ANNOUNCED in run.labels
+    watched = TAG in run.tags and run.parent_task_run_id is None
+    recent = run.state.name in ALARMING and now - run.state.timestamp <= TOO_OLD_TO_ANNOUNCE
+    return watched and (recent or not run.state.is_final())
+
+
+def overdue_marker(name: str) -> str:
+    """The variable that holds when the last nightly run that was announced as overdue was due."""
+    return f"drydock-overdue-{name}"
 
 
 class Watchdog:
@@ -66,7 +81,7 @@ class Watchdog:
         self._liveness.crash_silent(self._runs(state={"type": {"any_": ["RUNNING", "PENDING"]}}))
         # A child run's fate is its parent's to report.
         for run in self._runs(
-            state={"name": {"any_": ["Failed", "Crashed"]}}, parent_task_run_id={"is_null_": True}
+            state={"name": {"any_": ALARMING}}, parent_task_run_id={"is_null_": True}
         ):
             self._announce_failure(run, now)
         for name, catalog in self._settings.catalogs.items():
@@ -98,7 +113,7 @@ class Watchdog:
         due = next(CronSim(catalog.consolidate_cron, local_cutoff, reverse=True))
         if deployment.created is None or due < deployment.created:
             return
-        marker = f"drydock-overdue-{name}"
+        marker = overdue_marker(name)
         if self._succeeded_since(deployment.id, due) or Variable.get(marker) == due.isoformat():
             return
         text = (

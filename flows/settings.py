@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
@@ -24,6 +24,7 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
+    model_validator,
 )
 from pydantic_settings import (
     BaseSettings,
@@ -55,6 +56,12 @@ def _duration(text: str) -> str:
         parse_duration(text)
     except DrydockError as error:
         raise ValueError(str(error)) from None
+    return text
+
+
+def _duration_or_off(text: str) -> str:
+    if text != OFF and not parse_duration(_duration(text)):
+        raise ValueError(f'Give a duration longer than 0, or "{OFF}".')
     return text
 
 
@@ -165,8 +172,16 @@ class CatalogSettings(_Table):
     promote_cron: Cron = "*/5 * * * *"
     backup_cron: Cron = "0 4 * * *"
     check_cron: Cron = "0 5 * * 0"
+    stale_after: Annotated[str, AfterValidator(_duration_or_off)] = OFF
+    ended: Annotated[list[str], BeforeValidator(_words)] = []
     strict: bool = False
     thresholds: Annotated[dict[str, str], AfterValidator(_thresholds)] = {}
+
+    @model_validator(mode="after")
+    def _expect_rows_from_staging(self) -> Self:
+        if self.staging and "stale_after" not in self.model_fields_set:
+            self.stale_after = "1d"
+        return self
 
 
 class AlertSettings(_Table):

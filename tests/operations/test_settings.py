@@ -34,7 +34,7 @@ def test_the_example_names_every_key_and_its_true_default(folder):
 
     assert uncommented.catalogs["main"].model_fields_set == set(CatalogSettings.model_fields)
     without_default = {"profile": None, "staging_profile": None, "max_gap": None}
-    without_default |= {"backup": None, "backup_profile": None, "thresholds": {}}
+    without_default |= {"backup": None, "backup_profile": None, "thresholds": {}, "ended": []}
     catalog = uncommented.catalogs["main"].model_dump() | without_default
     assert catalog == as_shipped.catalogs["main"].model_dump()
     assert uncommented.alerts.nightly_deadline == as_shipped.alerts.nightly_deadline

@@ -65,7 +65,7 @@ def audit(
         if aliases.home(directory) == directory and meets(entry.path) and hashing(entry)
     ]
     manifest.learn(hashes := _hash(found, wanted))
-    found.damage = _confirmed(manifest, [it for it in found.damage if meets(it.known.path)])
+    found.damage = confirmed(manifest, [it for it in found.damage if meets(it.known.path)])
     found.strays = [entry for entry in found.strays if meets(entry.path)]
     if recording:
         try:
@@ -134,7 +134,7 @@ def _hash(found: Audit, wanted: Sequence[Entry]) -> list[Note]:
     return list(notes.values())
 
 
-def _confirmed(manifest: Manifest, damage: Sequence[Damage]) -> list[Damage]:
+def confirmed(manifest: Manifest, damage: Sequence[Damage]) -> list[Damage]:
     """A run may have been changing the catalog meanwhile, and its work is no damage."""
     store = manifest.store
     damage = [it for it in damage if store.stat(it.known.path) == it.found]

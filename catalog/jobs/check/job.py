@@ -25,6 +25,7 @@ from drydock.catalog.dataset.snapshots import is_snapshot
 from drydock.catalog.engine.damage import findings_of
 from drydock.catalog.engine.findings import Examined, legacy, survey
 from drydock.catalog.engine.options import End, Option, SelectionOptions, Start, verb
+from drydock.catalog.engine.outcomes import CHECK, keep_outcome
 from drydock.catalog.errors import RefusedError, StorageError
 from drydock.catalog.formats.families import DATA, Family, Kind
 from drydock.catalog.formats.intervals import ALL_TIME, Interval
@@ -237,6 +238,8 @@ class Checking:
         if self._recording:
             with self._keeping():
                 record.keep_check(store, record.LastCheck(time.time_ns(), *outcome, self._standing))
+                failure = "" if report.failures else None
+                keep_outcome(store, CHECK, failure=failure, scheduled=self._options.steps.scheduled)
                 for entry in store.files(TALLIES):
                     if entry.name.endswith(".json") and entry.path not in self._pages:
                         store.delete(entry.path)

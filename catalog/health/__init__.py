@@ -1,0 +1,1 @@
+"""Whether a catalog is healthy, judged from its listings and records, without its lock."""
