@@ -13,6 +13,7 @@ from drydock.catalog.jobs.check.job import Checking, CheckOptions, OnlyNew
 from drydock.catalog.jobs.check.report import CheckReport
 from drydock.flows.artifacts import publish_report
 from drydock.flows.job import job_flow
+from drydock.flows.outcomes import keeping_outcome
 
 
 @dataclass(frozen=True)
@@ -45,4 +46,4 @@ def check(options: ScheduledCheckOptions) -> CheckReport:
     return report.checked()
 
 
-check_flow = job_flow(check, __name__)
+check_flow = job_flow(check, __name__, perform=keeping_outcome(check))

@@ -12,6 +12,7 @@ from drydock.catalog.jobs.vacuum import RETENTION, Retention, vacuum
 from drydock.catalog.journal.records import TRASH
 from drydock.flows.artifacts import publish_report
 from drydock.flows.job import job_flow
+from drydock.flows.outcomes import keeping_outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,4 +45,4 @@ def nightly(options: NightlyOptions) -> ConsolidationReport:
     return report.checked()
 
 
-nightly_flow = job_flow(nightly, __name__)
+nightly_flow = job_flow(nightly, __name__, perform=keeping_outcome(nightly))

@@ -5,14 +5,8 @@ from typing import Any, TypeVar
 
 from drydock.catalog.dataset.selection import require_catalog
 from drydock.catalog.dataset.snapshots import is_snapshot
-from drydock.catalog.engine.outcomes import (
-    CHECK,
-    PROMOTE,
-    ROUTINE_JOBS,
-    SYNC,
-    keep_outcome,
-    last_outcome,
-)
+from drydock.catalog.engine.options import Verb
+from drydock.catalog.engine.outcomes import CHECK, PROMOTE, SYNC, keep_outcome, last_outcome
 from drydock.catalog.engine.report import Report
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.storage.locations import open_store
@@ -23,8 +17,9 @@ R = TypeVar("R", bound=Report)
 SELECTIONS = ("types", "identifiers", "runs", "start", "end")
 
 
-def keeping_outcome(job: str, perform: Callable[[Any], R]) -> Callable[[Any], R]:
+def keeping_outcome(verb: Verb[..., R]) -> Callable[[Any], R]:
     """A run of part of the work says nothing of the whole, and a refused command did none."""
+    job, perform = verb.name, verb.perform
 
     def performed(options: Any) -> R:
         selective = any(getattr(options, name, None) is not None for name in SELECTIONS)
@@ -39,7 +34,7 @@ def keeping_outcome(job: str, perform: Callable[[Any], R]) -> Callable[[Any], R]
         _keep(job, options, None)
         return report
 
-    return performed if job in ROUTINE_JOBS else perform
+    return performed
 
 
 def _cause(job: str, error: Exception) -> str:

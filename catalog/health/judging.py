@@ -120,7 +120,8 @@ class _Examination:
     def _job(self, job: str, other: Store | None = None) -> tuple[JobHealth, Outcome]:
         schedule = self._expected.schedules.get(job)
         outcome = last_outcome(self._store, job, other) or Outcome(0)
-        found = JobHealth(job, other and other.uri, schedule and schedule.text, outcome.good_at)
+        place, text = other.uri if other else None, schedule.text if schedule else None
+        found = JobHealth(job, place, text, outcome.good_at)
         self._health.jobs.append(found)
         # Turning a schedule off puts an end to its failures.
         if outcome.cause and (schedule or not outcome.scheduled):
@@ -128,9 +129,9 @@ class _Examination:
             message = f"The last {job} run failed. {_one_line(outcome.cause)}"
             self._problems.append(Problem("failing", message, since, job, outcome.flow_run))
         elif due := self._missed(job, outcome.at):
-            place = f" for {other.uri}" if other else ""
+            whose = f" for {place}" if place else ""
             message = (
-                f"No {job} run{place} has ended since one was due. See whether serve is running, "
+                f"No {job} run{whose} has ended since one was due. See whether serve is running, "
                 "and whether the run crashed, is paused or is waiting for the catalog's lock."
             )
             self._problems.append(Problem(OVERDUE, message, due, job))

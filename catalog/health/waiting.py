@@ -74,4 +74,4 @@ def _changed(file: StagedFile) -> int:
 def _hours(stream: Stream, calendar: str | None) -> MarketHours | None:
     """1.x names a stream of market data after its identifier."""
     name = stream.name.rpartition("/")[2]
-    return stream.family and MarketHours(stream.family, name, calendar)
+    return MarketHours(stream.family, name, calendar) if stream.family else None
