@@ -72,7 +72,6 @@ def test_each_trouble_is_shown_and_announced_once_and_so_is_its_end(tmp_path):
         problems = {name: [it["kind"] for it in row["problems"]] for name, row in rows.items()}
         kinds = [["stale"], ["stuck"], ["failing"], ["damage"]]
         assert problems == {"archive": [], "live": [], **dict(zip(TROUBLED, kinds, strict=True))}
-        assert [it["job"] for it in rows["live"]["jobs"] if it["last_good"]] == ["promote"]
         eventually(lambda: told(api, True) and hook.about(failed))
         assert (shown(api, "UNHEALTHY"), shown(api, "ok")) == (TROUBLED, ["archive", "live"])
         assert len(hook.texts) == 4
@@ -90,3 +89,4 @@ def test_each_trouble_is_shown_and_announced_once_and_so_is_its_end(tmp_path):
         assert shown(api, "ok") == NAMES
     recoveries = sorted(text.partition("\n")[0] for text in hook.texts[4:])
     assert recoveries == [f"Recovered: {name} is healthy again." for name in sorted(TROUBLED)]
+    assert [it["job"] for it in rows["live"]["jobs"] if it["last_good"]] == ["promote"]
