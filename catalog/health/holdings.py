@@ -6,7 +6,7 @@ from functools import cache
 from urllib.parse import unquote
 
 from drydock.catalog.dataset.aliases import Aliases
-from drydock.catalog.dataset.hours import MarketHours
+from drydock.catalog.dataset.hours import OCCASIONAL, MarketHours
 from drydock.catalog.dataset.manifest.audit import confirmed
 from drydock.catalog.dataset.manifest.comparison import Damage, compare, listings
 from drydock.catalog.dataset.manifest.folding import Manifest
@@ -17,8 +17,6 @@ from drydock.catalog.formats.families import DATA, Family, Kind, family_at
 from drydock.catalog.formats.intervals import coverage_of
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
-
-OCCASIONAL = {"InstrumentStatus", "InstrumentClose"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Feed:
 
 
 def is_steady(family: Family | None) -> bool:
-    """Whether its rows come for as long as the market is open, unlike orders or instruments."""
+    """Whether its rows come for as long as the market is open, unlike orders or signals."""
     return family is not None and family.kind is Kind.MARKET_DATA and family.name not in OCCASIONAL
 
 
@@ -70,7 +68,9 @@ class Holdings:
             strays = set(find_strays(manifest, directory, files))
             files = [entry for entry in files if entry not in strays] if strays else files
         family = family_at(directory)
-        return self._feed(family, files) if family and is_steady(family) else None, damage
+        if family is None or not MarketHours(family, None).is_feed:
+            return None, damage
+        return self._feed(family, files), damage
 
     def _feed(self, family: Family, files: Sequence[Entry]) -> Feed | None:
         if not files:

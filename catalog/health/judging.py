@@ -21,7 +21,7 @@ from drydock.catalog.engine.outcomes import (
 )
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.instants import DAY, HOUR, SECOND
-from drydock.catalog.health.holdings import Feed, Holdings
+from drydock.catalog.health.holdings import Feed, Holdings, is_steady
 from drydock.catalog.health.report import (
     CatalogHealth,
     JobHealth,
@@ -191,7 +191,7 @@ class _Examination:
             told = f"{damage[0].known.path}: {damage[0].explained(store)}"
             count = f"{len(damage):,} files have gone or changed. " if damage[1:] else ""
             self._problems.append(Problem("damage", count + told))
-        self._freshness(holdings.feeds)
+        self._freshness([it for it in holdings.feeds if is_steady(it.family)] or holdings.feeds)
         records = [entry for entry in store.files(PENDING) if entry.name.endswith(".json")]
         opened = int(min((it.modified * SECOND for it in records), default=self._now))
         if self._now - opened > LONGEST_COMMIT:

@@ -21,7 +21,7 @@ from drydock.cli.main import app
 from drydock.deployments.status import status
 from drydock.flows.settings import Settings
 from support.staging import stage, stage_legacy
-from support.tables import START, bars, hourly, minutes, put, put_bytes, quotes, trades
+from support.tables import START, bars, hourly, minutes, put, put_bytes, quotes, signals, trades
 
 SAVED = Path(__file__).parents[2] / "test_data" / "state" / "outcomes-1"
 
@@ -79,6 +79,7 @@ def test_one_dead_series_among_live_ones_is_stale_by_its_rows_and_not_its_name(r
     now = START + 2 * DAY
     put(root, quotes([now - HOUR], "LIVE.SIM"))
     put(root, bars(minutes(2)), (START, now))
+    put(root, signals([START - DAY]))
 
     (problem,) = health(root, now, staging=staging).problems
 
