@@ -137,17 +137,20 @@ def read_footer(store: Store, entry: Entry) -> Footer:
 
 
 def _footer(read: Callable[[int, int], bytes], size: int) -> Footer:
+    encoded = _encoded_footer(read, size)
+    with _decoding():
+        reader = pq.ParquetReader()
+        reader.open(pa.BufferReader(encoded), arrow_extensions_enabled=True)
+        return Footer(reader.metadata, encoded)
+
+
+def _encoded_footer(read: Callable[[int, int], bytes], size: int) -> bytes:
     tail = read(max(0, size - SMALL_FILE_BYTES), size)
     if len(tail) < 12 or tail[-4:] != b"PAR1":
         raise _damaged("it does not end as Parquet does, so it is cut short or is something else")
     length = int.from_bytes(tail[-8:-4], "little") + 8
     _limit("bytes of footer", length, min(MAX_FOOTER_BYTES, size))
-    if length > len(tail):
-        tail = read(size - length, size)
-    with _decoding():
-        reader = pq.ParquetReader()
-        reader.open(pa.BufferReader(tail), arrow_extensions_enabled=True)
-        return Footer(reader.metadata, tail[-length:])
+    return read(size - length, size) if length > len(tail) else tail[-length:]
 
 
 def read_tables(
@@ -179,23 +182,32 @@ def decode(
     native = isinstance(file, pa.OSFile)
     with _decoding():
         source = pa.BufferReader(file.read_buffer()) if small else file
-        if footer is None:
-            footer = _footer(lambda start, stop: source.read_at(stop - start, start), source.size())
+        read, encoded = partial(_between, source), b""
+        if footer is None and small:  # Opening is much of its cost, so it is opened only once.
+            encoded = _encoded_footer(read, source.size())
+        elif footer is None:
+            footer = _footer(read, source.size())
         reader = pq.ParquetReader()
         reader.open(
             source,
-            metadata=footer.metadata,
+            metadata=footer and footer.metadata,
             buffer_size=0 if small else STREAM_BUFFER_BYTES,
             pre_buffer=False,  # It would hold a whole row group, however large.
             page_checksum_verification=True,
             arrow_extensions_enabled=True,
         )
+        footer = footer or Footer(reader.metadata, encoded)
         paths = reader.column_paths  # Fails for a name that is not text.
     groups = list(range(len(footer.groups)) if row_groups is None else row_groups)
     leaves = None
     if columns is not None:
         leaves = [i for name in columns for i, path in enumerate(paths) if path[0] == name]
     return footer, _tables(reader, footer, groups, leaves, native)
+
+
+def _between(file: pa.NativeFile, start: int, stop: int) -> bytes:
+    content: bytes = file.read_at(stop - start, start)
+    return content
 
 
 def _tables(
