@@ -16,7 +16,8 @@ from blake3 import blake3
 from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.coverage_files import with_bounds
 from drydock.catalog.formats.intervals import Interval
-from drydock.catalog.formats.spool import Spool, Workspace
+from drydock.catalog.formats.spool import MEMORY_BUDGET, Spool, Workspace
+from drydock.catalog.parallel import read_ahead
 from drydock.catalog.storage.store import Content
 
 ROW_GROUP_BYTES = 48 << 20
@@ -127,7 +128,9 @@ def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:
         data_page_version="1.0",  # Version 2 leaves a depth's list structure uncompressed.
         **_column_options(draft.schema.remove_metadata().serialize().to_pybytes()),
     ) as writer:
-        for group in _row_groups(draft.rows, encoding.row_group_rows):
+        groups = _row_groups(draft.rows, encoding.row_group_rows)
+        # Encoding takes one core, so another can fetch the rows that were spilled to disk.
+        for group in read_ahead(groups) if draft.rows.size > MEMORY_BUDGET else groups:
             writer.write_table(group, encoding.row_group_rows)
 
 
