@@ -71,6 +71,13 @@ def test_an_identifier_does_not_turn_into_a_pattern_where_it_is_absent(tmp_path)
     assert held(catalog) == ["AB.X"]
 
 
+def test_check_finds_a_lost_file_by_pattern(tmp_path):
+    catalog = holding(tmp_path, NAMES[2:4])
+    next(tmp_path.glob("data/*/GBPUSD.SIM/*")).unlink()
+
+    assert "lost" in [finding.kind for finding in catalog.check(identifiers="*.SIM").findings]
+
+
 @pytest.mark.parametrize(
     ("data_type", "columns", "where"),
     [

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.globs import Globs
 from drydock.catalog.dataset.manifest.comparison import Damage, compare, listings
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.known import KnownFile, Note, digest_of
@@ -90,8 +91,11 @@ def _roots(
         families = set(filter(None, map(family_at, [*paths, *Manifest(store).directories()])))
     else:
         families = {family for name in types for family in families_named(name)}
-    names: Sequence[str | None] = [None] if identifiers is None else identifiers
-    return sorted({aliases.home(family.path(name)) for family in families for name in names})
+    if identifiers is None:
+        return sorted({aliases.home(family.path()) for family in families})
+    globs = Globs(store, identifiers)
+    paths = (path for it in families for name in identifiers for path in globs.paths(it, name))
+    return sorted(set(map(aliases.home, paths)))
 
 
 def _inherited(manifest: Manifest, earlier: Iterable[KnownFile]) -> list[Note]:
