@@ -188,13 +188,13 @@ def misread_numbers(monkeypatch):
     def fault(numbers):
         return numbers._replace(values=numbers.values[::-1])
 
-    plant_after(monkeypatch, csv_file, "read_numbers", fault)
+    plant_after(monkeypatch, csv_file, "read_scaled", fault)
 
 
 def misread_cells(monkeypatch):
     def fault(parsed):
-        table, lines = parsed
-        return table.set_column(1, "1", table.column(4)), lines
+        table, *rest = parsed
+        return table.set_column(1, "1", table.column(4)), *rest
 
     plant_after(monkeypatch, csv_layout.CsvLayout, "_parse", fault)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from drydock.catalog import Catalog, sync
-from drydock.catalog.errors import RefusedError
+from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.query import scan
 from support.command import drydock
 from support.corpus import CORPUS
@@ -75,7 +75,8 @@ def test_check_finds_a_lost_file_by_pattern(tmp_path):
     catalog = holding(tmp_path, NAMES[2:4])
     next(tmp_path.glob("data/*/GBPUSD.SIM/*")).unlink()
 
-    assert "lost" in [finding.kind for finding in catalog.check(identifiers="*.SIM").findings]
+    with pytest.raises(JobFailedError, match="it is recorded, and gone"):
+        catalog.check(identifiers="*.SIM")
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,12 @@ def test_books_that_differ_only_in_where_their_size_is(staging, catalog):
     assert promote(staging, catalog).promoted_rows == 1
 
 
+def test_identifiers_promoted_by_glob(staging, catalog):
+    stage(staging, quotes(minutes(2), "AAA.SIM"), quotes(minutes(3), "BAAA.SIM"))
+    assert promote(staging, catalog, identifiers="B*").promoted_rows == 3
+    assert promote(staging, catalog, identifiers="*.SIM").promoted_rows == 2
+
+
 def test_identifiers_promoted_one_at_a_time(staging, catalog):
     stage(staging, quotes(minutes(2), "AAA.SIM"), quotes(minutes(3), "BAAA.SIM"))
     assert promote(staging, catalog, identifiers="AAA.SIM").promoted_rows == 2

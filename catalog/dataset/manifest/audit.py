@@ -94,8 +94,8 @@ def _roots(
     if identifiers is None:
         return sorted({aliases.home(family.path()) for family in families})
     globs = Globs(store, identifiers)
-    paths = (path for it in families for name in identifiers for path in globs.paths(it, name))
-    return sorted(set(map(aliases.home, paths)))
+    roots = (path for it in families for name in identifiers for path in globs.paths(it, name))
+    return sorted(set(map(aliases.home, roots)))
 
 
 def _inherited(manifest: Manifest, earlier: Iterable[KnownFile]) -> list[Note]:
