@@ -169,9 +169,9 @@ def test_the_dashboard_leads_to_the_failure_and_its_form_starts_a_migration(site
         page.get_by_role("link", name="migrate", exact=True).first.click()
         page.get_by_role("button", name="Run", exact=True).click()
         page.get_by_role("menuitem", name="Custom run").click()
-        page.get_by_text("A new or empty directory or prefix").wait_for()
+        page.get_by_text("The current-format catalog, outside the source").wait_for()
         page.get_by_role("textbox", name="source", exact=True).fill(str(site.old))
-        page.get_by_role("textbox", name="destination", exact=True).fill("from-the-form")
+        page.get_by_role("textbox", name="destination", exact=True).fill("from-the-form\n")
         capture("form")
         with page.expect_response(re.compile("create_flow_run")) as created:
             page.get_by_role("button", name="Submit").click()
