@@ -4,7 +4,9 @@ import json
 import os
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -13,12 +15,16 @@ from drydock.catalog import Catalog, promote
 from drydock.catalog.engine import outcomes
 from drydock.catalog.engine.outcomes import keep_outcome, last_outcome, note_schedules
 from drydock.catalog.engine.report import despite_failures
+from drydock.catalog.engine.steps import Steps
+from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, SECOND, parse_instant
 from drydock.catalog.health.prometheus import as_prometheus
+from drydock.catalog.jobs.sync.job import sync
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.secrets import remember
 from drydock.cli.main import app
 from drydock.deployments.status import status
+from drydock.flows.outcomes import keeping_outcome
 from drydock.flows.settings import Settings
 from support.staging import stage, stage_legacy
 from support.tables import START, bars, hourly, minutes, put, put_bytes, quotes, signals, trades
@@ -148,7 +154,9 @@ def test_faults_stay_open_from_the_check_that_first_found_them(root):
     bad = root / put_bytes(root, "data/trades/A.SIM/bad.parquet", b"not parquet")
     found = []
     for _ in range(2):
-        assert despite_failures(Catalog(root).check).figures()["Problems"] > 0
+        checked = despite_failures(lambda: Catalog(root).check(only_new=True))
+        assert checked.failures
+        assert checked.figures()["Problems"] == len(checked.failures)
         found.append(health(root))
     assert found[0].problems == found[1].problems
     assert [(it.kind, it.since > good) for it in found[1].problems] == [("findings", True)]
@@ -179,6 +187,27 @@ def test_a_job_fails_since_its_first_failure_until_it_succeeds_or_is_turned_off(
     assert kinds(root, consolidate_cron="off") == ["failing"]
     keep_outcome(store, "nightly", failure=None, scheduled=False)
     assert kinds(root) == []
+
+
+def test_a_backup_fails_until_a_whole_sync_succeeds_and_a_command_starts_no_record(root, tmp_path):
+    hourly(root)
+    backup = tmp_path / "backup"
+
+    def run(deployment=None, **options):
+        steps = Steps()
+        steps.flow_run = SimpleNamespace(id="run", deployment_id=deployment)
+        with suppress(DrydockError):
+            keeping_outcome(sync)(sync.options(root, backup, steps=steps, **options))
+        return kinds(root, backup=backup)
+
+    assert run() == []
+    assert not (root / "_drydock").exists()
+    shutil.rmtree(backup)
+    backup.write_text("in the way")
+    assert run("sync/main") == ["failing"]
+    backup.unlink()
+    assert run(dry_run=True) == run(types=["quotes"]) == ["failing"]
+    assert run() == []
 
 
 def test_outcomes_are_kept_for_each_root_and_only_for_so_many(root, monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,12 +12,15 @@ from uuid import uuid4
 import httpx
 import pytest
 
+from drydock.catalog.engine.outcomes import keep_outcome
+from drydock.catalog.storage.locations import open_store
 from drydock.deployments.connection import TAG, prefect_environment
 from drydock.deployments.local_server import LocalServer, client_environment
 from drydock.flows.settings import Settings
 from support import toy_job
 from support.prefect_history import eventually, stored
 from support.serving import DRYDOCK, Api, Webhook, serving
+from support.tables import hourly
 
 pytestmark = pytest.mark.slow
 
@@ -173,3 +177,30 @@ def test_a_server_that_stays_silent_is_announced(hook, watchdog):
     for minutes, alerts in ((0, 0), (4, 0), (6, 1), (7, 1)):
         watching.look(now() + timedelta(minutes=minutes))
         assert len(hook.about("server is not answering")) == alerts
+
+
+def test_a_change_of_health_is_told_once_across_restarts_and_a_failing_webhook(api, hook, tmp_path):
+    from drydock.deployments.monitor import Monitor
+
+    root = tmp_path / "catalog"
+    settings = Settings(catalogs={"main": {"path": str(root)}}, alerts={"webhook_url": hook.url})
+
+    def alerts_after_restart(looks=3):
+        monitor = Monitor(settings)
+        for _ in range(looks):
+            monitor.look("main", time.time_ns())
+        return [text.partition("\n")[0] for text in hook.texts]
+
+    assert alerts_after_restart(looks=1) == []
+    hook.status = 503
+    assert alerts_after_restart() == []
+    hook.status = 200
+    assert alerts_after_restart() == alerts_after_restart() == ["Unhealthy: main"]
+    hourly(root)
+    told = ["Unhealthy: main", "Recovered: main is healthy again."]
+    assert alerts_after_restart() == alerts_after_restart() == told
+    # The watchdog here will never hear of a run on another server.
+    keep_outcome(open_store(root), "nightly", failure="x", scheduled=True, flow_run=str(uuid4()))
+    assert alerts_after_restart() == [*told, "Unhealthy: main"]
+    (artifact,) = api.post("/artifacts/filter", artifacts={"key": {"any_": ["status"]}})
+    assert "| main | UNHEALTHY |" in artifact["data"]
