@@ -34,7 +34,7 @@ from drydock.flows.settings import OFF, Settings
 from drydock.tasks.text import printable_lines
 
 KEY = "status"
-SECONDS_BETWEEN_LOOKS = 10
+SECONDS_BETWEEN_LOOKS, SECONDS_TO_CONFIRM = 10, 5
 # A look lists the whole catalog, which takes a share of the machine and on a cloud costs money.
 REST_FOR_EACH_SECOND, LONGEST_REST = 30, 900
 REMOTE_REST = 300
@@ -55,26 +55,29 @@ class Monitor:
 
     def keep_looking(self, name: str, stop: threading.Event) -> None:
         """Look after one catalog, so that no other can hold it up."""
-        least = REMOTE_REST if "://" in self._settings.catalogs[name].path else 0
         while not stop.is_set():
-            started, rest = time.monotonic(), 0.0
+            rest: float = SECONDS_BETWEEN_LOOKS
             try:
-                if self.look(name, time.time_ns()):
-                    rest = max(least, (time.monotonic() - started) * REST_FOR_EACH_SECOND)
+                rest = self.look(name, time.time_ns())
             except httpx.HTTPError:  # The watchdog tells of a server that has gone.
                 pass
             except Exception:  # The watch must outlast whatever one look trips over.
                 logger.exception("The status of %s was not updated, and will be tried again.", name)
-            stop.wait(min(max(rest, SECONDS_BETWEEN_LOOKS), LONGEST_REST))
+            stop.wait(rest)
 
-    def look(self, name: str, now: int) -> bool:
-        """False if the next look should come soon: a change is told once two looks agree on it."""
-        expected = expectations(self._settings, name)
+    def look(self, name: str, now: int) -> float:
+        """Returns the seconds until the next. A change is told once two looks agree on it."""
+        expected, started = expectations(self._settings, name), time.monotonic()
         _note_schedules(expected)
         health, before = health_of(expected, now), self._found.get(name)
+        rest = min((time.monotonic() - started) * REST_FOR_EACH_SECOND, LONGEST_REST)
         self._found[name] = health
         self.publish()
-        return before is not None and before.healthy == health.healthy and self._tell(health)
+        if before is None or before.healthy != health.healthy:
+            return SECONDS_TO_CONFIRM
+        if not self._tell(health):
+            return max(rest, SECONDS_BETWEEN_LOOKS)
+        return max(rest, REMOTE_REST if "://" in health.path else SECONDS_BETWEEN_LOOKS)
 
     def publish(self) -> None:
         with self._publishing, get_client(sync_client=True) as client:
