@@ -42,7 +42,7 @@ deployments:
   entrypoint: drydock.flows.nightly.nightly_flow
   parameters:
     catalog: /srv/market-data/catalog
-    period: 1d
+    period: auto
     retention: 7d
   schedules:
   - cron: 30 2 * * *

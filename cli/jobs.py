@@ -57,7 +57,7 @@ class JobCommand:
 
     def _refuse_mistakes(self, options: dict[str, Any]) -> None:
         """Before a server is started, which takes seconds."""
-        from drydock.catalog.engine.steps import Cancellation, Rehearsal
+        from drydock.catalog.steps import Cancellation, Rehearsal
 
         with suppress(Cancellation):
             self.job(**options, steps=Rehearsal())

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskID, TaskProgressColumn
 from rich.text import Text
 
-from drydock.catalog.engine.steps import Steps
+from drydock.catalog.steps import Steps
 from drydock.cli.output import tell
 
 SECONDS_BETWEEN_LOG_LINES = 30

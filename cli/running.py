@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from drydock.catalog.engine.steps import Steps
+    from drydock.catalog.steps import Steps
     from drydock.tasks.steps import Caller
 
 _callers: list[Caller] = []

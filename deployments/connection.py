@@ -16,8 +16,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError
+from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.secrets import scrub
 from drydock.deployments.local_server import (
     NO_TELEMETRY,

@@ -4,9 +4,9 @@ import logging
 import threading
 
 from drydock.catalog.engine.locking import changing
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import LockedError
 from drydock.catalog.journal.records import PENDING, UNFINISHED_MIGRATION
+from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.secrets import scrub
 from drydock.catalog.storage.store import Store

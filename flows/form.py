@@ -17,8 +17,8 @@ from drydock.catalog.engine.options import (
     Sharding,
     declared,
 )
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError
+from drydock.catalog.steps import Steps
 from drydock.flows.pool import pool_for
 from drydock.flows.profiles import storage_options
 

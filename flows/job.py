@@ -17,8 +17,8 @@ from pydantic_core import to_jsonable_python
 from drydock.catalog.bundles.recording import never_failing, record_flow
 from drydock.catalog.engine.options import Argument, Verb, declared, documented
 from drydock.catalog.engine.report import DRY_RUN, Report
-from drydock.catalog.engine.steps import Cancellation
 from drydock.catalog.errors import DrydockError, JobFailedError, RefusedError
+from drydock.catalog.steps import Cancellation
 from drydock.flows.artifacts import publish_report
 from drydock.flows.form import as_meant, filled_in, form_fields, in_form_words
 from drydock.tasks.failures import failed_state, for_server, refused_by_server

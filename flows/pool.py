@@ -14,9 +14,9 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 from drydock.catalog.engine.shards import Pool
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.journal.permits import Permit
+from drydock.catalog.steps import Steps
 from drydock.flows.profiles import is_from_command_line
 from drydock.tasks.failures import refused_by_server, server_fault
 from drydock.tasks.liveness import Liveness

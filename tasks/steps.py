@@ -17,8 +17,8 @@ from prefect.client.schemas.objects import State, TaskRun
 from prefect.context import FlowRunContext, TagsContext
 from prefect.states import Cancelled
 
-from drydock.catalog.engine.steps import DIRECT, Cancellation, Steps
 from drydock.catalog.errors import TransientError
+from drydock.catalog.steps import DIRECT, Cancellation, Steps
 from drydock.catalog.storage.store import Store
 from drydock.tasks.contact import Contact
 from drydock.tasks.failures import failed_state, for_server

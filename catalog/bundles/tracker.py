@@ -25,8 +25,8 @@ from drydock.catalog.formats.writer import digest
 from drydock.catalog.journal.records import new_run_id
 from drydock.catalog.quality.prices import VALUES
 from drydock.catalog.quality.scanning import Scanner
-from drydock.catalog.quality.series import Series
-from drydock.catalog.quality.tally import Tally
+from drydock.catalog.quality.series import JudgedSeries
+from drydock.catalog.quality.tally import RowCounts
 
 AnyPath = str | os.PathLike[str]
 
@@ -157,7 +157,7 @@ def _quality(bars: pa.Table, calendar: Calendar | None) -> Iterator[SeriesQualit
     for symbol, rows in zip(groups["symbol"].to_pylist(), groups["row_list"], strict=True):
         table = bars.take(rows.values)
         times = _nanoseconds(table["ts_init"])
-        series, tally = Series(FAMILIES["Bar"], symbol, step, calendar), Tally()
+        series, tally = JudgedSeries(FAMILIES["Bar"], symbol, step, calendar), RowCounts()
         table = table.append_column("ts_event", table["ts_init"]).sort_by("ts_init")
         Scanner(series).add(tally, table)
         tally.counts["out_of_order"] = int(np.count_nonzero(np.diff(times) < 0))

@@ -14,12 +14,12 @@ from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.names import FileNames
 from drydock.catalog.engine.report import Failure, Report
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, DrydockError, VerificationError
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import Added
 from drydock.catalog.journal.run import Run
+from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Entry, Store
 
 T = TypeVar("T")

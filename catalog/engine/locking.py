@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.snapshots import refuse_snapshot
 from drydock.catalog.engine.custody import note_withdrawn
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import LockedError, StorageError
 from drydock.catalog.journal.permits import permits
 from drydock.catalog.journal.recent import latest_run, next_run_id
@@ -18,6 +17,7 @@ from drydock.catalog.journal.records import PENDING, commits, require_migrated
 from drydock.catalog.journal.run import Run
 from drydock.catalog.journal.salvage import salvage
 from drydock.catalog.journal.watch import keep_watch
+from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Lock, Store
 
 LOCK_POLL_SECONDS = 0.25

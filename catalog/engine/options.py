@@ -9,10 +9,10 @@ from typing import Annotated, Any, NamedTuple, ParamSpec, Protocol, TypeVar, cas
 from drydock.catalog.dataset.leftovers import litter_notices
 from drydock.catalog.dataset.selection import Names, chosen
 from drydock.catalog.engine.report import Report
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats.instants import Instant
 from drydock.catalog.journal.view import litter_met
+from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.store import Store
 

@@ -15,7 +15,6 @@ from drydock.catalog.engine.job import Attempt, Context, Job, R, Unit
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.engine.shards import Pool, ShardableJob, ShardReport, run_shards, shard_run
-from drydock.catalog.engine.steps import DIRECT, Cancellation, Steps
 from drydock.catalog.errors import DataError, DrydockError, LockLostError
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.journal.change import Change
@@ -27,6 +26,7 @@ from drydock.catalog.journal.records import (
     unsettled_notices,
 )
 from drydock.catalog.parallel import ordered_map, read_ahead
+from drydock.catalog.steps import DIRECT, Cancellation, Steps
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Store
 

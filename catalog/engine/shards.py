@@ -12,11 +12,11 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 from drydock.catalog.engine.job import Context, Job, R, Unit
 from drydock.catalog.engine.options import Sharding
 from drydock.catalog.engine.report import Failure, Report
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError, StorageError
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.journal.permits import SHARDS, Permit, Record
 from drydock.catalog.journal.run import Run
+from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Store
 

@@ -5,12 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.columns import true_rows, whole, words
-from drydock.catalog.quality.tally import Batch, Floats, Tally, as_floats
+from drydock.catalog.quality.tally import Batch, Floats, RowCounts, as_floats
 
 SNAPSHOT_FLAG = 32
 
 
-def judge_deltas(tally: Tally, batch: Batch) -> None:
+def judge_deltas(tally: RowCounts, batch: Batch) -> None:
     actions = whole(batch.table["action"])
     clears = true_rows(pc.equal(actions.dictionary, "CLEAR").take(actions.indices))
     flags = whole(batch.table["flags"]).fill_null(0).to_numpy()
@@ -21,7 +21,7 @@ def judge_deltas(tally: Tally, batch: Batch) -> None:
     _sequences(tally, batch, opening)
 
 
-def judge_depths(tally: Tally, batch: Batch) -> None:
+def judge_depths(tally: RowCounts, batch: Batch) -> None:
     bids, asks = (_best(whole(batch.table[side])) for side in ("bids", "asks"))
     tally.mark("crossed depth", batch, bids > asks)
     _sequences(tally, batch, np.zeros(len(bids), bool))
@@ -35,7 +35,7 @@ def _best(levels: pa.Array) -> Floats:
     return best
 
 
-def _sequences(tally: Tally, batch: Batch, opening: np.ndarray) -> None:
+def _sequences(tally: RowCounts, batch: Batch, opening: np.ndarray) -> None:
     """A snapshot may begin the numbers again, and 0 stands for no number."""
     numbers = words(whole(batch.table["sequence"]))
     rows = np.flatnonzero((numbers != 0) | opening)

@@ -11,8 +11,8 @@ from drydock.catalog.formats.calendars import date_of
 from drydock.catalog.formats.instants import DAY, SECOND, format_duration, format_instant
 from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.quality.pace import FROZEN, SILENCE, frozen_quotes, silences
-from drydock.catalog.quality.series import Series
-from drydock.catalog.quality.tally import Sample, Streak, Tally, joined
+from drydock.catalog.quality.series import JudgedSeries
+from drydock.catalog.quality.tally import RowCounts, Sample, Streak, joined
 from drydock.catalog.storage.store import Store
 
 NO_INSTRUMENT, SKIPPED, MISSING_DAYS = "no instrument", "skipped precision", "missing days"
@@ -34,7 +34,7 @@ MEANINGS = {
 }
 
 
-def missing_days(series: Series, tallies: Sequence[Tally]) -> list[int] | None:
+def missing_days(series: JudgedSeries, tallies: Sequence[RowCounts]) -> list[int] | None:
     """Trading days between the first and last row that have none. None if nothing says."""
     calendar, days = series.calendar, {day for tally in tallies for day in tally.days}
     days = {day for day in days if day >= 365} or days  # A date in 1970 is a finding of its own.
@@ -44,10 +44,10 @@ def missing_days(series: Series, tallies: Sequence[Tally]) -> list[int] | None:
 
 
 class Judge:
-    def __init__(self, store: Store, series: Series, directory: str) -> None:
+    def __init__(self, store: Store, series: JudgedSeries, directory: str) -> None:
         self._store, self._series, self._directory = store, series, directory
 
-    def of_rows(self, tallies: Sequence[Tally]) -> Iterator[Finding]:
+    def of_rows(self, tallies: Sequence[RowCounts]) -> Iterator[Finding]:
         streaks: dict[str, list[Streak]] = defaultdict(list)
         done = 0
         for tally in tallies:
@@ -83,7 +83,7 @@ class Judge:
                 )
                 yield finding(SKIPPED, cause, [f for f in files if f.precision == labels], mend)
 
-    def _spells(self, tallies: Sequence[Tally]) -> Iterator[Finding]:
+    def _spells(self, tallies: Sequence[RowCounts]) -> Iterator[Finding]:
         series = self._series
         hours = "while its market was open" if series.calendar else "on weekdays"
         silent = silences(series, tallies) if series.steady else []

@@ -9,8 +9,8 @@ from drydock.catalog.formats.calendars import Calendar, Integers, date_of
 from drydock.catalog.formats.columns import whole, words
 from drydock.catalog.formats.instants import DAY, HOUR, LAST_INSTANT, MINUTE
 from drydock.catalog.quality.prices import VALUES
-from drydock.catalog.quality.series import Series
-from drydock.catalog.quality.tally import Batch, Spell, Tally
+from drydock.catalog.quality.series import JudgedSeries
+from drydock.catalog.quality.tally import Batch, RowCounts, Spell
 
 SILENCE, FROZEN = "silence", "frozen quote"
 YEAR_1971 = 365 * DAY
@@ -25,7 +25,7 @@ EARLY_CLOSE, SHORTEST_NIGHT = 4 * HOUR, 8 * HOUR
 WORLD_HOLIDAYS = ("12-25", "01-01")
 
 
-def note_silences(series: Series, tally: Tally, batch: Batch, instants: Integers) -> None:
+def note_silences(series: JudgedSeries, tally: RowCounts, batch: Batch, instants: Integers) -> None:
     before = tally.carry.get("instant", int(instants[0]))
     starts = np.append(before, instants[:-1])
     least = max(series.thresholds.silence, series.step or 0)
@@ -40,7 +40,7 @@ def note_silences(series: Series, tally: Tally, batch: Batch, instants: Integers
     tally.carry["instant"] = int(instants[-1])
 
 
-def note_frozen(series: Series, tally: Tally, batch: Batch) -> None:
+def note_frozen(series: JudgedSeries, tally: RowCounts, batch: Batch) -> None:
     """The spell that the last row is in is carried on."""
     times = batch.times
     # No two values on a price's or a size's step share their low 64 bits.
@@ -69,7 +69,7 @@ def note_frozen(series: Series, tally: Tally, batch: Batch) -> None:
     tally.carry["held"] = batch.samples([len(times) - 1])[0] if held >= FEWEST_FROZEN else None
 
 
-def silences(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
+def silences(series: JudgedSeries, tallies: Sequence[RowCounts]) -> list[Spell]:
     spells = [spell for tally in tallies for spell in tally.spells.get(SILENCE, ())]
     nights: list[Spell] = []
     if _hours(series) is not series.calendar:
@@ -83,7 +83,7 @@ def silences(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
     return _unusual([it for it in spells if it.length > least], tallies)
 
 
-def frozen_quotes(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
+def frozen_quotes(series: JudgedSeries, tallies: Sequence[RowCounts]) -> list[Spell]:
     spells = [spell for tally in tallies for spell in tally.spells.get(FROZEN, ())]
     if sample := tallies[-1].carry.get("held"):
         _, first, last, count = tallies[-1].carry["quote"]
@@ -95,7 +95,7 @@ def frozen_quotes(series: Series, tallies: Sequence[Tally]) -> list[Spell]:
 
 
 def _measured(
-    series: Series, tally: Tally, kind: str, starts: Integers, ends: Integers
+    series: JudgedSeries, tally: RowCounts, kind: str, starts: Integers, ends: Integers
 ) -> Integers:
     """The spells' lengths, which are also added to the series' pace."""
     lengths = (ends - starts).clip(min=0)
@@ -111,7 +111,7 @@ def _measured(
     return lengths
 
 
-def _usual(tallies: Sequence[Tally], kind: str, nights: Sequence[Spell] = ()) -> float | None:
+def _usual(tallies: Sequence[RowCounts], kind: str, nights: Sequence[Spell] = ()) -> float | None:
     """The length of spell in which the series spends its median moment, the longest few apart.
 
     Weighing by time gives a series that comes in rare bursts the pace of its bursts' coming.
@@ -133,12 +133,12 @@ def _usual(tallies: Sequence[Tally], kind: str, nights: Sequence[Spell] = ()) ->
     return float(means[spent.searchsorted(spent[-1] / 2)])
 
 
-def _unusual(spells: list[Spell], tallies: Sequence[Tally]) -> list[Spell]:
+def _unusual(spells: list[Spell], tallies: Sequence[RowCounts]) -> list[Spell]:
     usual = {it.first for it in _habits(spells, tallies, FEWEST_DAYS)}
     return [it for it in spells if it.first not in usual]
 
 
-def _habits(spells: list[Spell], tallies: Sequence[Tally], fewest: int) -> list[Spell]:
+def _habits(spells: list[Spell], tallies: Sequence[RowCounts], fewest: int) -> list[Spell]:
     """Those that come at the same hours day after day, as nights and daily breaks do."""
     firsts, lasts = (np.array([it[end] for it in spells], np.int64) for end in (1, 2))
     start = (
@@ -173,18 +173,18 @@ def _longest(lengths: Integers, among: np.ndarray, most: int) -> Integers:
     return rows[np.argsort(-lengths[rows], kind="stable")[:most]]
 
 
-def _keep(tally: Tally, kind: str, spells: list[Spell]) -> None:
+def _keep(tally: RowCounts, kind: str, spells: list[Spell]) -> None:
     if spells:
         spells = sorted([*tally.spells.get(kind, ()), *spells], key=lambda it: -it.length)
         tally.spells[kind] = spells[:MOST_SPELLS]
 
 
-def _open_time(series: Series, starts: Integers, ends: Integers) -> Integers:
+def _open_time(series: JudgedSeries, starts: Integers, ends: Integers) -> Integers:
     hours = _hours(series)
     return hours.traded_by(ends) - hours.traded_by(starts)
 
 
-def _hours(series: Series) -> Calendar:
+def _hours(series: JudgedSeries) -> Calendar:
     """The calendar 24/5 runs to Friday's midnight, some hours after currencies stop trading."""
     return series.calendar if series.calendar and series.calendar.name != "24/5" else _weekdays()
 

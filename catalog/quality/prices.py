@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from drydock.catalog.formats.columns import Mask, true_rows
 from drydock.catalog.formats.constraints import broken_rules
-from drydock.catalog.quality.series import Series
-from drydock.catalog.quality.tally import Batch, Floats, Streak, Tally
+from drydock.catalog.quality.series import JudgedSeries
+from drydock.catalog.quality.tally import Batch, Floats, RowCounts, Streak
 
 PRICES = ("open", "high", "low", "close")
 JUDGED_PRICES = {
@@ -34,7 +34,7 @@ LONGEST_SPIKE = 5
 """In rows. A price that stays away for longer has moved."""
 
 
-def judge_prices(series: Series, tally: Tally, batch: Batch, tick: float) -> None:
+def judge_prices(series: JudgedSeries, tally: RowCounts, batch: Batch, tick: float) -> None:
     name, table = series.family.name, batch.table
     if name not in JUDGED_PRICES:
         return
@@ -83,7 +83,7 @@ def _may_lack_values(column: pa.ChunkedArray) -> bool:
     return bool(column.null_count or pa.types.is_floating(column.type))
 
 
-def _forbidden(series: Series, tally: Tally, batch: Batch, lowest: Floats) -> Mask:
+def _forbidden(series: JudgedSeries, tally: RowCounts, batch: Batch, lowest: Floats) -> Mask:
     """Spreads and commodities, such as power, take any price. An option can be worthless."""
     kind, wrong = series.instrument_class, np.zeros(len(lowest), bool)
     if kind.endswith("Spread") or kind == "Commodity" or not (lowest <= 0).any():
@@ -102,7 +102,12 @@ def _forbidden(series: Series, tally: Tally, batch: Batch, lowest: Floats) -> Ma
 
 
 def _outliers(
-    series: Series, tally: Tally, centres: Floats, lowest: Floats, highest: Floats, tick: float
+    series: JudgedSeries,
+    tally: RowCounts,
+    centres: Floats,
+    lowest: Floats,
+    highest: Floats,
+    tick: float,
 ) -> Floats:
     """How far each outlier is from the price before it. For the other rows, 0."""
     before = tally.carry.get("prices", [])[-2:]
@@ -129,7 +134,12 @@ def _outliers(
 
 
 def _spikes(
-    series: Series, tally: Tally, batch: Batch, rows: np.ndarray, centres: Floats, reach: Floats
+    series: JudgedSeries,
+    tally: RowCounts,
+    batch: Batch,
+    rows: np.ndarray,
+    centres: Floats,
+    reach: Floats,
 ) -> None:
     """Outliers from which the price comes back. A jump overnight, or a split, is none."""
     carry, kept = tally.carry, LONGEST_SPIKE + 1
@@ -172,7 +182,7 @@ def _spikes(
     carry["times"] = times[-kept:].tolist()
 
 
-def _apart(series: Series, before: float, reach: float) -> str:
+def _apart(series: JudgedSeries, before: float, reach: float) -> str:
     low, high = (f"{before + side * reach / 3:.12f}".rstrip("0") + "0" for side in (-1, 1))
     names = ("high", "low") if series.family.name == "Bar" else JUDGED_PRICES[series.family.name]
     return " OR ".join(f"{name} NOT BETWEEN {low} AND {high}" for name in names)

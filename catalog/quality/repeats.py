@@ -10,8 +10,8 @@ from drydock.catalog.formats.checksums import Hashes, row_hashes
 from drydock.catalog.formats.columns import Mask, whole
 from drydock.catalog.formats.identity import row_keys
 from drydock.catalog.formats.instants import DAY
-from drydock.catalog.quality.series import Series
-from drydock.catalog.quality.tally import Batch, Tally
+from drydock.catalog.quality.series import JudgedSeries
+from drydock.catalog.quality.tally import Batch, RowCounts
 
 RECALLED_ROWS = 65_536
 """At least this many rows back, a trade ID or a close is known again."""
@@ -28,12 +28,12 @@ Earlier = Callable[[list[str]], Iterable[pa.Table]]
 
 
 class Repeats:
-    def __init__(self, series: Series, earlier: Earlier | None) -> None:
+    def __init__(self, series: JudgedSeries, earlier: Earlier | None) -> None:
         self._series, self._earlier = series, earlier
         self._tied, self._tied_at = np.empty(0, np.uint64), -1
         self._keys, self._times = np.empty(0, np.uint64), np.empty(0, np.int64)
 
-    def judge(self, tally: Tally, batch: Batch) -> None:
+    def judge(self, tally: RowCounts, batch: Batch) -> None:
         series, trades = self._series, self._series.family.name == "TradeTick"
         by_design = trades and series.identifier.rpartition(".")[2] in DATABENTO_VENUES
         if series.family.name not in TICKS or by_design:
@@ -102,7 +102,7 @@ class Repeats:
         return row_hashes(whole(table[self._column]))
 
 
-def _rising_ids(tally: Tally, batch: Batch) -> bool:
+def _rising_ids(tally: RowCounts, batch: Batch) -> bool:
     """Whether each trade ID is above all before it, as serial numbers are, so that none recurs."""
     ids, greatest = whole(batch.table["trade_id"]), tally.carry.get("trade_id", "")
     rising = pc.less(ids[:-1], ids[1:]).true_count == len(ids) - 1

@@ -9,8 +9,8 @@ from drydock.catalog.quality.books import judge_deltas, judge_depths
 from drydock.catalog.quality.pace import YEAR_1971, note_frozen, note_silences
 from drydock.catalog.quality.prices import judge_prices
 from drydock.catalog.quality.repeats import Earlier, Repeats
-from drydock.catalog.quality.series import Series
-from drydock.catalog.quality.tally import Batch, Tally
+from drydock.catalog.quality.series import JudgedSeries
+from drydock.catalog.quality.tally import Batch, RowCounts
 
 IN_1970 = f"ts_event < {YEAR_1971} OR ts_init < {YEAR_1971}"
 
@@ -18,10 +18,10 @@ IN_1970 = f"ts_event < {YEAR_1971} OR ts_init < {YEAR_1971}"
 class Scanner:
     """Feed it rows in `ts_init` order, with the tally of the file that they are in."""
 
-    def __init__(self, series: Series, earlier: Earlier | None = None) -> None:
+    def __init__(self, series: JudgedSeries, earlier: Earlier | None = None) -> None:
         self._series, self._repeats = series, Repeats(series, earlier)
 
-    def add(self, tally: Tally, table: pa.Table, tick: float = 0.0) -> None:
+    def add(self, tally: RowCounts, table: pa.Table, tick: float = 0.0) -> None:
         series, batch = self._series, Batch(table)
         times, events = batch.times, batch.events
         tally.start, tally.end = tally.start if tally.rows else int(times[0]), int(times[-1])
@@ -47,7 +47,7 @@ class Scanner:
                 judge_depths(tally, batch)
         tally.rows += len(times)
 
-    def _count_days(self, tally: Tally, calendar: Calendar, instants: Integers) -> None:
+    def _count_days(self, tally: RowCounts, calendar: Calendar, instants: Integers) -> None:
         step = self._series.step
         if step == DAY:
             days = calendar.day_closed_by(instants)

@@ -22,7 +22,7 @@ STEADY_TYPES = {
 
 
 @dataclass(frozen=True)
-class Series:
+class JudgedSeries:
     family: Family
     identifier: str
 

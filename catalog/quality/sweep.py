@@ -24,8 +24,8 @@ from drydock.catalog.parallel import ordered_map, read_ahead
 from drydock.catalog.quality.record import QUALITY
 from drydock.catalog.quality.repeats import RECALLED_ROWS
 from drydock.catalog.quality.scanning import Scanner
-from drydock.catalog.quality.series import Series
-from drydock.catalog.quality.tally import Tally
+from drydock.catalog.quality.series import JudgedSeries
+from drydock.catalog.quality.tally import RowCounts
 from drydock.catalog.storage.store import Entry, Store
 
 TALLIES = f"{QUALITY}/files"
@@ -43,7 +43,7 @@ class Sweep:
         self,
         store: Store,
         family: Family,
-        series: Series | None,
+        series: JudgedSeries | None,
         files: Sequence[Examined],
         digest: Callable[[Entry], str | None],
     ) -> None:
@@ -54,7 +54,7 @@ class Sweep:
         self._found: dict[str, Any] = {}
         self.files, self.files_read = files, 0
         self.page = f"{TALLIES}/{_key(files[0].entry.directory, series and series.identifier)}.json"
-        self.tallies: list[Tally] = []
+        self.tallies: list[RowCounts] = []
 
     def run(self, only_new: bool, advance: Callable[[int], None], from_start: bool = True) -> None:
         """Files get their `fault`. `from_start` is whether the series has no earlier files."""
@@ -108,10 +108,10 @@ class Sweep:
             return None
         return list(checked_rows(self._store, self._family, facts))
 
-    def _recalled(self, stretch: Stretch, name: str | None, basis: str) -> Tally | None:
+    def _recalled(self, stretch: Stretch, name: str | None, basis: str) -> RowCounts | None:
         with suppress(KeyError, TypeError, ValueError):
             if (record := self._kept[name or ""])["basis"] == basis:
-                tally = Tally.from_dict(record["tally"])
+                tally = RowCounts.from_dict(record["tally"])
                 for facts, fault in zip(stretch, record["faults"], strict=True):
                     facts.fault = fault and fault_in_rows(self._store, facts.entry, *fault)
                 return tally
@@ -124,9 +124,9 @@ class Sweep:
         scanner: Scanner | None,
         carry: dict[str, Any],
         place: int,
-    ) -> tuple[Tally, Scanner | None]:
+    ) -> tuple[RowCounts, Scanner | None]:
         digits, descents = stretch[0].precision.price, 0
-        tick, tally = 0.0 if digits is None else 10.0**-digits, Tally(carry=dict(carry))
+        tick, tally = 0.0 if digits is None else 10.0**-digits, RowCounts(carry=dict(carry))
 
         def stored() -> Iterator[pa.Table]:
             nonlocal descents
@@ -145,7 +145,7 @@ class Sweep:
                     scanner.add(tally, table, tick)
         if self.series and (descents or len(stretch) > 1):
             scanner = Scanner(self.series, partial(self._earlier, place))
-            tally = Tally(carry=dict(carry))
+            tally = RowCounts(carry=dict(carry))
             with temporary_workspace() as workspace:
                 bare = (table.replace_schema_metadata() for table in stored())
                 for table in Spool(workspace, bare).sorted():

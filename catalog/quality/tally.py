@@ -51,7 +51,7 @@ class Spell(NamedTuple):
 
 
 @dataclass
-class Tally:
+class RowCounts:
     rows: int = 0
     start: int = 0
     end: int = 0
@@ -77,9 +77,9 @@ class Tally:
         tally.spells = {kind: [Spell(*it) for it in all_] for kind, all_ in tally.spells.items()}
         return tally
 
-    def summary(self) -> Tally:
+    def summary(self) -> RowCounts:
         """Its counts alone, which are small enough to hold for a whole catalog."""
-        return Tally(self.rows, self.start, self.end, self.counts, self.days)
+        return RowCounts(self.rows, self.start, self.end, self.counts, self.days)
 
     def count(self, name: str, rows: Mask) -> None:
         self.counts[name] += int(np.count_nonzero(rows))

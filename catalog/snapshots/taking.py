@@ -32,7 +32,6 @@ from drydock.catalog.dataset.snapshots import (
 )
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.report import format_size
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import (
     AlreadyExistsError,
     DataError,
@@ -47,6 +46,7 @@ from drydock.catalog.journal.records import TRASH
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.snapshots.folders import Folder, pin
 from drydock.catalog.snapshots.listing import Choice, Scene
+from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.links import IN_TRASH
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.store import Store

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from drydock.catalog import Catalog
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError, TransientError
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.jobs.consolidate.job import consolidate
@@ -19,6 +18,7 @@ from drydock.catalog.jobs.delete import delete_range
 from drydock.catalog.jobs.repair import repair
 from drydock.catalog.jobs.reset_names import reset_names
 from drydock.catalog.jobs.vacuum import vacuum
+from drydock.catalog.steps import Steps
 from drydock.catalog.undo import undo
 from support.faults import FAULTS, WRITES, Crash, FaultyStore, every_fault
 from support.maintained import data, spans

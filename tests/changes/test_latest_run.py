@@ -6,10 +6,10 @@ from io import StringIO
 import pytest
 
 from drydock.catalog import Catalog
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.undo import run_to_undo
+from drydock.catalog.steps import Steps
 from drydock.catalog.undo import undo
 from drydock.cli import jobs
 from drydock.cli.main import app

@@ -8,10 +8,10 @@ import pytest
 
 from drydock.catalog import Catalog
 from drydock.catalog.engine.locking import changing
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import JobFailedError, LockedError, RefusedError, StorageError
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.steps import Steps
 from support.faults import Crash, FaultyStore
 from support.maintained import QUOTES, data, disjoint, in_order, spans
 from support.tables import START, hourly, put, put_bytes, quotes, stored, trades

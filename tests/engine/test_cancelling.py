@@ -4,7 +4,6 @@ from itertools import count
 
 import pytest
 
-from drydock.catalog.engine.steps import Cancellation, Steps
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.jobs.delete import delete_range
 from drydock.catalog.jobs.migrate.comparison import verify
@@ -14,6 +13,7 @@ from drydock.catalog.jobs.sync.job import sync
 from drydock.catalog.jobs.vacuum import vacuum
 from drydock.catalog.journal.records import PENDING, commits
 from drydock.catalog.sample.unpack import unpack_sample
+from drydock.catalog.steps import Cancellation, Steps
 from drydock.catalog.storage.local import LocalStore
 from support.tables import hourly, stored, trades
 

@@ -11,8 +11,8 @@ from drydock.catalog.bundles import ImportOptions
 from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.engine.restoring import accept
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.journal.records import commits
+from drydock.catalog.steps import Steps
 from support.bundles import FIVE_LINES, bars_in, csv_file, five_bars
 from support.corpus import snapshot
 

@@ -12,7 +12,6 @@ from drydock.catalog import Catalog
 from drydock.catalog.engine import edit as rewrite
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.engine.run import run_shard
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats import spool
 from drydock.catalog.formats.columns import TIMESTAMP
@@ -22,6 +21,7 @@ from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.jobs.consolidate.job import Consolidation, consolidate
 from drydock.catalog.journal.permits import Permit
 from drydock.catalog.journal.records import commits
+from drydock.catalog.steps import Steps
 from support import nautilus
 from support.corpus import CORPUS, snapshot
 from support.custom_classes import read_custom

@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from drydock.catalog import migrate, verify
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.formats.families import Precision
 from drydock.catalog.formats.instants import DAY
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name
 from drydock.catalog.legacy.alterations import Altered
+from drydock.catalog.steps import Steps
 from support.corpus import TEST_DATA, snapshot
 from support.legacy import (
     QUOTES,

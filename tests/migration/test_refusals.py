@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 
 from drydock.catalog import Catalog, migrate
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats import reader
 from drydock.catalog.formats.intervals import Interval, file_name
+from drydock.catalog.steps import Steps
 from support.corpus import snapshot
 from support.legacy import (
     QUOTES,

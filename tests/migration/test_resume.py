@@ -18,7 +18,7 @@ from support.tables import START
 # Each run is forked from one interpreter and kills itself at its nth change to the file system.
 KILLER = """
 import os, signal, sys
-from drydock.catalog.engine.steps import Steps
+from drydock.catalog.steps import Steps
 from drydock.catalog.jobs.migrate.options import MigrateOptions
 from drydock.flows.migrate import migrate_in_tasks
 

@@ -15,11 +15,11 @@ from drydock.catalog import Catalog, promote
 from drydock.catalog.engine import outcomes
 from drydock.catalog.engine.outcomes import keep_outcome, last_outcome, note_schedules
 from drydock.catalog.engine.report import despite_failures
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, SECOND, parse_instant
 from drydock.catalog.health.prometheus import as_prometheus
 from drydock.catalog.jobs.sync.job import sync
+from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.secrets import remember
 from drydock.cli.main import app

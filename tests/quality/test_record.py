@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from drydock.catalog import Catalog, bundles
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import JobFailedError, RefusedError, StorageError
 from drydock.catalog.formats.instants import DAY, HOUR
 from drydock.catalog.quality.record import last_check
+from drydock.catalog.steps import Steps
 from drydock.catalog.storage.local import LocalStore
 from drydock.cli.main import app
 from drydock.deployments.plan import plan_deployments

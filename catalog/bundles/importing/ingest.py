@@ -40,7 +40,6 @@ from drydock.catalog.engine.options import (
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.single_commit import SingleCommitJob
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
 from drydock.catalog.formats.calendars import calendar_named, usual_spelling, venue_calendar
 from drydock.catalog.formats.families import BY_DIRECTORY
@@ -49,6 +48,7 @@ from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.home import drydock_home
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import Added, require_migrated
+from drydock.catalog.steps import Steps
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
 from drydock.catalog.storage.secrets import scrub

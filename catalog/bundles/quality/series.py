@@ -16,8 +16,8 @@ from drydock.catalog.formats.calendars import date_of
 from drydock.catalog.formats.instants import DAY, SECOND, format_instant, parse_instant
 from drydock.catalog.quality.judging import MISSING_DAYS, missing_days
 from drydock.catalog.quality.pace import SILENCE
-from drydock.catalog.quality.series import Series
-from drydock.catalog.quality.tally import Tally
+from drydock.catalog.quality.series import JudgedSeries
+from drydock.catalog.quality.tally import RowCounts
 
 PASSED, FAILED, PARTLY_CHECKED, NOT_CHECKED = "passed", "failed", "partly checked", "not checked"
 DATES_SHOWN = 5
@@ -58,7 +58,10 @@ class SeriesQuality:
 
     @classmethod
     def of(
-        cls, series: Series, parts: Sequence[Tally], findings: Sequence[Finding] | None = None
+        cls,
+        series: JudgedSeries,
+        parts: Sequence[RowCounts],
+        findings: Sequence[Finding] | None = None,
     ) -> SeriesQuality:
         counts: Counter[str] = Counter()
         for part in parts:

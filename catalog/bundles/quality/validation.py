@@ -31,12 +31,12 @@ from drydock.catalog.engine.options import (
     verb,
 )
 from drydock.catalog.engine.report import Failure, Report, Section
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError, StorageError
 from drydock.catalog.formats.calendars import ROUND_THE_CLOCK
 from drydock.catalog.jobs.check.job import Checking, CheckOptions, OnlyNew, Strict
 from drydock.catalog.jobs.check.report import CheckReport, findings_sections
 from drydock.catalog.quality.judging import NO_INSTRUMENT, SKIPPED
+from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Store
 
 DAMAGE = {"unreadable", "legacy", "changed", "lost"}

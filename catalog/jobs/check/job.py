@@ -34,9 +34,9 @@ from drydock.catalog.jobs.check.report import CheckReport
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.quality import record
 from drydock.catalog.quality.judging import NO_INSTRUMENT, SKIPPED, Judge
-from drydock.catalog.quality.series import Series
+from drydock.catalog.quality.series import JudgedSeries
 from drydock.catalog.quality.sweep import TALLIES, Sweep
-from drydock.catalog.quality.tally import Tally
+from drydock.catalog.quality.tally import RowCounts
 from drydock.catalog.quality.thresholds import Thresholds
 from drydock.catalog.storage.store import Entry
 
@@ -106,7 +106,7 @@ class Checking:
         self._thresholds = Thresholds.of(self._standing | given)
         self._pages: set[str] = set()
         self._recording = not (options.quick or is_snapshot(self._store))
-        self.judged: list[tuple[Series, list[Tally]]] = []
+        self.judged: list[tuple[JudgedSeries, list[RowCounts]]] = []
 
     def run(self, auditing: Callable[[], Audit] | None = None) -> CheckReport:
         options, store, report, bounds = self._options, self._store, self._report, self._bounds
@@ -185,12 +185,12 @@ class Checking:
             if options.quick or not sound:
                 options.steps.advance(1)
 
-        def series(family: Family, name: str | None) -> Series | None:
+        def series(family: Family, name: str | None) -> JudgedSeries | None:
             if name is None:
                 return None
             if options.quick:  # It needs no calendar, which is slow to load.
-                return Series(family, name).defined_in(defined)
-            return Series.of(family, name, defined, self._calendar, self._thresholds)
+                return JudgedSeries(family, name).defined_in(defined)
+            return JudgedSeries.of(family, name, defined, self._calendar, self._thresholds)
 
         def go(sweep: Sweep) -> None:
             sweep.run(options.only_new, options.steps.advance, self._bounds.start == 0)

@@ -29,7 +29,6 @@ from drydock.catalog.engine.options import (
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.shards import Assignment, ShardableJob, Shards, split
 from drydock.catalog.engine.sources import read_contents
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.instants import Duration
 from drydock.catalog.formats.intervals import (
@@ -57,6 +56,7 @@ from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.deletions import Spans, all_deleted_spans
 from drydock.catalog.journal.permits import Record
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
 

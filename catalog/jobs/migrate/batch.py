@@ -8,7 +8,6 @@ from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
 from drydock.catalog.dataset.instruments import Instruments
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError, TransientError
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.jobs.migrate import joining, stages
@@ -17,6 +16,7 @@ from drydock.catalog.jobs.migrate.plan import FileSet
 from drydock.catalog.jobs.migrate.prefetch import Prefetcher
 from drydock.catalog.jobs.migrate.survey import failure
 from drydock.catalog.parallel import CORES, ordered_map
+from drydock.catalog.steps import Steps
 from drydock.catalog.storage.store import Store
 
 T = TypeVar("T")

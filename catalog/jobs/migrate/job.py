@@ -14,7 +14,6 @@ from drydock.catalog.engine.options import verb
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.shards import Assignment, ShardableJob
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.spool import MEMORY_BUDGET
@@ -49,6 +48,7 @@ from drydock.catalog.journal.guard import guard_migration
 from drydock.catalog.journal.permits import Record
 from drydock.catalog.journal.records import Added
 from drydock.catalog.legacy.alterations import Tally
+from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
 

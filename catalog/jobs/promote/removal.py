@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from drydock.catalog.engine.report import Omitted
-from drydock.catalog.engine.steps import Steps
 from drydock.catalog.errors import VerificationError
 from drydock.catalog.formats.intervals import hull
 from drydock.catalog.jobs.promote.layout import StagedFile, Stream
@@ -21,6 +20,7 @@ from drydock.catalog.jobs.promote.sealing import NotSealedError, sealed
 from drydock.catalog.jobs.promote.segments import Segment, origins_in
 from drydock.catalog.jobs.promote.undoing import barring_undo, note_reliance
 from drydock.catalog.journal.run import Run
+from drydock.catalog.steps import Steps
 
 
 def remove_staged(

@@ -7,7 +7,6 @@ from drydock.catalog.dataset.selection import require_catalog, select
 from drydock.catalog.engine.job import Attempt
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.formats.reader import naming, read_footer
@@ -15,6 +14,7 @@ from drydock.catalog.jobs.write.write import WriteReport, require_disjoint
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import Added
 from drydock.catalog.query.scan import require_readable
+from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Entry, Store
 
 

@@ -19,7 +19,6 @@ from drydock.catalog.engine.mends import mending
 from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.single_commit import SingleCommitJob
-from drydock.catalog.engine.steps import DIRECT, Steps
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
@@ -39,6 +38,7 @@ from drydock.catalog.jobs.write.replacement import make_room
 from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.deletions import MENDED
 from drydock.catalog.journal.records import Added
+from drydock.catalog.steps import DIRECT, Steps
 from drydock.catalog.storage.store import Entry, Store
 
 
