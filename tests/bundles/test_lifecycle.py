@@ -56,7 +56,7 @@ def test_every_file_read_and_written_has_its_checksum():
 
 
 def test_an_overlapping_import_adds_only_what_is_missing(tmp_path):
-    lines(tmp_path, 1, 3)
+    lines(tmp_path, 1, 3, interval="1d")  # Two rows three days apart could be longer bars.
 
     report = lines(tmp_path, 0, 1, 2, 3, 4)
 
