@@ -43,6 +43,7 @@ logger = logging.getLogger(__name__)
 
 
 def status_link() -> str:
+    """By its key. The artifact's own page fails in Prefect's UI when a login leads to it."""
     return scrub(f"{get_current_settings().ui_url or ''}/artifacts/key/{KEY}")
 
 
@@ -96,7 +97,7 @@ class Monitor:
                 place = {"id": existing[0].id}
                 client.request("PATCH", "/artifacts/{id}", path_params=place, json={"data": text})
             else:
-                about = "The health of each catalog"
+                about = "The health of each catalog. Open its one entry for the current table."
                 new = ArtifactCreate(key=KEY, type="markdown", data=text, description=about)
                 client.create_artifact(new)
             self._published = text
