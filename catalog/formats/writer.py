@@ -117,6 +117,9 @@ def _coverage_file(draft: Draft) -> bytes:
 
 
 def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:
+    options = _column_options(draft.schema.remove_metadata().serialize().to_pybytes())
+    if draft.rows.rows == 1:  # As for an instrument. A dictionary would only double the pages.
+        options = options | {"use_dictionary": False}
     with pq.ParquetWriter(
         sink,
         draft.schema,
@@ -126,7 +129,7 @@ def _write(sink: pa.NativeFile, draft: Draft, encoding: Encoding) -> None:
         write_page_checksum=True,
         write_batch_size=8192,
         data_page_version="1.0",  # Version 2 leaves a depth's list structure uncompressed.
-        **_column_options(draft.schema.remove_metadata().serialize().to_pybytes()),
+        **options,
     ) as writer:
         groups = _row_groups(draft.rows, encoding.row_group_rows)
         # Encoding takes one core, so another can fetch the rows that were spilled to disk.
