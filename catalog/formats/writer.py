@@ -17,7 +17,7 @@ from drydock.catalog.errors import explaining_storage
 from drydock.catalog.formats.coverage_files import with_bounds
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.spool import MEMORY_BUDGET, Spool, Workspace
-from drydock.catalog.parallel import read_ahead
+from drydock.catalog.parallel import CORES, read_ahead
 from drydock.catalog.storage.store import Content
 
 ROW_GROUP_BYTES = 48 << 20
@@ -77,8 +77,8 @@ class Encoded:
 
 def digest(file: pa.NativeFile) -> str:
     """The BLAKE3 hash by which the journal knows a file."""
-    hasher = blake3()
     left = file.size()
+    hasher = blake3(max_threads=CORES if left > 2 * DIGEST_CHUNK_BYTES else 1)
     while left and (chunk := file.read(min(left, DIGEST_CHUNK_BYTES))):
         hasher.update(chunk)
         left -= len(chunk)
