@@ -1,0 +1,22 @@
+import subprocess
+import sys
+
+import drydock.catalog
+
+
+def test_every_public_name_can_be_imported_and_no_other():
+    for name in drydock.catalog.__all__:
+        assert getattr(drydock.catalog, name).__name__ == name
+        assert name in dir(drydock.catalog)
+    assert not hasattr(drydock.catalog, "Nothing")
+
+
+def test_a_job_loads_no_other_and_a_catalog_loads_no_pandas():
+    code = """
+import sys
+from drydock.catalog import promote
+assert "drydock.catalog.jobs.migrate.job" not in sys.modules
+from drydock.catalog import Catalog
+assert not {"pandas", "datafusion"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
