@@ -84,7 +84,8 @@ def test_two_commands_at_once_lose_no_task_run_and_a_failure_explains_itself(hom
 
 def test_no_secret_is_stored_even_by_an_unexpected_error(home):
     location = "https://me:hunter2-in-a-url@example.invalid/bug"
-    command = start(home, location, "--fault", "bug", "--option", "secret=hunter2-in-an-option")
+    proxy = "proxy_url=https://me:hunter2-in-an-option@example.invalid/"
+    command = start(home, location, "--fault", "bug", "--option", proxy)
     _, errors = command.communicate()
 
     assert command.returncode == 1

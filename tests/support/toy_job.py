@@ -43,7 +43,7 @@ def toy(given) -> ToyReport:
             if fault == "transient" and report.attempts == 1:
                 raise TransientError("file-0: timed out.")
             if fault == "bug":
-                raise KeyError(f"https://me:{options['secret']}@example.invalid/")
+                raise KeyError(options["proxy_url"])
             if fault == "hang":
                 Path(catalog).touch()
                 while Path(catalog).exists():
