@@ -18,9 +18,11 @@ from drydock.catalog.dataset.manifest.known import (
     is_data,
     origin_of,
 )
+from drydock.catalog.dataset.manifest.pages import MANIFEST
 from drydock.catalog.dataset.manifest.strays import watched_outputs
 from drydock.catalog.errors import DataError, LockLostError, StorageError
 from drydock.catalog.formats.families import DATA
+from drydock.catalog.journal.claims import release_dead_claims
 from drydock.catalog.journal.ownership import is_shareable
 from drydock.catalog.journal.records import (
     PENDING,
@@ -34,6 +36,7 @@ from drydock.catalog.journal.records import (
 )
 from drydock.catalog.journal.run import Run
 from drydock.catalog.parallel import ordered_map
+from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.store import Entry, Store
 
 FREQUENT_JOBS = {"promote", "write", "extend-coverage", "migrate", "update"}
@@ -71,6 +74,8 @@ class Custody:
         """Visit every directory."""
         try:
             entries = self._store.files(DATA)
+            if self._run:
+                _clear_after_kills(self._store, entries)
             self._settle(listings(self._manifest, entries, [DATA]))
         except LockLostError:
             raise
@@ -220,6 +225,15 @@ def in_custody(run: Run) -> Iterator[Custody]:
         raise
     except StorageError as error:
         run.notices.append(f"The manifest will be brought up to date by a later run. {error}")
+
+
+def _clear_after_kills(store: Store, data: Sequence[Entry]) -> None:
+    """What a run left on a disk outside any commit, which recovery therefore does not find."""
+    if is_shareable(store):
+        release_dead_claims(store, data)
+        for entry in store.files(MANIFEST):
+            if entry.name.endswith(TEMPORARY_SUFFIX):
+                store.delete(entry.path)
 
 
 def note_withdrawn(store: Store, withdrawn: Sequence[Commit]) -> None:

@@ -6,7 +6,7 @@ gives the way to its pending record, and counts only while that record is there.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from drydock.catalog.errors import ConflictError
 from drydock.catalog.journal.ownership import is_shareable, real_directories
 from drydock.catalog.journal.records import PENDING, Commit
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
-from drydock.catalog.storage.store import Store
+from drydock.catalog.storage.store import Entry, Store
 
 CLAIM_SUFFIX = f".claim{TEMPORARY_SUFFIX}"
 
@@ -44,6 +44,17 @@ def release_claims(store: Store, commit: Commit) -> None:
         for directory in real_directories(store, commit.paths):
             with suppress(OSError):
                 (directory / f"{commit.id}{CLAIM_SUFFIX}").unlink()
+
+
+def release_dead_claims(store: Store, listed: Iterable[Entry]) -> None:
+    """Those that a kill left with no pending record. Call it under the catalog's lock."""
+    pending = Path(*store.location[1:], PENDING)
+    for entry in listed:
+        if entry.path.endswith(CLAIM_SUFFIX) and is_shareable(store):
+            with suppress(OSError):
+                record = _record_of(claim := Path(*store.location[1:], entry.path).resolve())
+                if record.is_relative_to(pending) and not record.exists():
+                    claim.unlink()
 
 
 def claimant(store: Store, directory: str) -> Path | None:
@@ -78,6 +89,10 @@ def _claims(directory: Path) -> Iterator[tuple[Path, Path | None]]:
     for name in os.listdir(directory):  # noqa: PTH208 - a Path for each of many files is slow
         if name.endswith(CLAIM_SUFFIX):
             claim = directory / name
-            record = Path(os.path.normpath(directory / os.fsdecode(claim.read_bytes())))
+            record = _record_of(claim)
             owner = record.parents[PENDING.count("/") + 2].resolve() if record.is_file() else None
             yield claim, owner
+
+
+def _record_of(claim: Path) -> Path:
+    return Path(os.path.normpath(claim.parent / os.fsdecode(claim.read_bytes())))

@@ -212,7 +212,7 @@ def test_commands_run_on_the_served_server_and_can_be_sharded(site):
     eventually(lambda: len(site.api.runs("shard/shard", "COMPLETED")) == 2)
     typed = site.lake.flags("--target-option")
     refusal = drydock(
-        "migrate", site.old, site.lake.uri, "--shards", 2, *typed, code=2, env=environment
+        "migrate", site.old, f"{site.lake.uri}-2", "--shards", 2, *typed, code=2, env=environment
     )
     assert "cannot reach the workers" in refusal.stderr
     assert "is already running" in drydock("serve", code=2, env=environment).stderr

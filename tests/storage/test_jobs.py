@@ -8,6 +8,7 @@ import pytest
 from drydock.catalog import Catalog, DrydockError, migrate, promote, verify
 from drydock.catalog.bundles import ImportOptions, ingest
 from drydock.catalog.formats.instants import HOUR
+from drydock.catalog.formats.intervals import is_guard
 from support import nautilus
 from support.bundles import FIVE_LINES, XNYS_CLOSES, csv_file
 from support.corpus import TEST_DATA
@@ -160,7 +161,8 @@ def test_verify_and_undo_keep_several_requests_in_flight(servers, proxied, tmp_p
         both = threading.Barrier(2, timeout=30)
 
         def rule(request):
-            if request.method == method and f"{place.path}/data/" in request.target:
+            data = f"{place.path}/data/" in request.target and not is_guard(request.target)
+            if request.method == method and data:
                 both.wait()
 
         proxy.rule = rule

@@ -9,6 +9,7 @@ import pytest
 
 from drydock.catalog.errors import LockLostError, RefusedError, TransientError
 from drydock.catalog.storage import lease
+from drydock.catalog.storage.lease import DEFAULT_TERM_SECONDS as TERM
 from drydock.catalog.storage.lease import LEASES, Lease
 from support.prefect_history import eventually
 from support.proxy import BUSY, LOSE_REPLY
@@ -75,7 +76,7 @@ def test_a_holder_that_stalls_while_renewing_cannot_reuse_a_swept_number(
             direct.store().create(f"{LEASES}/{9:012}", b'{"seconds": 60}')
 
     proxy.rule = others_come_and_go
-    shift_clocks(monkeypatch, monotonic=45)
+    shift_clocks(monkeypatch, monotonic=0.75 * TERM)
     with pytest.raises(LockLostError):
         lock.confirm()
 
@@ -102,10 +103,10 @@ def test_confirming_is_free_until_the_lease_is_old(servers, proxied, stalled, mo
     lock = place.store().try_lock()
     proxy.rule = lambda request: BUSY
     lock.confirm()
-    shift_clocks(monkeypatch, wall=45)  # As after a laptop's sleep.
+    shift_clocks(monkeypatch, wall=0.75 * TERM)  # As after a laptop's sleep.
     with pytest.raises(TransientError):
         lock.confirm()
-    shift_clocks(monkeypatch, wall=75)
+    shift_clocks(monkeypatch, wall=1.25 * TERM)
     with pytest.raises(LockLostError, match="could not be renewed"):
         lock.confirm()
     proxy.rule = lambda request: None
@@ -115,7 +116,7 @@ def test_confirming_is_free_until_the_lease_is_old(servers, proxied, stalled, mo
 def test_a_renewal_that_landed_unseen_keeps_the_lease(servers, proxied, stalled, monkeypatch):
     proxy, place = proxied(servers.place("s3"))
     lock = place.store().try_lock()
-    shift_clocks(monkeypatch, monotonic=45)
+    shift_clocks(monkeypatch, monotonic=0.75 * TERM)
     proxy.rule = lambda request: LOSE_REPLY if request.method == "PUT" else None
     with pytest.raises(TransientError):
         lock.confirm()
@@ -128,7 +129,7 @@ def test_a_removed_lease_is_lost(servers, stalled, monkeypatch):
     store = servers.place("s3").store()
     lock = store.try_lock()
     store.delete(store.files(LEASES)[0].path)
-    shift_clocks(monkeypatch, monotonic=45)
+    shift_clocks(monkeypatch, monotonic=0.75 * TERM)
     with pytest.raises(LockLostError):
         lock.confirm()
 
