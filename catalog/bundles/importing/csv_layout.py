@@ -46,7 +46,8 @@ HEAD_LINES = 100
 SAMPLE_ROWS = 2000
 HEAD_CHARACTERS = 1 << 18
 GLANCE_CHARACTERS = 4096
-BLOCK_CHARACTERS = 2 << 20
+BLOCK_CHARACTERS = 6 << 20
+LONGEST_LINE = 2 << 20
 END_OF_FILE = "\x1a"
 SEPARATORS = "\t;|,"
 PADDING = ' \t"\xa0\u202f'
@@ -145,8 +146,8 @@ class CsvLayout(CellTable):
         with _opened(self.path, self.encoding) as text:
             first = 1 + sum(1 for _ in islice(text, self.rows_above))
             while block := text.read(size):
-                block += (rest := text.readline(BLOCK_CHARACTERS))
-                if len(rest) == BLOCK_CHARACTERS:
+                block += (rest := text.readline(LONGEST_LINE))
+                if len(rest) == LONGEST_LINE:
                     raise DataError(f"{self.path}: a line is megabytes long. Export it again.")
                 table, lines, count = self._parse(block, first, ragged)
                 first, size = first + count, min(8 * size, BLOCK_CHARACTERS)

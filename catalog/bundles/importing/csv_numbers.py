@@ -103,4 +103,4 @@ def _pattern(mark: str) -> str:
 
 def _has_exponent(cells: pa.Array) -> bool:
     """Arrow reads a tiny one, such as 1e-400, as zero."""
-    return bool((np.frombuffer(cells.buffers()[2] or b"", np.uint8) > ord("9")).any())
+    return bool(np.frombuffer(cells.buffers()[2] or b"", np.uint8).max(initial=0) > ord("9"))
