@@ -278,8 +278,10 @@ def _decoding() -> Iterator[None]:
 def _require_text(fields: Iterable[pa.Field]) -> None:
     """Arrow decodes a name or a time zone only when it is asked for one."""
     for field in fields:
-        _ = field.name, getattr(field.type, "tz", None)
-        _require_text(map(field.type.field, range(field.type.num_fields)))
+        kind = field.type
+        _ = field.name, getattr(kind, "tz", None)
+        if kind.num_fields:
+            _require_text(map(kind.field, range(kind.num_fields)))
 
 
 def _limit(what: str, declared: int, limit: int) -> None:

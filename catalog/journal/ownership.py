@@ -35,7 +35,8 @@ def is_shareable(store: Store) -> bool:
 def real_directories(store: Store, paths: Iterable[str]) -> list[Path]:
     """Where on the disk the data files among these are, in the order to lock them."""
     names = {path.rpartition("/")[0] for path in paths if path.startswith(f"{DATA}/")}
-    return sorted({Path(os.path.realpath(Path(*store.location[1:], name))) for name in names})
+    root = Path(*store.location[1:])
+    return sorted({Path(os.path.realpath(f"{root}/{name}")) for name in names})
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
@@ -45,8 +46,7 @@ class LocalStore(Store):
         # A link inside a catalog, such as data/ on another disk, makes its target part of it.
         return any(
             ours.is_relative_to(theirs) or theirs.is_relative_to(ours)
-            for theirs in other._real_roots()
-            for ours in self._real_roots()
+            for ours, theirs in product(self._real_roots(), other._real_roots())
         )
 
     def _real_roots(self) -> list[Path]:
@@ -65,7 +65,7 @@ class LocalStore(Store):
         if not (children := self._children(directory)):
             return
         try:
-            status = (self.root / directory).stat()
+            status = os.stat(self._plain(directory))  # noqa: PTH116
         except FileNotFoundError:
             links.refuse_broken(self.root / directory)
             return
@@ -97,7 +97,7 @@ class LocalStore(Store):
 
     def _children(self, directory: str) -> list[os.DirEntry[str]]:
         try:
-            return list(os.scandir(self.root / directory))
+            return list(os.scandir(self._plain(directory)))
         except (FileNotFoundError, NotADirectoryError):
             links.refuse_broken(self.root / directory)
             return []
@@ -120,10 +120,12 @@ class LocalStore(Store):
         with self._reaching(entry.path):
             return pa.OSFile(os.fsencode(self._content(entry.path)))
 
-    def _content(self, path: str) -> str:
+    def _plain(self, path: str) -> str:
         # Building a Path would cost more than the call that it is for.
-        plain = f"{self.uri}/{path}" if path else self.uri
-        return str(links.retired_target(self.root, path) or plain)
+        return f"{self.uri}/{path}" if path else self.uri
+
+    def _content(self, path: str) -> str:
+        return str(links.retired_target(self.root, path) or self._plain(path))
 
     @contextmanager
     def _reaching(self, path: str) -> Iterator[None]:
@@ -222,7 +224,7 @@ class LocalStore(Store):
     def delete(self, path: str) -> None:
         with explaining_storage(path):
             try:
-                (self.root / path).unlink()
+                os.unlink(self._plain(path))  # noqa: PTH108
             except FileNotFoundError:
                 links.refuse_broken(self.root / path)
 
@@ -255,6 +257,10 @@ class LocalStore(Store):
         for directory in list(changed):
             with explaining_storage(directory):
                 if directory.is_dir():
+                    continue
+                with suppress(OSError):  # The longer way explains it, or makes the parents.
+                    directory.mkdir()
+                    changed.add(directory.parent)
                     continue
                 links.refuse_broken(directory)
                 missing = directory
@@ -344,4 +350,4 @@ def _sync(descriptor: int) -> None:
 
 def _flush_directories(directories: set[Path]) -> None:
     if os.name != "nt":  # Windows cannot open a directory.
-        _flush(sorted(directories))
+        _flush(sorted(directories, key=str))
