@@ -23,6 +23,7 @@ from drydock.catalog.storage.store import Content, Entry, Store
 
 # FAT and exFAT round a file's time to a multiple of the first, by as much as the second.
 COARSE_STEP, COARSE_ERROR = SECOND // 100, 2 * SECOND
+MARK_SPREAD = SECOND // 10  # How far back a mark may lie, so that two commits' marks differ.
 MOST_DIRECTORIES_HELD = 64  # Each takes a file descriptor.
 RIVAL_POLLS, RIVAL_POLL_SECONDS = 5, 0.02
 
@@ -74,7 +75,7 @@ def new_mark(store: Store, workspace: Workspace) -> int:
         probe.touch()
         now = probe.stat().st_mtime_ns
         probe.unlink()
-    return (now // 1000 - secrets.randbelow(100_000)) * 1000
+    return (now // 1000 - secrets.randbelow(MARK_SPREAD // 1000)) * 1000
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import random
+import secrets
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -280,7 +281,9 @@ def test_damage_and_strays_on_an_object_store(servers):
     assert (catalog.query("quotes").num_rows, kinds(catalog)) == (12, [])
 
 
-def test_rows_that_nautilus_loads_again_after_a_deletion_stay(tmp_path):
+@pytest.mark.parametrize("early", [False, True])
+def test_rows_that_nautilus_loads_again_after_a_deletion_stay(tmp_path, monkeypatch, early):
+    monkeypatch.setattr(secrets, "randbelow", lambda limit: limit - 1 if early else 0)  # The mark
     hourly(tmp_path / "rows")
     ticks, root = read_objects(tmp_path / "rows", "quotes"), tmp_path / "catalog"
     root.mkdir()

@@ -29,6 +29,7 @@ from support.prefect_history import database_bytes, eventually
 from support.proxy import DROP, Proxy
 from support.servers import SECRET, Place, Servers
 from support.serving import DRYDOCK, Api
+from support.tables import hourly
 
 PREFECT = [sys.executable, "-m", "prefect"]
 PREFECT_YAML = Path(__file__).parents[2] / "prefect.yaml"
@@ -52,7 +53,8 @@ def test_prefect_yaml_is_what_deploy_would_register_for_the_example():
 
 def test_what_needs_a_server_says_so(tmp_path):
     assert "Set PREFECT_API_URL" in drydock("deploy", code=2).stderr
-    refusal = drydock("migrate", tmp_path, tmp_path / "new", "--shards", 2, code=2).stderr
+    hourly(old := tmp_path / "old")
+    refusal = drydock("migrate", old, tmp_path / "new", "--shards", 2, code=2).stderr
     assert "Shards need a running Prefect server" in refusal
 
 

@@ -124,7 +124,7 @@ def test_each_fault_is_found_once_with_its_command(root, case):
     assert (finding.path, finding.kind) == (path, kind)
     words = finding.command and shlex.split(finding.command)[:3]
     assert words == (mend and ["drydock", mend, str(root)])
-    for kept in ("manifest/notes", "quality"):  # The hashes that it took, and what it found.
+    for kept in ("manifest/notes", "quality", "outcomes"):  # Its hashes, and what it found.
         shutil.rmtree(root / "_drydock" / kept, ignore_errors=True)
     assert snapshot(root) == before
 

@@ -74,10 +74,10 @@ def __getattr__(name):
     return job_flow(toy, __name__)
 
 
-@job_command(app, "toy")
 def toy_command():
     return JobCommand(toy, f"{__name__}:toy_flow")
 
 
 if __name__ == "__main__":
+    job_command(app, "toy")(toy_command)  # Only here, so that other tests see the real commands.
     main()

@@ -12,7 +12,7 @@ from drydock.catalog.dataset.manifest.known import FormerFile, digest_of
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.reader import read_footer
-from drydock.catalog.journal.ownership import COARSE_STEP, is_shareable
+from drydock.catalog.journal.ownership import COARSE_STEP, MARK_SPREAD, is_shareable
 from drydock.catalog.journal.records import (
     JOURNAL,
     TRASH,
@@ -90,9 +90,12 @@ def _was_loaded_again(store: Store, entry: Entry, formers: Sequence[FormerFile])
     record = store.stat(f"{JOURNAL}/{max(former.origin for former in formers)}.json")
     if record is None:
         return False
-    original = abs(record.modified - commit_time(record.name) / SECOND) < COMMIT_SECONDS
+    began, deleted = commit_time(record.name) / SECOND, record.modified
+    original = abs(deleted - began) < COMMIT_SECONDS
+    if _bears_a_mark(store, record):  # A mark lies a little before its commit.
+        deleted = min(max(deleted, began), deleted + MARK_SPREAD / SECOND)
     with suppress(DataError, MissingError):
-        if original and entry.size and entry.modified >= record.modified:
+        if original and entry.size and entry.modified >= deleted:
             return str(read_footer(store, entry).metadata.created_by).startswith("parquet-rs")
     return False
 
