@@ -63,7 +63,7 @@ def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[Ca
                     environment[_RETRIES] = os.environ.get(_RETRIES, _EMBEDDED_RETRIES)
                 stack.enter_context(prefect_environment(environment))
                 if embedded:
-                    import_module("drydock.flows.job")  # While the server starts.
+                    _warm_up()
                     embedded.wait_until_ready()
 
         from prefect import tags
@@ -83,6 +83,12 @@ def connected(watcher: Steps = DIRECT, *, may_embed: bool = True) -> Iterator[Ca
                 watcher.say("The Prefect server went away, so its record of this run is partial.")
             elif embedded and not _all_recorded(caller.task_runs):
                 watcher.say(f"Some task runs are missing from the history. See {embedded.log}.")
+
+
+def _warm_up() -> None:
+    """Import, while the server starts, what every flow would otherwise import afterwards."""
+    import_module("drydock.flows.job")
+    import_module("pyarrow").array([])  # Arrow imports pandas on its first use.
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from typing import Any
 
 HOST = "127.0.0.1"
 ROUTINE_EVENTS = {f"prefect.task-run.{state}" for state in ("Pending", "Running", "Completed")}
+BUSY_ROUTERS = ("flows", "flow_runs", "task_runs", "logs", "events", "artifacts", "admin")
 
 
 def main(port: int) -> None:
@@ -22,6 +23,8 @@ def main(port: int) -> None:
     except OSError as error:
         print(error.strerror, flush=True)
         return
+    # asyncio sets this only on sockets of its own. Without it, most replies wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     port = listener.getsockname()[1]
     print(port, flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -34,7 +37,7 @@ def main(port: int) -> None:
     from prefect.server.api.server import create_app
 
     patch_prefect()
-    app = create_app(final=True)
+    app = create_app()
     gc.freeze()
     gc.enable()
     server = uvicorn.Server(
@@ -51,8 +54,8 @@ def main(port: int) -> None:
 
 
 def patch_prefect() -> None:
-    """The server works without these, only less well under load."""
-    for patch in (_skip_routine_events, _queue_sqlite_writers):
+    """The server works without these, only more slowly."""
+    for patch in (_skip_routine_events, _queue_sqlite_writers, _put_busy_routes_first):
         try:
             patch()
         except Exception as error:
@@ -89,6 +92,15 @@ def _queue_sqlite_writers() -> None:
         return "BEGIN IMMEDIATE" if statement == "BEGIN DEFERRED" else statement, parameters
 
     event.listen(Engine, "before_cursor_execute", begin_immediately, named=True, retval=True)
+
+
+def _put_busy_routes_first() -> None:
+    """FastAPI builds each route when a request first passes it, and a run needs few of them."""
+    from prefect.server import api
+
+    busy = [getattr(api, name).router for name in BUSY_ROUTERS]
+    routers = vars(api.server)["API_ROUTERS"]
+    vars(api.server)["API_ROUTERS"] = (*busy, *(it for it in routers if it not in busy))
 
 
 if __name__ == "__main__":

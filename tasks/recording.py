@@ -35,5 +35,5 @@ def wait_until_recorded(client: SyncPrefectClient, flow_runs: list[UUID], expect
         elif time.monotonic() - last_change > PATIENCE_SECONDS:
             return False
         else:
-            time.sleep(0.1)
+            time.sleep(0.05)
     return True
