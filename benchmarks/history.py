@@ -23,7 +23,7 @@ from measure import measure_python
 from nautilus_trader import common, model, persistence
 
 from drydock.catalog import promote
-from drydock.catalog.bundles.recording import record_flow
+from drydock.catalog.database.recording import record_flow
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND
 from drydock.catalog.formats.intervals import Interval, file_name
 from drydock.catalog.journal.records import JOURNAL, RUN_STAMP, commits, write_state

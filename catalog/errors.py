@@ -1,8 +1,6 @@
 """Every failure that Drydock explains. A message gives the file, the cause and the next step."""
 
 import errno
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 
@@ -85,9 +83,15 @@ def storage_error(path: object, error: OSError) -> StorageError:
             return StorageError(f"{cause}. Check the path and the disk, then run again.")
 
 
-@contextmanager
-def explaining_storage(path: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise storage_error(path, error) from error
+class explaining_storage:  # noqa: N801 - a generator would cost more than most calls inside it
+    """Raises `storage_error` for an operating-system error that is met inside."""
+
+    def __init__(self, path: object) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise storage_error(self._path, error) from error

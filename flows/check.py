@@ -5,8 +5,8 @@ from functools import partial
 
 from drydock.catalog.bundles.quality.checksums import compare_checksums
 from drydock.catalog.bundles.quality.validation import calendar_of, record_verdicts
-from drydock.catalog.bundles.recording import never_failing
 from drydock.catalog.database import names
+from drydock.catalog.database.recording import never_failing
 from drydock.catalog.dataset.selection import require_catalog
 from drydock.catalog.engine.options import verb
 from drydock.catalog.jobs.check.job import Checking, CheckOptions, OnlyNew

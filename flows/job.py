@@ -14,7 +14,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed
 from pydantic_core import to_jsonable_python
 
-from drydock.catalog.bundles.recording import never_failing, record_flow
+from drydock.catalog.database.recording import never_failing, record_flow
 from drydock.catalog.engine.options import Argument, Verb, declared, documented
 from drydock.catalog.engine.report import DRY_RUN, Report
 from drydock.catalog.errors import DrydockError, JobFailedError, RefusedError

@@ -143,6 +143,9 @@ class Job(ABC, Generic[Unit, R]):
     def conclude(self, context: Context) -> None:
         """Called under the lock, when every commit and failure is in the report."""
 
+    def close(self, run: Run) -> None:
+        """Called last under the lock, when the manifest is up to date."""
+
     def next_steps(self) -> Sequence[str]:
         """What to tell the operator after the failures."""
         return ()

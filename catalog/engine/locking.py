@@ -11,14 +11,21 @@ from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.snapshots import refuse_snapshot
 from drydock.catalog.engine.custody import note_withdrawn
 from drydock.catalog.errors import LockedError, StorageError
-from drydock.catalog.journal.permits import permits
-from drydock.catalog.journal.recent import latest_run, next_run_id
-from drydock.catalog.journal.records import PENDING, commits, require_migrated
+from drydock.catalog.journal.permits import SHARDS, permits
+from drydock.catalog.journal.recent import latest_run
+from drydock.catalog.journal.records import (
+    PENDING,
+    RUN_ID,
+    WATCHED,
+    commits,
+    new_run_id,
+    require_migrated,
+)
 from drydock.catalog.journal.run import Run
 from drydock.catalog.journal.salvage import salvage
 from drydock.catalog.journal.watch import keep_watch
 from drydock.catalog.steps import DIRECT, Steps
-from drydock.catalog.storage.store import Lock, Store
+from drydock.catalog.storage.store import STATE, Lock, Store
 
 LOCK_POLL_SECONDS = 0.25
 LONGEST_LOCK_POLL_SECONDS = 5
@@ -45,11 +52,15 @@ def changing(
     try:
         if not migrating:
             require_migrated(store)
-        for permit in permits(store):  # Shards can outlive their run.
+        tidy = _is_tidy(store)
+        for permit in () if tidy else permits(store):  # Shards can outlive their run.
             steps.say(f"Stopping shard {permit.name}, which an interrupted run left")
             permit.close()
         shutil.rmtree(store.scratch(), ignore_errors=True)
-        run = Run(store, lock, job, next_run_id(store))
+        # Its id sorts after every recorded run, whatever the clocks have said.
+        pending = () if tidy else filter(RUN_ID.fullmatch, store.directories(PENDING))
+        latest = latest_run(store)
+        run = Run(store, lock, job, new_run_id(after=max([latest, *pending])))
         run.scheduled, run.before_commit = steps.scheduled, steps.proceed
         steps.begin(store, run.id)
         try:
@@ -57,12 +68,15 @@ def changing(
             if job == SALVAGING_JOB:
                 run.notices += salvage(store, lock)
             try:
-                _recover(run)
+                if not tidy:
+                    _recover(run)
             except StorageError:
                 if make_room is None:
                     raise
                 make_room(run)
                 _recover(run)
+            if lock.lapses:
+                run.follows = latest if tidy else latest_run(store)
             try:
                 yield run
             finally:
@@ -77,6 +91,13 @@ def changing(
         lock.release()
 
 
+def _is_tidy(store: Store) -> bool:
+    """In a bucket, one request can show that no run has left anything to settle."""
+    unsettled = {path.removeprefix(f"{STATE}/") for path in (PENDING, SHARDS, WATCHED)}
+    in_bucket = store.location[0] not in ("file", "webdav")
+    return in_bucket and unsettled.isdisjoint(store.directories(STATE))
+
+
 def _recover(run: Run) -> None:
     if pending := commits(run.store, PENDING):
         Manifest(run.store).expect_late(pending)
@@ -84,8 +105,6 @@ def _recover(run: Run) -> None:
     with suppress(StorageError):  # On a full disk, the run may be here to make room.
         note_withdrawn(run.store, run.taken_back)
     run.notices += keep_watch(run.store, run.lock)
-    if run.lock.lapses:
-        run.follows = latest_run(run.store)
 
 
 def _wait_for_lock(store: Store, steps: Steps) -> Lock:

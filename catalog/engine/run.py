@@ -107,6 +107,7 @@ def _context(job: Job[Unit, R]) -> Iterator[Context]:
         try:
             with in_custody(held) as custody:
                 yield Context(store, held.workspace, held, custody)
+            job.close(held)
         finally:
             report.notices[:0] = held.notices
 

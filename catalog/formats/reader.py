@@ -176,17 +176,19 @@ def decode(
     row_groups: Sequence[int] | None = None,
     footer: Footer | None = None,
 ) -> tuple[Footer, Iterator[pa.Table]]:
-    small = file.size() <= STREAM_BUFFER_BYTES
+    size = file.size()
+    small = size <= STREAM_BUFFER_BYTES
     # One of Arrow's threads may be the last to let go of the file. If that is a Python object
     # and the interpreter is already exiting, the process aborts.
     native = isinstance(file, pa.OSFile)
     with _decoding():
-        source = pa.BufferReader(file.read_buffer()) if small else file
-        read, encoded = partial(_between, source), b""
-        if footer is None and small:  # Opening is much of its cost, so it is opened only once.
-            encoded = _encoded_footer(read, source.size())
+        source, encoded = file, b""
+        if small:  # Opening is much of its cost, so it is opened only once.
+            source = pa.BufferReader(content := file.read_buffer(size))
+            if footer is None:
+                encoded = _encoded_footer(lambda *span: content[slice(*span)].to_pybytes(), size)
         elif footer is None:
-            footer = _footer(read, source.size())
+            footer = _footer(partial(_between, file), size)
         reader = pq.ParquetReader()
         reader.open(
             source,

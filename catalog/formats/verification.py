@@ -1,11 +1,12 @@
 """Proving that a file holds what it was meant to."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -13,8 +14,9 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch, row_hashes
 from drydock.catalog.formats.columns import ts_init, whole
 from drydock.catalog.formats.families import Kind, family_at
+from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.nautilus_decoder import decode_as_nautilus
-from drydock.catalog.formats.reader import STREAM_BUFFER_BYTES, decode
+from drydock.catalog.formats.reader import STREAM_BUFFER_BYTES, Footer, decode
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.formats.writer import Draft, Encoded
 from drydock.catalog.parallel import read_ahead
@@ -42,10 +44,21 @@ def verify_encoded(draft: Draft, encoded: Encoded) -> Checksums:
         return Checksums.of(_checked(draft, file, path))
 
 
-def verify_small(files: Iterable[tuple[Draft, Encoded]]) -> Checksums:
+def verify_small(files: Sequence[tuple[Draft, Encoded]]) -> Checksums:
     """`verify` for files of one schema that fit in memory together. Their checksums add up."""
-    tables = (table for draft, encoded in files for table in _checked(draft, encoded.open()))
-    return Checksums.of([pa.concat_tables(tables)])
+    tables: list[pa.Table] = []
+    with _reading_back():
+        for draft, encoded in files:
+            footer, own = decode(encoded.open())
+            _require_footer(draft, footer)
+            tables += own
+    found = pa.concat_tables(tables).combine_chunks()
+    wanted = pa.concat_tables(table for draft, _ in files for table in draft.rows)
+    _compare(found, wanted.combine_chunks(), 0)
+    times, start = ts_init(found), 0
+    for draft, _ in files:
+        _require_order(times[start : (start := start + draft.rows.rows)], draft.coverage)
+    return Checksums.of([found])
 
 
 def cross_read(
@@ -80,31 +93,44 @@ def cross_read(
 
 
 def _checked(draft: Draft, file: pa.NativeFile, path: Path | None = None) -> Iterator[pa.Table]:
-    try:
+    with _reading_back():
         footer, tables = decode(file)
+        _require_footer(draft, footer)
         if path:
             # In half batches, as DataFusion cannot reuse the memory that pyarrow has freed.
             tables = decode_as_nautilus(path, (footer.batch_rows + 1) // 2)
-        if footer.schema != draft.schema or footer.schema.metadata != draft.schema.metadata:
-            raise mismatch("the file's schema or metadata is not the one for its rows")
-        if footer.rows != draft.rows.rows:
-            raise mismatch(f"the file holds {footer.rows:,} rows, not {draft.rows.rows:,}")
-        if not footer.declares_order:
-            raise mismatch("the file does not declare its ts_init order")
         if len(footer.groups) > 1:
             tables = read_ahead(tables)
-        done, (latest, last) = 0, draft.coverage
+        done, left = 0, draft.coverage
         for found, wanted in aligned(tables, draft.rows):
             _compare(found, wanted, done)
-            times = ts_init(found)
-            if times[0] < latest or times[-1] > last or (times[1:] < times[:-1]).any():
-                raise mismatch(f"ts_init is out of order, or outside {draft.coverage}")
-            done, latest = done + len(times), int(times[-1])
+            _require_order(times := ts_init(found), left)
+            done, left = done + len(times), Interval(int(times[-1]), left.end)
             yield found
         if done != draft.rows.rows:
             raise mismatch(f"the file's pages hold {done:,} rows, not {draft.rows.rows:,}")
+
+
+@contextmanager
+def _reading_back() -> Iterator[None]:
+    try:
+        yield
     except DataError as error:
         raise mismatch(f"the file does not read back ({error.__cause__ or error})") from error
+
+
+def _require_footer(draft: Draft, footer: Footer) -> None:
+    if footer.schema != draft.schema or footer.schema.metadata != draft.schema.metadata:
+        raise mismatch("the file's schema or metadata is not the one for its rows")
+    if footer.rows != draft.rows.rows:
+        raise mismatch(f"the file holds {footer.rows:,} rows, not {draft.rows.rows:,}")
+    if not footer.declares_order:
+        raise mismatch("the file does not declare its ts_init order")
+
+
+def _require_order(times: npt.NDArray[np.int64], within: Interval) -> None:
+    if times[0] < within.start or times[-1] > within.end or (times[1:] < times[:-1]).any():
+        raise mismatch(f"ts_init is out of order, or outside {within}")
 
 
 def aligned(

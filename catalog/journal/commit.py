@@ -6,7 +6,6 @@ from drydock.catalog.errors import AlreadyExistsError, ConflictError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import coverage_of
 from drydock.catalog.formats.reader import require_unchanged
-from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.ownership import is_shareable, marked
 from drydock.catalog.journal.records import JOURNAL, PENDING, Commit
@@ -46,18 +45,12 @@ def require_outputs(store: Store, commit: Commit) -> None:
             raise ConflictError(f"{added.path}: another writer has just removed it. Run again.")
 
 
-def begin(store: Store, workspace: Workspace, commit: Commit) -> None:
-    with marked(store, workspace, commit, [(commit.record(PENDING), commit.to_bytes())]) as files:
-        store.create(*files[0])
+def begin(store: Store, commit: Commit) -> None:
+    store.create(commit.record(PENDING), marked(commit, commit.to_bytes()))
 
 
 def publish(
-    store: Store,
-    lock: Lock,
-    workspace: Workspace,
-    commit: Commit,
-    files: Sequence[NewFile],
-    unsent: set[str],
+    store: Store, lock: Lock, commit: Commit, files: Sequence[NewFile], unsent: set[str]
 ) -> None:
     """A copy bears no mark, so its path leaves `unsent` once the file there may be ours."""
 
@@ -73,9 +66,8 @@ def publish(
 
     written = [(f.added.path, f.content.content) for f in files if not isinstance(f.content, Entry)]
     try:
-        with marked(store, workspace, commit, written) as ready:
-            lock.confirm()
-            store.create_all(ready)
+        lock.confirm()
+        store.create_all([(path, marked(commit, content)) for path, content in written])
         copies = [(f.content.path, f.added.path) for f in files if isinstance(f.content, Entry)]
         with store.flushing_once():
             list(ordered_map(copy, copies, store.concurrency))

@@ -11,7 +11,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from drydock.catalog.errors import AlreadyExistsError, RefusedError, StorageError, TransientError
@@ -125,18 +125,25 @@ def waits_for_readers(paths: Iterable[str]) -> bool:
     return fixed_wait() != 0 and any(count > 1 for count in _steps(paths).values())
 
 
-def guard_migration(store: Store, directories: Iterable[str]) -> None:
+def guard_migration(store: Store, directories: Iterable[str]) -> list[str]:
     """Guard every directory that a migration will write, before it writes to any."""
-    _create(store, _guard_paths(directories, MIGRATION))
+    _create(store, paths := _guard_paths(directories, MIGRATION))
+    return paths
 
 
-def lift_migration_guards(store: Store) -> None:
-    names = (_guard_name(MIGRATION), TEMPORARY_SUFFIX)  # A kill may have left one half placed.
-    if paths := [entry.path for entry in store.files(DATA) if entry.name.endswith(names)]:
+def lift_migration_guards(store: Store, written: float, placed: Sequence[str] | None) -> None:
+    """`written` is the monotonic time of its last commit. Give the guards that were `placed` if
+    no earlier run can have left others."""
+    paths = placed
+    if paths is None:
+        names = (_guard_name(MIGRATION), TEMPORARY_SUFFIX)  # A kill may have left one half placed.
+        paths = [entry.path for entry in store.files(DATA) if entry.name.endswith(names)]
+    if paths:
         fixed = fixed_wait()
-        _sleep(DISK_SECONDS if fixed is None else fixed)
+        _sleep(written + (DISK_SECONDS if fixed is None else fixed) - time.monotonic())
         _delete(store, paths)
-        store.prune(DATA)  # A directory whose sources were left out on resuming.
+        if placed is None:
+            store.prune(DATA)  # A directory whose sources were left out on resuming.
 
 
 def lift_late_guards(store: Store, commit: Commit) -> None:

@@ -8,7 +8,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -18,8 +18,8 @@ from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.intervals import coverage_of, is_data_file, union
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.formats.writer import digest
-from drydock.catalog.journal.records import Added, Commit, clashing
-from drydock.catalog.storage.store import Content, Entry, Store
+from drydock.catalog.journal.records import Added, Commit, clashing, commit_time
+from drydock.catalog.storage.store import Content, Dated, Entry, Store
 
 # FAT and exFAT round a file's time to a multiple of the first, by as much as the second.
 COARSE_STEP, COARSE_ERROR = SECOND // 100, 2 * SECOND
@@ -78,26 +78,29 @@ def new_mark(store: Store, workspace: Workspace) -> int:
     return (now // 1000 - secrets.randbelow(MARK_SPREAD // 1000)) * 1000
 
 
-@contextmanager
-def marked(
-    store: Store, workspace: Workspace, commit: Commit, files: Sequence[tuple[str, Content]]
-) -> Iterator[Sequence[tuple[str, Content]]]:
-    """The same files, ready to be created with the commit's mark."""
-    if not is_shareable(store):
-        yield files
-        return
-    with ExitStack() as stack:
-        ready = []
-        for path, content in files:
-            finished = workspace.new_path() if isinstance(content, bytes) else content
-            if isinstance(content, bytes):
-                stack.callback(finished.unlink, missing_ok=True)
-                with explaining_storage(path):
-                    finished.write_bytes(content)
-            with suppress(OSError):  # Then the record has no mark either, and none is looked for.
-                os.utime(finished, ns=(commit.mark, commit.mark))
-            ready.append((path, finished))
-        yield ready
+def marked(commit: Commit, content: Content) -> Content:
+    """The same content, ready to be created with the commit's mark, if it has one."""
+    if commit.mark and isinstance(content, bytes):
+        content = Dated(content)
+        content.modified_ns = commit.mark
+    elif commit.mark:
+        with suppress(OSError):  # Then the record has no mark either, and none is looked for.
+            os.utime(content, ns=(commit.mark, commit.mark))
+    return content
+
+
+def bears_a_mark(store: Store, entry: Entry) -> bool:
+    """A commit dates its files in whole microseconds, where a copy's time is finer or coarser."""
+    modified = int(entry.version) if is_shareable(store) else 0
+    return modified % 1000 == 0 and modified % COARSE_STEP != 0
+
+
+def stored_at(store: Store, record: Entry) -> float:
+    """When a commit's record was stored, in seconds. Its mark lies a little before that."""
+    if not bears_a_mark(store, record):
+        return record.modified
+    began = commit_time(record.name) / SECOND
+    return min(max(record.modified, began), record.modified + MARK_SPREAD / SECOND)
 
 
 def is_marked(record: Entry | None, commit: Commit) -> bool:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from drydock.catalog.journal.records import JOURNAL, PENDING, RUN_ID, new_run_id
+from drydock.catalog.journal.records import JOURNAL, RUN_ID
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 RECENT = f"{STATE}/recent"
@@ -42,12 +42,6 @@ def runs_after(store: Store, run: str) -> list[str]:
 def latest_run(store: Store) -> str:
     """No run with a finished commit sorts after it. Empty if there is none."""
     return next(filter(RUN_ID.fullmatch, latest_runs(store)), "")
-
-
-def next_run_id(store: Store) -> str:
-    """Taken under the lock, it sorts after every recorded run, whatever the clocks have said."""
-    pending = filter(RUN_ID.fullmatch, store.directories(PENDING))
-    return new_run_id(after=max([latest_run(store), *pending]))
 
 
 def _counting(store: Store, notes: Sequence[Entry]) -> list[str]:

@@ -200,11 +200,11 @@ class Run:
 
     def _carry_out(self, attempt: _Attempt, change: Change) -> None:
         store, commit = self.store, attempt.commit
-        protocol.begin(store, self.workspace, commit)
+        protocol.begin(store, commit)
         attempt.recorded = True
         guard = Guard(store, self.lock, commit)
         guard.place()
-        protocol.publish(store, self.lock, self.workspace, commit, change.added, attempt.unsent)
+        protocol.publish(store, self.lock, commit, change.added, attempt.unsent)
         if commit.retired:
             if not store.stat(commit.record(PENDING)):
                 raise self._record_gone(commit)
@@ -234,7 +234,7 @@ class Run:
         pending = store.stat(commit.record(PENDING)) is not None
         finished = not pending and store.stat(commit.record(JOURNAL)) is not None
         if lost := attempt.recorded and not pending and not finished:
-            protocol.begin(store, self.workspace, commit)
+            protocol.begin(store, commit)
         attempt.recorded = False
         if pending or lost:
             finished, warning = settle(

@@ -18,7 +18,7 @@ from drydock.catalog.errors import explaining_storage
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage import links
 from drydock.catalog.storage.locks import try_disk_lock
-from drydock.catalog.storage.store import STATE, Content, Entry, Lock, Store
+from drydock.catalog.storage.store import STATE, Content, Dated, Entry, Lock, Store
 
 TEMPORARY_SUFFIX = ".drydock-tmp"
 # Another device, or a file system without hard links.
@@ -65,7 +65,7 @@ class LocalStore(Store):
         if not (children := self._children(directory)):
             return
         try:
-            status = os.stat(self._plain(directory))  # noqa: PTH116
+            status = os.stat(self._plain(directory))
         except FileNotFoundError:
             links.refuse_broken(self.root / directory)
             return
@@ -105,14 +105,14 @@ class LocalStore(Store):
     def stat(self, path: str) -> Entry | None:
         with explaining_storage(path):
             try:
-                status = os.stat(self._content(path))  # noqa: PTH116
+                status = os.stat(self._content(path))
             except (FileNotFoundError, NotADirectoryError):
                 links.refuse_broken(self.root / path)
                 return None
             return None if stat.S_ISDIR(status.st_mode) else _entry(path, status)
 
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
-        with self._reaching(path), open(self._content(path), "rb") as file:  # noqa: PTH123
+        with self._reaching(path), open(self._content(path), "rb") as file:
             file.seek(start)
             return file.read(-1 if stop is None else stop - start)
 
@@ -121,7 +121,6 @@ class LocalStore(Store):
             return pa.OSFile(os.fsencode(self._content(entry.path)))
 
     def _plain(self, path: str) -> str:
-        # Building a Path would cost more than the call that it is for.
         return f"{self.uri}/{path}" if path else self.uri
 
     def _content(self, path: str) -> str:
@@ -140,31 +139,29 @@ class LocalStore(Store):
         self.create_all([(path, content)])
 
     def create_all(self, files: Sequence[tuple[str, Content]]) -> None:
-        targets = [self.root / path for path, _ in files]
-        directories = self._make_parents(targets)
-        staged: list[Path] = []
+        directories = self._make_parents(path for path, _ in files)
+        staged: list[str] = []
         try:
-            for (path, content), target in zip(files, targets, strict=True):
-                staged.append(_beside(target))
+            for path, content in files:
+                staged.append(_beside(self._plain(path)))
                 with explaining_storage(path):
                     _stage(content, staged[-1])
             _flush(staged)
-            for (path, _), finished, target in zip(files, staged, targets, strict=True):
+            for (path, _), finished in zip(files, staged, strict=True):
                 with explaining_storage(path):
-                    _name(finished, target)
+                    _name(finished, self._plain(path))
         finally:
             for temporary in staged:
-                temporary.unlink(missing_ok=True)
+                with suppress(FileNotFoundError):
+                    os.unlink(temporary)
         _flush_directories(directories)
 
     def replace(self, path: str, content: bytes) -> None:
-        target = self.root / path
-        directories = self._make_parents([target])
+        directories = self._make_parents([path])
         with explaining_storage(path):
-            temporary = _beside(target)
-            temporary.write_bytes(content)
+            _stage(content, temporary := _beside(self._plain(path)))
             _flush([temporary])
-            temporary.replace(target)
+            os.replace(temporary, self._plain(path))
         _flush_directories(directories)
 
     @contextmanager
@@ -196,13 +193,13 @@ class LocalStore(Store):
             self.create(target, content)
 
     def _create_link(self, path: str, text: Path) -> None:
-        directories = self._make_parents([self.root / path])
+        directories = self._make_parents([path])
         with explaining_storage(path):
             (self.root / path).symlink_to(text)
         _flush_directories(directories)
 
     def move_all(self, moves: Sequence[tuple[str, str]]) -> None:
-        directories = self._make_parents([self.root / target for _, target in moves])
+        directories = self._make_parents(target for _, target in moves)
         for source, target in moves:
             with self._reaching(source):
                 old, new = self.root / source, self.root / target
@@ -224,7 +221,7 @@ class LocalStore(Store):
     def delete(self, path: str) -> None:
         with explaining_storage(path):
             try:
-                os.unlink(self._plain(path))  # noqa: PTH108
+                os.unlink(self._plain(path))
             except FileNotFoundError:
                 links.refuse_broken(self.root / path)
 
@@ -240,7 +237,7 @@ class LocalStore(Store):
         return any(path in paths and len(paths) > 1 for paths in self.linked_directories())
 
     def try_lock(self, directory: str = STATE) -> Lock | None:
-        _flush_directories(self._make_parents([self.root / directory / "lock"]))
+        _flush_directories(self._make_parents([f"{directory}/lock"]))
         with explaining_storage(self.root / directory):
             # A trash that is out of reach must stop a run before it publishes, not after.
             for child in self._children(directory):
@@ -251,9 +248,9 @@ class LocalStore(Store):
         # On the catalog's own disk, publishing a finished file is only a link.
         return self.root / STATE / "work"
 
-    def _make_parents(self, targets: Iterable[Path]) -> set[Path]:
-        """Make the targets' directories. Returns every directory that will need flushing."""
-        changed = {target.parent for target in targets}
+    def _make_parents(self, paths: Iterable[str]) -> set[Path]:
+        """Make these files' directories. Returns every directory that will need flushing."""
+        changed = {self.root / name for name in {path.rpartition("/")[0] for path in paths}}
         for directory in list(changed):
             with explaining_storage(directory):
                 if directory.is_dir():
@@ -274,38 +271,43 @@ def _entry(path: str, status: os.stat_result) -> Entry:
     return Entry(path, status.st_size, str(status.st_mtime_ns), status.st_mtime)
 
 
-def _beside(target: Path) -> Path:
+def _beside(target: str) -> str:
     """A name that Nautilus ignores, since it does not end in .parquet."""
-    return target.with_name(secrets.token_hex(8) + TEMPORARY_SUFFIX)
+    return f"{os.path.dirname(target)}/{secrets.token_hex(8)}{TEMPORARY_SUFFIX}"
 
 
-def _stage(content: Content, temporary: Path) -> None:
+def _stage(content: Content, temporary: str) -> None:
+    modified = None
     if isinstance(content, bytes):
-        temporary.write_bytes(content)
+        with open(temporary, "xb") as file:
+            file.write(content)
+        modified = content.modified_ns if isinstance(content, Dated) else None
     elif not _link(content.resolve() if content.is_symlink() else content, temporary):
         shutil.copyfile(content, temporary)
-        with suppress(OSError):  # A commit knows its files by their time, which a link keeps.
-            os.utime(temporary, ns=(content.stat().st_mtime_ns,) * 2)
+        modified = content.stat().st_mtime_ns  # As a link would keep it.
+    if modified:
+        with suppress(OSError):  # A commit knows its files by their time, where it can set that.
+            os.utime(temporary, ns=(modified, modified))
 
 
-def _name(finished: Path, target: Path) -> None:
+def _name(finished: str, target: str) -> None:
     if _link(finished, target):
         return
     # A rename would replace a rival's file, so the name is claimed first. The lease rests on this.
-    claim = target.with_name(target.name + TEMPORARY_SUFFIX)
+    claim = Path(target + TEMPORARY_SUFFIX)
     with suppress(FileNotFoundError):
-        if finished.stat().st_mtime - claim.stat().st_mtime > STALE_CLAIM_SECONDS:
+        if os.stat(finished).st_mtime - claim.stat().st_mtime > STALE_CLAIM_SECONDS:
             claim.unlink()
     claim.touch(exist_ok=False)
     try:
         if os.path.lexists(target):
             raise FileExistsError(errno.EEXIST, "File exists")
-        finished.rename(target)
+        os.rename(finished, target)
     finally:
         claim.unlink(missing_ok=True)
 
 
-def _link(source: Path, target: Path) -> bool:
+def _link(source: str | Path, target: str) -> bool:
     try:
         os.link(source, target)
     except OSError as error:
@@ -315,8 +317,8 @@ def _link(source: Path, target: Path) -> bool:
     return True
 
 
-def _flush(paths: Sequence[Path]) -> None:
-    def flush(share: Sequence[Path]) -> None:
+def _flush(paths: Sequence[str]) -> None:
+    def flush(share: Sequence[str]) -> None:
         for path in share:
             with explaining_storage(path):
                 descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
@@ -350,4 +352,4 @@ def _sync(descriptor: int) -> None:
 
 def _flush_directories(directories: set[Path]) -> None:
     if os.name != "nt":  # Windows cannot open a directory.
-        _flush(sorted(directories, key=str))
+        _flush(sorted(map(str, directories)))

@@ -15,6 +15,12 @@ STATE = "_drydock"
 Content = bytes | Path
 
 
+class Dated(bytes):
+    """Content for a file that is to have this time of modification, on a store that can set it."""
+
+    modified_ns: int
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     """A file as listed. Two entries are equal only while the file is unchanged."""

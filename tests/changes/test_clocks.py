@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from drydock.catalog import Catalog, bundles
-from drydock.catalog.bundles.recording import catch_up
 from drydock.catalog.database.history import current_files
+from drydock.catalog.database.recording import catch_up
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.formats.instants import DAY, SECOND
 from drydock.catalog.formats.writer import Encoded

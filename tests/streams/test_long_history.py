@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 
 from drydock.catalog import Catalog, DrydockError, promote
-from drydock.catalog.bundles.recording import record_run
 from drydock.catalog.database import history, names
+from drydock.catalog.database.recording import record_run
 from drydock.catalog.formats.instants import MINUTE
 from drydock.catalog.jobs.promote import folding, ledger
 from drydock.catalog.journal import recent

@@ -10,8 +10,8 @@ from typing import Annotated, cast
 from drydock.catalog.bundles.importing.ingest import IngestDetails, IngestReport
 from drydock.catalog.bundles.importing.staging import BAR
 from drydock.catalog.bundles.options import BundleOptions
-from drydock.catalog.bundles.recording import never_failing, record_run
 from drydock.catalog.database import history, names
+from drydock.catalog.database.recording import never_failing, record_run
 from drydock.catalog.dataset.selection import Directory, require_catalog
 from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.options import (

@@ -20,11 +20,11 @@ from drydock.catalog.bundles.importing.zipline import zipline_source
 from drydock.catalog.bundles.options import BundleOptions
 from drydock.catalog.bundles.quality.series import SeriesQuality, quality_section
 from drydock.catalog.bundles.quality.validation import assess, quality_faults
-from drydock.catalog.bundles.recording import never_failing, record_run
 from drydock.catalog.bundles.tracker import fingerprints
 from drydock.catalog.database import history, names
 from drydock.catalog.database.history import FileRecord, Provenance
 from drydock.catalog.database.metadata import BundleMetadata, require_name
+from drydock.catalog.database.recording import never_failing, record_run
 from drydock.catalog.dataset.hours import keep_calendar
 from drydock.catalog.dataset.selection import refuse_legacy
 from drydock.catalog.engine.custody import Custody

@@ -1,9 +1,9 @@
 """Holding a bundle's catalog against its manifest, and keeping the bundle's history in step."""
 
-from drydock.catalog.bundles.recording import catch_up, note_change, read_symbols
 from drydock.catalog.database import history
 from drydock.catalog.database.connection import transaction
 from drydock.catalog.database.history import FileRecord
+from drydock.catalog.database.recording import catch_up, note_change, read_symbols
 from drydock.catalog.dataset.manifest.audit import Audit, audit
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.known import KnownFile

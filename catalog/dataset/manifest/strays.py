@@ -12,7 +12,7 @@ from drydock.catalog.dataset.manifest.known import FormerFile, digest_of
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.reader import read_footer
-from drydock.catalog.journal.ownership import COARSE_STEP, MARK_SPREAD, is_shareable
+from drydock.catalog.journal.ownership import bears_a_mark, stored_at
 from drydock.catalog.journal.records import (
     JOURNAL,
     TRASH,
@@ -90,27 +90,18 @@ def _was_loaded_again(store: Store, entry: Entry, formers: Sequence[FormerFile])
     record = store.stat(f"{JOURNAL}/{max(former.origin for former in formers)}.json")
     if record is None:
         return False
-    began, deleted = commit_time(record.name) / SECOND, record.modified
-    original = abs(deleted - began) < COMMIT_SECONDS
-    if _bears_a_mark(store, record):  # A mark lies a little before its commit.
-        deleted = min(max(deleted, began), deleted + MARK_SPREAD / SECOND)
+    original = abs(record.modified - commit_time(record.name) / SECOND) < COMMIT_SECONDS
     with suppress(DataError, MissingError):
-        if original and entry.size and entry.modified >= deleted:
+        if original and entry.size and entry.modified >= stored_at(store, record):
             return str(read_footer(store, entry).metadata.created_by).startswith("parquet-rs")
     return False
-
-
-def _bears_a_mark(store: Store, entry: Entry) -> bool:
-    """A commit dates its files in whole microseconds, where a copy's time is finer or coarser."""
-    time = int(entry.version) if is_shareable(store) else 0
-    return time % 1000 == 0 and time % COARSE_STEP != 0
 
 
 def _is(store: Store, entry: Entry, formers: Sequence[FormerFile]) -> bool:
     formers = [former for former in formers if former.origin and former.size == entry.size]
     unchanged = [former for former in formers if former.version == entry.version]
     # A catalog that shares the directory may have written the same bytes for itself.
-    if not formers or (_bears_a_mark(store, entry) and not unchanged):
+    if not formers or (bears_a_mark(store, entry) and not unchanged):
         return False
     with suppress(MissingError):
         found = digest_of(store, entry)

@@ -15,7 +15,7 @@ from drydock.catalog.jobs.migrate.joining import Joined
 from drydock.catalog.jobs.migrate.plan import FileSet
 from drydock.catalog.jobs.migrate.prefetch import Prefetcher
 from drydock.catalog.jobs.migrate.survey import failure
-from drydock.catalog.parallel import CORES, ordered_map
+from drydock.catalog.parallel import ordered_map
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.store import Store
 
@@ -30,6 +30,9 @@ class Tools:
     instruments: Instruments
     workspace: Workspace
     steps: Steps
+
+    threads: int
+    """For the files of one group, which shares the cores with the other workers' groups."""
 
     taken: Collection[str]
     """Paths that the destination holds already."""
@@ -51,7 +54,7 @@ class GroupInProgress(Generic[T]):
     """Files that failed while joined to others. To tell which it was, take them one by one."""
 
     def through(
-        self, stage: Callable[[T], R], step: str | None, at_once: int = CORES
+        self, stage: Callable[[T], R], step: str | None, at_once: int = 1
     ) -> GroupInProgress[R]:
         """With a `step`: one task run for all, then one of its own for each file that failed."""
 
@@ -68,7 +71,8 @@ class GroupInProgress(Generic[T]):
         outcomes: Sequence[R | DrydockError | None] = [None] * len(items)
         if len(items) > 1 or any(isinstance(unit, Joined) for unit, _ in items):
             name = stages.name_of(unit for unit, _ in items)
-            outcomes = run(name, lambda: [*ordered_map(attempt, items, min(len(items), at_once))])
+            threads = min(len(items), max(at_once, self.tools.threads))
+            outcomes = run(name, lambda: [*ordered_map(attempt, items, threads)])
         for (unit, item), outcome in zip(items, outcomes, strict=True):
             if outcome is not None and not isinstance(outcome, DrydockError):
                 results.append((unit, outcome))
@@ -96,7 +100,7 @@ def convert(
             return joining.convert(unit, *given)
         return stages.convert(unit, *given, tools.ahead.tables)
 
-    converted = batch.through(one, step, max(tools.source.concurrency, CORES))
+    converted = batch.through(one, step, tools.source.concurrency)
     if len(batch.following) == 1:
         tools.ahead.expect(tools.source, batch.following[0][0].source.entry)
     return converted

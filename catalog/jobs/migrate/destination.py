@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypedDict
 
@@ -140,7 +140,8 @@ def record_choices(destination: Store, choices: Choices) -> None:
         destination.replace(MIGRATED_FROM, write_state(record))
 
 
-def require_usable(source: Store, destination: Store, resume: bool) -> None:
+def require_usable(source: Store, destination: Store, resume: bool) -> bool:
+    """Returns whether an earlier run has begun the migration."""
     _require_apart(source, destination)
     if destination.stat("") is not None:
         raise RefusedError(f"{destination.uri} is a file. Give a new or empty directory.")
@@ -148,7 +149,7 @@ def require_usable(source: Store, destination: Store, resume: bool) -> None:
     # A run that died before it began leaves only its lock and scratch files.
     used = (MIGRATED_FROM, UNFINISHED_MIGRATION, JOURNAL, PENDING)
     if not any(path.startswith(used) or not path.startswith(f"{STATE}/") for path in paths):
-        return
+        return False
     if MIGRATED_FROM not in paths or not (resume or UNFINISHED_MIGRATION in paths):
         nothing = ", and holds no migration to resume" if resume else ""
         update = ", or add --update to bring it up to date" if MIGRATED_FROM in paths else ""
@@ -163,6 +164,7 @@ def require_usable(source: Store, destination: Store, resume: bool) -> None:
         )
     if not resume:
         raise RefusedError(f"{destination.uri} is not empty: it is partly migrated. Add --resume.")
+    return True
 
 
 def begin(source: Store, destination: Store, choices: Choices) -> None:
@@ -171,9 +173,10 @@ def begin(source: Store, destination: Store, choices: Choices) -> None:
     destination.replace(UNFINISHED_MIGRATION, write_state({}))
 
 
-def finish(run: Run) -> None:
+def finish(run: Run, written: float, guards: Sequence[str] | None = None) -> None:
+    """`lift_migration_guards` explains the arguments."""
     run.lock.confirm()
-    lift_migration_guards(run.store)
+    lift_migration_guards(run.store, written, guards)
     run.store.delete(UNFINISHED_MIGRATION)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -47,7 +48,9 @@ from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.guard import guard_migration
 from drydock.catalog.journal.permits import Record
 from drydock.catalog.journal.records import Added
+from drydock.catalog.journal.run import Run
 from drydock.catalog.legacy.alterations import Tally
+from drydock.catalog.parallel import CORES
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
@@ -88,6 +91,8 @@ class Migration(ShardableJob[Group, MigrationReport]):
         self._tally, self._ahead = Tally(), Prefetcher()
         self._waiting: dict[str, Planned] = {}
         self._taken: set[str] = set()
+        self._guards: list[str] | None = None
+        """Known only to the run that begins the migration."""
 
     def preflight(self) -> None:
         """Call it before `run`, so that a refusal creates nothing."""
@@ -106,10 +111,12 @@ class Migration(ShardableJob[Group, MigrationReport]):
             self._tally = forecast(files, self.report.merges)
             self.report.notices += columns_to_keep(files)
             return []
-        require_usable(old, new, self._options.resume)  # Another run may have begun meanwhile.
-        done = earlier_progress(old, new, self._choices, self.report)
+        begun = require_usable(old, new, self._options.resume)  # It may have, since the preflight.
+        done = earlier_progress(old, new, self._choices, self.report) if begun else Progress()
         begin(old, new, self._choices)
-        guard_migration(new, (it.directory for file in files for it in file.targets.values()))
+        directories = (it.directory for file in files for it in file.targets.values())
+        guards = guard_migration(new, directories)
+        self._guards = None if begun else guards
         self._tally, self.report.resumed_files = done.tally, len(done.sources)
         return self._groups(context, (f for f in files if f.source.entry.path not in done.sources))
 
@@ -142,7 +149,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
         report.count(self._tally)
         if context.run is None:
             return
-        report.run_id = context.run.id
+        report.run_id, self._written = context.run.id, time.monotonic()
         left = (
             Failure(it, "no shard migrated it. Run again with --resume.") for it in self._waiting
         )
@@ -153,8 +160,10 @@ class Migration(ShardableJob[Group, MigrationReport]):
                 "Deal with the failures, then run again with --resume, "
                 "or with --update if the source is still being written."
             )
-        else:
-            finish(context.run)
+
+    def close(self, run: Run) -> None:
+        if not self.report.failures:
+            finish(run, self._written, self._guards)
 
     def next_steps(self) -> list[str]:
         again = shlex.join(["drydock", "migrate", self.source.uri, self.store.uri, "--resume"])
@@ -193,7 +202,8 @@ class Migration(ShardableJob[Group, MigrationReport]):
 
     def _groups(self, context: Context, files: Iterable[Planned]) -> list[Group]:
         self._waiting = {file.source.entry.path: file for file in files}
-        self._taken = {entry.path for entry in self.store.files(DATA)}
+        if self._guards is None:
+            self._taken = {entry.path for entry in self.store.files(DATA)}
         context.workspace.budget = MEMORY_BUDGET * self.workers
         work = units(list(self._waiting.values()))
         self.steps.expect(rows_in(work), "rows")
@@ -210,6 +220,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
             self._plan.instruments,
             attempt.workspace,
             self.steps,
+            max(1, CORES // self.workers),
             self._taken,
             self._ahead,
             partial(_fail, attempt),

@@ -85,7 +85,8 @@ def _together(
     for file in files:
         entry = file.source.entry
         require_unchanged(store, entry)
-        tables += cross_read(store, entry, file.source.held or read_tables(store, entry), workspace)
+        own = file.source.held or read_tables(store, entry)
+        tables += own if tables else cross_read(store, entry, own, workspace)
     alterations, joined = Alterations(), pa.concat_tables(tables).combine_chunks()
     paths, counts = [it.source.entry.path for it in files], [it.source.rows for it in files]
     keeper, defines = Keeper(origin, paths, counts), origin.family.kind is Kind.INSTRUMENT

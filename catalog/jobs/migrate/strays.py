@@ -28,6 +28,7 @@ from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate.plan import Planned, units
 from drydock.catalog.jobs.migrate.report import Merge
 from drydock.catalog.jobs.migrate.survey import SourceFile
+from drydock.catalog.legacy.origin import Origin
 
 SET_ASIDE = re.compile(
     r"(?<![a-z])(backups?|bak|bkp|old|bad|broken|corrupt(ed)?|copy|copies|orig(inal)?|tmp|temp"
@@ -49,7 +50,11 @@ class _Member(NamedTuple):
     path: str
     misplaced: bool
     set_aside: bool
-    named_as_copy: bool
+    identifier: str
+
+    @property
+    def named_as_copy(self) -> bool:
+        return _says_set_aside(self.path.rpartition("/")[2], self.identifier)
 
     @property
     def directory(self) -> str:
@@ -63,17 +68,16 @@ def _failure(path: str, live: str, why: str) -> Failure:
 def strays(files: Iterable[Planned]) -> list[Failure]:
     """Those that their paths give away, each with a live file of the same series."""
     series: dict[tuple[str, str | None], list[_Member]] = defaultdict(list)
-    place_of = cache(_place_of)
+    place_of, spelled = cache(_place_of), cache(Origin.current_identifier)
     for file in files:
         source, origin = file.source, file.source.origin
         for stated in source.spans if origin else ():
             assert origin is not None
-            current = origin.current_identifier(stated)
+            current = spelled(origin, stated)
             target, names = file.targets[current], (stated or "", current or "")
             misplaced, aside = place_of(source.place.identifier, names)
             misplaced |= not source.place.holds(origin.family)
-            copy = _says_set_aside(source.entry.name, names[0])
-            member = _Member(target.coverage, source.entry.path, misplaced, aside, copy)
+            member = _Member(target.coverage, source.entry.path, misplaced, aside, names[0])
             series[target.directory, current].append(member)
     found = {it.path: it for members in series.values() for it in _strays_in(sorted(members))}
     return list(found.values())

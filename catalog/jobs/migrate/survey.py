@@ -231,12 +231,20 @@ def defines_instruments(place: Place) -> bool:
     return place.family is None or place.family.kind is Kind.INSTRUMENT
 
 
+class _Recognised(NamedTuple):
+    schema: pa.Schema
+    likeness: tuple[object, ...]
+    place: Place
+    origin: Origin
+
+
 class _Reader:
     def __init__(self, store: Store, choices: Choices, mappings: list[Entry]) -> None:
         self.store = store
         self.choices = choices
         self.intact_files: IntactFiles | None = None
         self._origins: dict[tuple[object, ...], Origin] = {}
+        self._last: _Recognised | None = None
         self._mapped = cache(
             lambda name: mapped_names(store, (e for e in mappings if e.directory == name))
         )
@@ -251,9 +259,8 @@ class _Reader:
                 facts = FileFacts(entry, footer.schema, footer.rows)
             else:
                 facts = describe(self.store, entry, footer)
-            first = self._first_row(facts, place)
-            place, restoration = restoration_of(place, facts.schema, first)
-            if (origin := self._origin(facts, place, restoration, first)) is None:
+            place, origin = self._recognise(facts, place)
+            if origin is None:
                 return None if facts.rows else SourceFile(entry, place, None, 0, {}, [])
             spans: dict[str | None, Interval] = {}
             held: list[pa.Table] = []
@@ -265,11 +272,28 @@ class _Reader:
         except DrydockError as error:
             return error
 
+    def _recognise(self, facts: FileFacts, place: Place) -> tuple[Place, Origin | None]:
+        """Most files are just like the one before, and are spared the questions."""
+        supplied, last = self.choices.supplied(facts.entry.path), self._last
+        likeness = (facts.entry.directory, supplied, bool(facts.rows))
+        if last and last.schema is facts.schema and last.likeness == likeness:
+            return last.place, last.origin
+        first = self._first_row(facts, place)
+        place, restoration = restoration_of(place, facts.schema, first)
+        origin = self._origin(facts, place, restoration, supplied, first)
+        if origin and not first:
+            self._last = _Recognised(facts.schema, likeness, place, origin)
+        return place, origin
+
     def _origin(
-        self, facts: FileFacts, place: Place, restoration: Restoration, first: dict[str, object]
+        self,
+        facts: FileFacts,
+        place: Place,
+        restoration: Restoration,
+        supplied: Supplied,
+        first: dict[str, object],
     ) -> Origin | None:
         entry = facts.entry
-        supplied = self.choices.supplied(entry.path)
         first = first | {name: value.as_py() for name, value in restoration.partitions}
         first = {name: value for name, value in first.items() if name in TELLING_COLUMNS}
         # Equal schemas are one object, and the origin keeps it alive.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -160,7 +161,7 @@ class Update(Job[str, UpdateReport]):
             if report.failures:
                 report.notices.append(f"{report.catalog} is still only partly migrated.")
             else:
-                finish(run)
+                finish(run, time.monotonic())
 
     def _stretches(
         self, directory: Directory, theirs: Sequence[Arrival], receipts: Receipts
