@@ -4,8 +4,8 @@
 
 The history is generated from one real promotion. Each run has its journal record, its marker, its
 staged file and its line in the promotion record, and each day has its data files, as nightly
-consolidation leaves them. Promotions are timed inside this process, with the update of `bundles.db`
-that their flow makes, so that no start-up time hides a difference.
+consolidation leaves them. Promotions are timed as commands against a `drydock serve` that this
+starts, and also inside this process, where no start-up time hides a difference.
 """
 
 import argparse
@@ -19,7 +19,8 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from measure import measure_python
+from measure import DRYDOCK, measure
+from migration import serving
 from nautilus_trader import common, model, persistence
 
 from drydock.catalog import promote
@@ -33,7 +34,6 @@ START, STEP = 1_704_067_200 * SECOND, 5 * MINUTE
 SHORT, YEAR = 1_000, 100_000
 INSTRUMENTS, LINES_ON_A_PAGE, WARMING, REPEATS = 2, 1_500, 3, 5
 RECORD = "_drydock/promotions/live/node"
-LIBRARY = "import sys; from drydock.catalog import promote; promote(*sys.argv[1:])"
 
 
 def stage(staging: Path, turn: int) -> None:
@@ -84,23 +84,26 @@ def promotion(staging: Path, catalog: Path, rows: int, remove: bool) -> float:
     return time.perf_counter() - began
 
 
+def command(staging: Path, catalog: Path, rows: int, remove: bool) -> float:
+    return measure(DRYDOCK, "promote", staging, catalog, *["--remove-staged"] * remove).seconds
+
+
 def costs(folder: Path, runs: int) -> dict[str, float]:
-    os.environ["DRYDOCK_HOME"] = str(folder / "home")
     generate(staging := folder / "staging", catalog := folder / "catalog", runs)
     os.sync()
     found, turns = {}, count(runs)
     for remove, files in ((False, "left"), (True, "removed")):
         if remove:
             shutil.rmtree(staging / "live/node")
-        new, idle = [], []
-        for _ in range(WARMING + REPEATS):
-            stage(staging, next(turns))
-            new.append(promotion(staging, catalog, INSTRUMENTS, remove))
-            idle.append(promotion(staging, catalog, 0, remove))
-        found[f"Files {files}: idle, ms"] = statistics.median(idle[WARMING:]) * 1000
-        found[f"Files {files}: one new file, ms"] = statistics.median(new[WARMING:]) * 1000
-        process = measure_python(LIBRARY, staging, catalog)
-        found[f"Files {files}: idle in a new process, ms"] = process.seconds * 1000
+        for timed in (promotion, command):
+            new, idle = [], []
+            for _ in range(WARMING + REPEATS):
+                stage(staging, next(turns))
+                new.append(timed(staging, catalog, INSTRUMENTS, remove))
+                idle.append(timed(staging, catalog, 0, remove))
+            for label, seconds in (("idle", idle), ("one new file", new)):
+                name = f"Files {files}: {timed.__name__}, {label}, ms"
+                found[name] = statistics.median(seconds[WARMING:]) * 1000
         size = sum(page.stat().st_size for page in (catalog / RECORD).iterdir())
         found[f"Files {files}: the record, kB"] = size / 1000
     return found
@@ -112,7 +115,7 @@ def main() -> None:
     lengths = SHORT, max(int(YEAR * parser.parse_args().scale), SHORT)
     results = []
     for runs in lengths:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, serving(Path(folder, "home")):
             results.append(costs(Path(folder), runs))
     print(f"{'After this many runs':<44}{lengths[0]:>10,}{lengths[1]:>10,}{'Ratio':>8}")
     for label, short in results[0].items():

@@ -79,6 +79,16 @@ def test_the_record_of_removed_files_stops_growing(staging, catalog):
     assert pages_read(requests(staging, catalog)[1]) == []
 
 
+def test_an_idle_run_does_not_reread_one_long_commit(staging, catalog, monkeypatch):
+    monkeypatch.setattr("drydock.catalog.dataset.manifest.folding.CHECKPOINT_COMMITS", 100)
+    monkeypatch.setattr("drydock.catalog.dataset.manifest.folding.CHECKPOINT_FILES", 20)
+    for turn in range(20):
+        rotate(staging, turn)
+    promote(staging, catalog)
+    _, log = requests(staging, catalog)
+    assert [path for name, path in log if name == "read" and path.startswith(JOURNAL)] == []
+
+
 def test_files_that_are_left_are_known_without_reading_their_pages(staging, catalog):
     live_through(staging, catalog, range(24))
     assert len(list((catalog / PAGES).iterdir())) < 10

@@ -141,9 +141,7 @@ class Manifest:
             self.store.create_all(pages)
 
     def needs_checkpoint(self) -> bool:
-        files = sum(len(commit.paths) for tail in self._tail.values() for commit in tail)
-        long = self._commits >= CHECKPOINT_COMMITS or files >= CHECKPOINT_FILES
-        return bool(long or self._notes or self._late or self._rebuilt or self.notices)
+        return bool(self._long or self._notes or self._late or self._rebuilt or self.notices)
 
     def checkpoint(self, lock: Lock) -> None:
         """Store the directories that have changed. Nothing may be pending."""
@@ -206,7 +204,8 @@ class Manifest:
         late = (JOURNAL + it.removeprefix(LATE) for it in self._late if it not in head["late"])
         commits = self._read([*(late if self._through else ()), *self._records(self._through)])
         self._last_run = max([self._through, *(commit.run for commit in commits)])
-        self._commits, self._tail = len(commits), _by_directory(commits)
+        self._tail, files = _by_directory(commits), sum(len(commit.paths) for commit in commits)
+        self._long = len(commits) >= CHECKPOINT_COMMITS or files >= CHECKPOINT_FILES
         self._rebuilt: set[str] = set()
         vars(self).pop("_history", None)
         self._directories: dict[str, KnownDirectory] = {}

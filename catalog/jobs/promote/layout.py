@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from drydock.catalog.errors import MissingError, RefusedError
 from drydock.catalog.formats.families import CUSTOM, DATA, Family
@@ -26,9 +28,11 @@ PARTIAL = ".feather.partial"
 NAME = re.compile(r"(.+?)(?:_([0-9]{1,20})(?:-([0-9]{1,9}))?)?\.feather(?:\.partial)?", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class StagedFile:
+class StagedFile(NamedTuple):
     entry: Entry
+    name: str
+    """Its path once it is sealed."""
+
     stream: str
     """What the files that one writer rotates through share, such as `live/a/quotes/quotes`."""
 
@@ -37,14 +41,12 @@ class StagedFile:
 
     @classmethod
     def of(cls, entry: Entry) -> StagedFile | None:
-        if (match := NAME.fullmatch(entry.name)) is None:
+        directory, _, name = entry.path.rpartition("/")
+        if (match := NAME.fullmatch(name)) is None:
             return None
-        return cls(entry, f"{entry.directory}/{match[1]}", (int(match[2] or 0), int(match[3] or 0)))
-
-    @property
-    def name(self) -> str:
-        """Its path once it is sealed."""
-        return self.entry.path.removesuffix(".partial")
+        prefix, clock, count = match.groups("0")
+        sealed = entry.path.removesuffix(".partial")
+        return cls(entry, sealed, f"{directory}/{prefix}", (int(clock), int(count)))
 
     @property
     def is_partial(self) -> bool:
@@ -145,16 +147,19 @@ def require_staging(staging: Store, catalog: Store) -> None:
 def list_run(staging: Store, path: str) -> StagedRun:
     """Only Feather files are ever looked at. A 1.x run's `config.json` may hold credentials."""
     by_stream: dict[str, dict[str, StagedFile]] = defaultdict(dict)
-    for entry in staging.files(path):
-        hidden = any(part.startswith(".") for part in entry.path.split("/")[2:])
-        if not (hidden or left_by(entry.path)) and (file := StagedFile.of(entry)):
-            # A listing made during a rename can show both names. The sealed one sorts first.
-            by_stream[file.stream].setdefault(file.name, file)
+    for file in filter(None, map(StagedFile.of, staging.files(path))):
+        # A listing made during a rename can show both names. The sealed one sorts first.
+        by_stream[file.stream].setdefault(file.name, file)
     streams = [
-        Stream(name, sorted(files.values(), key=lambda file: file.turn))
+        Stream(name, sorted(files.values(), key=attrgetter("turn")))
         for name, files in sorted(by_stream.items())
+        if not _is_hidden(next(iter(files)))
     ]
     return StagedRun(path, streams)
+
+
+def _is_hidden(path: str) -> bool:
+    return bool(left_by(path)) or any(part.startswith(".") for part in path.split("/")[2:])
 
 
 def local_root(store: Store) -> Path | None:

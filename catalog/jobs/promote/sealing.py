@@ -2,7 +2,6 @@
 
 import signal
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from drydock.catalog.errors import MissingError, explaining_storage
@@ -41,7 +40,7 @@ def sealed(staging: Store, file: StagedFile, salvage: bool) -> tuple[StagedFile,
     # It may have grown between the listing and its writer's death.
     if held or (entry := staging.stat(file.entry.path)) is None:
         raise NotSealedError(BEING_WRITTEN)
-    return replace(file, entry=entry), True
+    return file._replace(entry=entry), True
 
 
 def _has_end_marker(staging: Store, file: StagedFile) -> bool:
