@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,7 +19,7 @@ from drydock.catalog.engine.edit_report import EditDetails, FileChange
 from drydock.catalog.engine.merge import merge, priceless, span_of
 from drydock.catalog.engine.names import FileNames
 from drydock.catalog.engine.sources import LoadedFile, coverages, read_source, require_rules
-from drydock.catalog.errors import explaining_storage
+from drydock.catalog.errors import DataError, VerificationError, explaining_storage
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.intervals import (
@@ -38,12 +38,10 @@ from drydock.catalog.formats.reader import (
     read_tables,
     require_unchanged,
 )
-from drydock.catalog.formats.rules import RowError
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.ties import Tables, require_tie_order
 from drydock.catalog.formats.writer import (
     DEFAULT_ENCODING,
-    IN_MEMORY_BYTES,
     Draft,
     Encoded,
     Encoding,
@@ -327,8 +325,7 @@ class DirectoryEdit:
             return self._planned(file_name(draft.coverage), 0, draft.rows.rows)
         encoded = Encoded(b"")
         if draft.schema.names:
-            self._require_rules(draft)
-            file, written = finish(draft, encoding=encoding)
+            file, written = self._finished(draft, encoding)
             self._written.include(written)
             assert isinstance(file.content, Encoded)
             encoded = file.content
@@ -336,20 +333,20 @@ class DirectoryEdit:
         path = self._names.claim(file_name(draft.coverage), encoded.digest)
         return NewFile.encoding(draft, path, encoded)
 
-    def _require_rules(self, draft: Draft) -> None:
-        """Rows are judged together, which is cheaper than file by file, and then traced back."""
-        if self._sources and draft.rows.rows:
-            try:
-                small = draft.rows.size <= IN_MEMORY_BYTES
-                tables = [pa.concat_tables(draft.rows)] if small else draft.rows
-                require_rules(self.directory.path, draft.schema, tables)
-            except RowError:
-                for entry, span in self._sources.items():
-                    if span.intersects(span_of(draft)):
-                        read_source(
-                            self._store, entry, self._workspace, ALL_TIME, custody=self._custody
-                        )
-                raise
+    def _finished(self, draft: Draft, encoding: Encoding) -> tuple[NewFile, Checksums]:
+        """Rows are judged as they are read back, in large batches, and a fault is traced back."""
+        if not (self._sources and draft.rows.rows):
+            return finish(draft, encoding=encoding)
+        try:
+            judge = partial(require_rules, self.directory.path, draft.schema)
+            return finish(draft, encoding=encoding, judge=judge)
+        except (DataError, VerificationError, pa.ArrowException):
+            for entry, span in self._sources.items():
+                if span.intersects(span_of(draft)):
+                    read_source(
+                        self._store, entry, self._workspace, ALL_TIME, custody=self._custody
+                    )
+            raise
 
     def _renamed(self, entry: Entry) -> NewFile:
         name, rows = self._renames[entry]

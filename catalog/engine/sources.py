@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -117,12 +118,17 @@ def coverages(store: Store, files: Iterable[Entry]) -> dict[Entry, Interval]:
 
 def _current_schema(entry: Entry, schema: pa.Schema) -> pa.Schema:
     """The schema to write a file's rows with: Nautilus's own, if only the layout differs."""
+    return _judged(entry.directory, schema, schema.serialize().to_pybytes())
+
+
+@lru_cache(maxsize=64)  # Neighbouring files are alike. Arrow compares schemas without their labels.
+def _judged(directory: str, schema: pa.Schema, _labelled: bytes) -> pa.Schema:
     if "ts_init" not in schema.names or schema.field("ts_init").type != TIMESTAMP:
         raise DataError(
             "it has no ts_init column of UTC nanoseconds, so Nautilus 2.x cannot read it. "
             f"If it is a 1.x file, convert its catalog with drydock migrate. {WAY_OUT}"
         )
-    family = family_at(entry.directory)
+    family = family_at(directory)
     if family and (cause := unreadable_because(family, schema)):
         raise DataError(f"{cause}. {WAY_OUT}")
     if family is None or family.kind is Kind.CUSTOM or schema.names != family.columns.names:

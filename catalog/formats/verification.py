@@ -1,6 +1,6 @@
 """Proving that a file holds what it was meant to."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -22,6 +22,9 @@ from drydock.catalog.formats.writer import Draft, Encoded
 from drydock.catalog.parallel import read_ahead
 from drydock.catalog.storage.store import Entry, Store
 
+Judge = Callable[[list[pa.Table], int], None]
+"""Given rows as they are read back, and the number of the first. It may raise."""
+
 _trusted: WeakKeyDictionary[Workspace, set[tuple[object, ...]]] = WeakKeyDictionary()
 
 
@@ -34,14 +37,19 @@ def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
     return Checksums.of(_checked(draft, file))
 
 
-def verify_encoded(draft: Draft, encoded: Encoded) -> Checksums:
+def verify_encoded(draft: Draft, encoded: Encoded, judge: Judge | None = None) -> Checksums:
     """`verify` for a file just written. Market data is decoded as Nautilus does it."""
     family, content, path = family_at(draft.directory), encoded.content, None
     # For a file small enough to be in memory, starting DataFusion would cost more than the work.
     if family and family.kind is Kind.MARKET_DATA and isinstance(content, Path):
         path = content if str(content.resolve()).isprintable() else None  # It takes only UTF-8.
+    written = Checksums()
     with encoded.open() as file:
-        return Checksums.of(_checked(draft, file, path))
+        for table in _checked(draft, file, path):
+            if judge:
+                judge([table], written.rows)
+            written.add(table)
+    return written
 
 
 def verify_small(files: Sequence[tuple[Draft, Encoded]]) -> Checksums:
@@ -136,20 +144,18 @@ def _require_order(times: npt.NDArray[np.int64], within: Interval) -> None:
 def aligned(
     found: Iterable[pa.Table], wanted: Iterable[pa.Table]
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """Two runs of equally many rows, cut at the same places."""
-    others = iter(wanted)
-    other = None
-    for table in found:
-        while table.num_rows:
-            if other is None and (other := next(others, None)) is None:
+    """Two runs of equally many rows, with the second cut where the first is."""
+    others, held, rows = iter(wanted), [], 0
+    for table in filter(len, found):
+        while rows < table.num_rows:
+            if (other := next(others, None)) is None:
                 raise mismatch("the file's pages hold more rows than its footer declares")
-            if table.num_rows == other.num_rows:
-                yield table, other
-                other = None
-                break
-            rows = min(table.num_rows, other.num_rows)
-            yield table.slice(0, rows), other.slice(0, rows)
-            table, other = table.slice(rows), other.slice(rows) if other.num_rows > rows else None
+            held.append(other)
+            rows += other.num_rows
+        joined = pa.concat_tables(held) if len(held) > 1 else held[0]
+        rows -= table.num_rows
+        held = [joined.slice(table.num_rows)] if rows else []
+        yield table, joined.slice(0, table.num_rows) if rows else joined
 
 
 def _compare(found: pa.Table, wanted: pa.Table, first_row: int) -> None:

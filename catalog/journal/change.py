@@ -9,7 +9,7 @@ from typing import Any
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.intervals import file_name
-from drydock.catalog.formats.verification import verify_encoded
+from drydock.catalog.formats.verification import Judge, verify_encoded
 from drydock.catalog.formats.writer import (
     DEFAULT_ENCODING,
     Draft,
@@ -68,11 +68,14 @@ def free_path(directory: str, name: str, content_digest: str, taken: Collection[
 
 
 def finish(
-    draft: Draft, taken: Collection[str] = (), encoding: Encoding = DEFAULT_ENCODING
+    draft: Draft,
+    taken: Collection[str] = (),
+    encoding: Encoding = DEFAULT_ENCODING,
+    judge: Judge | None = None,
 ) -> tuple[NewFile, Checksums]:
     """Encode and verify a draft. Hold the checksums against the source's before committing."""
     encoded = encode(draft, encoding)
-    written = verify_encoded(draft, encoded)
+    written = verify_encoded(draft, encoded, judge)
     encoded = encoded.within(draft.rows.workspace)
     path = free_path(draft.directory, file_name(draft.coverage), encoded.digest, taken)
     return NewFile.encoding(draft, path, encoded), written

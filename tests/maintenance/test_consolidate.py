@@ -480,11 +480,11 @@ def test_a_wrong_merge_is_never_committed(root, monkeypatch, fault):
     hourly(root)
     finish = rewrite.finish
 
-    def spoil(draft, encoding):
+    def spoil(draft, **options):
         table = pa.concat_tables(draft.rows)
         swapped = table.set_column(0, table.field(0), table["ask_price"])
         draft.rows = spool.Spool(draft.rows.workspace, [table[1:] if "row" in fault else swapped])
-        return finish(draft)
+        return finish(draft, **options)
 
     monkeypatch.setattr(rewrite, "finish", spoil)
     before = data(root)
