@@ -26,6 +26,7 @@ from typing import Any, NamedTuple
 from drydock.catalog.errors import MissingError, RefusedError, StorageError, TransientError
 from drydock.catalog.formats.instants import SECOND
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, is_data_file, union
+from drydock.catalog.journal.uptime import Uptime, uptime
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
@@ -95,6 +96,9 @@ class Commit:
     mark: int = 0
     """On a disk: the modification time, in nanoseconds, of its record and the files it wrote."""
 
+    uptime: Uptime | None = None
+    """Its machine's, by which `vacuum` can tell that the clock has since been put forward."""
+
     @property
     def paths(self) -> list[str]:
         return [added.path for added in self.added] + [entry.path for entry in self.retired]
@@ -133,6 +137,7 @@ class Commit:
             "copied": self.copied,
             "follows": self.follows,
             "mark": self.mark,
+            "uptime": self.uptime,
         }
 
     @classmethod
@@ -148,6 +153,7 @@ class Commit:
             tuple(record.get("copied", ())),
             record.get("follows"),
             record.get("mark", 0),
+            record.get("uptime") and tuple(record["uptime"]),
         )
 
     @classmethod
@@ -252,8 +258,9 @@ def trash_of(pending: str) -> str:
 
 def note_recovery(store: Store, commit: Commit) -> None:
     """Start the retention of a commit's trash afresh."""
+    note = write_state({"time": time.time_ns(), "uptime": uptime()})
     try:
-        store.replace(commit.in_trash(RECOVERED), write_state({"time": time.time_ns()}))
+        store.replace(commit.in_trash(RECOVERED), note)
     except TransientError:
         raise
     except StorageError:  # An empty file may fit on a full disk, and its own time will serve.

@@ -29,6 +29,7 @@ from drydock.catalog.journal.records import (
     new_commit_id,
 )
 from drydock.catalog.journal.recovery import settle, sweep
+from drydock.catalog.journal.uptime import uptime
 from drydock.catalog.journal.watch import paths_at_risk, spare_of
 from drydock.catalog.storage.store import Entry, Lock, Store
 
@@ -156,6 +157,7 @@ class Run:
             tuple(file.added.path for file in change.added if isinstance(file.content, Entry)),
             self.follows,
             new_mark(self.store, self.workspace),
+            uptime(),
         )
         self._latest = commit.time
         return commit

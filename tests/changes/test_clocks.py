@@ -1,5 +1,6 @@
 """Runs and commits keep their order, and their trash, whatever the clocks say."""
 
+import sys
 import time
 from contextlib import closing, contextmanager, suppress
 
@@ -12,9 +13,11 @@ from drydock.catalog.engine.locking import changing
 from drydock.catalog.formats.instants import DAY, SECOND
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.jobs.consolidate.job import consolidate
+from drydock.catalog.journal import uptime
 from drydock.catalog.journal.change import Change, NewFile
 from drydock.catalog.journal.records import commits
 from drydock.catalog.journal.run import Run
+from support.clocks import let_days_pass
 from support.faults import Crash, FaultyStore
 from support.maintained import data
 from support.tables import START, hourly
@@ -25,6 +28,13 @@ def clock_off_by(offset):
     now = time.time_ns
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(time, "time_ns", lambda: now() + offset)
+        yield
+
+
+@contextmanager
+def days_later(days):
+    with pytest.MonkeyPatch.context() as patch:
+        let_days_pass(patch, days)
         yield
 
 
@@ -86,7 +96,7 @@ def test_a_slow_clock_does_not_shorten_retention(root):
     with clock_off_by(-30 * DAY):
         Catalog(root).consolidate()
     assert Catalog(root).vacuum().files_freed == 0
-    with clock_off_by(8 * DAY):
+    with days_later(8):
         assert Catalog(root).vacuum().files_freed == 3
 
 
@@ -95,15 +105,41 @@ def test_a_fast_clock_holds_only_its_own_trash(root):
     with clock_off_by(900 * DAY):
         Catalog(root).delete_range(end=START)
     later = Catalog(root).consolidate().run_id
-    with clock_off_by(8 * DAY):
+    with days_later(8):
         assert [freed.run for freed in Catalog(root).vacuum().freed] == [later]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells one start from another")
+@pytest.mark.parametrize("recovered", [False, True])
+def test_uptime_holds_back_a_fast_vacuum_on_the_machines_own_disk(root, recovered, monkeypatch):
+    hourly(root)
+    catalog, before = Catalog(root), data(root)
+    with suppress(Crash):
+        consolidate(FaultyStore(root, at=1, on=["rename"]) if recovered else root)
+    let_days_pass(monkeypatch, 30 * recovered)
+    catalog.vacuum()
+    with clock_off_by(8 * DAY):
+        for report in (catalog.vacuum(dry_run=True), catalog.vacuum()):
+            assert (report.files_freed, report.files_kept) == (0, 3)
+            assert "Check the clock" in report.notices[-1]
+    catalog.undo()
+    assert data(root) == before
+
+
+def test_uptime_from_before_a_restart_holds_nothing_back(root, monkeypatch, tmp_path):
+    hourly(root)
+    Catalog(root).consolidate()
+    monkeypatch.setattr(uptime, "BOOT_ID", tmp_path / "boot_id")
+    uptime.BOOT_ID.write_text("another start")
+    with clock_off_by(8 * DAY):
+        assert Catalog(root).vacuum().files_freed == 3
 
 
 def test_an_object_stores_clock_holds_back_a_fast_vacuum(remote_place, root):
     hourly(root)
     catalog = Catalog(remote_place.upload(root).uri, storage_options=remote_place.options)
     catalog.consolidate()
-    with clock_off_by(8 * DAY):
+    with days_later(8):
         assert catalog.vacuum().files_kept == 3
 
 
@@ -111,5 +147,5 @@ def test_a_file_servers_clock_holds_back_a_fast_vacuum(root, monkeypatch):
     monkeypatch.setattr("drydock.catalog.storage.mounts.is_on_own_disk", lambda path: False)
     hourly(root)
     Catalog(root).consolidate()
-    with clock_off_by(8 * DAY):
+    with days_later(8):
         assert Catalog(root).vacuum().files_kept == 3

@@ -8,10 +8,11 @@ import pytest
 from drydock.catalog import Catalog
 from drydock.catalog.engine.locking import changing
 from drydock.catalog.errors import RefusedError
-from drydock.catalog.formats.instants import DAY, HOUR
+from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.writer import Encoded
 from drydock.catalog.jobs.consolidate.job import consolidate
 from drydock.catalog.journal.change import Change, NewFile
+from support.clocks import let_days_pass
 from support.corpus import snapshot
 from support.faults import Crash, FaultyStore
 from support.maintained import QUOTES, data
@@ -126,11 +127,6 @@ def test_a_migration_and_an_undo_are_not_undone(root):
         catalog.undo()
 
 
-def days_later(monkeypatch, days):
-    now = time.time_ns
-    monkeypatch.setattr(time, "time_ns", lambda: now() + days * DAY)
-
-
 def test_the_trash_is_kept_for_seven_days(root, monkeypatch):
     size = sum((root / path).stat().st_size for path in hourly(root))
     catalog = Catalog(root)
@@ -138,9 +134,9 @@ def test_the_trash_is_kept_for_seven_days(root, monkeypatch):
     # As a commit that was taken back leaves it, with no record.
     put_bytes(root, f"_drydock/trash/run/{time.time_ns()}-ab/data/x.parquet", b"12345")
     before = data(root)
-    days_later(monkeypatch, 6)
+    let_days_pass(monkeypatch, 6)
     assert (catalog.vacuum().files_freed, catalog.vacuum().bytes_kept) == (0, size + 5)
-    days_later(monkeypatch, 1)
+    let_days_pass(monkeypatch, 1)
     assert catalog.vacuum(dry_run=True).files_freed == catalog.vacuum().files_freed == 4
     assert not (root / "_drydock/trash").exists()
     assert (data(root), states(catalog)) == (before, [("consolidate", "vacuumed")])
@@ -153,7 +149,7 @@ def test_retention_starts_when_an_interrupted_commit_is_finished(root, monkeypat
         consolidate(FaultyStore(root, at=1, on=["rename"]))
     assert states(catalog) == [("consolidate", "unfinished")]
     assert catalog.vacuum("0", dry_run=True).files_freed == 0
-    days_later(monkeypatch, 30)
+    let_days_pass(monkeypatch, 30)
     assert catalog.vacuum().files_kept == catalog.vacuum().files_kept == 3
     catalog.undo()
     assert data(root) == before
