@@ -12,7 +12,7 @@ from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.rules import ENUM_NAMES
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.jobs.promote import placement, reading
-from drydock.catalog.jobs.promote.ipc import stream
+from drydock.catalog.jobs.promote.ipc import checking, stream
 from drydock.catalog.jobs.promote.ipc.batches import Decoder
 from support import tables
 from support.corpus import CORPUS
@@ -33,13 +33,67 @@ MISREADINGS = {
 }
 
 
+def misread(patch, fault):
+    decode = Decoder.decode
+    patch.setattr(Decoder, "decode", lambda *given: fault(decode(*given)))
+
+
+def overlook_last_batch(patch):
+    windows = stream.IpcStream._windows
+    patch.setattr(stream.IpcStream, "_windows", lambda self: (m[:-1] for m in windows(self)))
+
+
 @pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("fault", MISREADINGS)
-def test_a_file_that_the_decoder_misread_is_not_removed(
+@pytest.mark.parametrize("sample", [1, checking.SAMPLE_BYTES], ids=["first batch", "whole"])
+def test_misread_rows_are_not_promoted(sample, fault, release, staging, catalog, monkeypatch):
+    path = RELEASES[release](staging, TIED)
+    monkeypatch.setattr(checking, "SAMPLE_BYTES", sample)
+    with monkeypatch.context() as patch:
+        misread(patch, MISREADINGS[fault])
+        with pytest.raises(JobFailedError, match=f"{path.name}.*pyarrow finds"):
+            promote(staging, catalog)
+    assert stored(catalog) == []
+    assert promote(staging, catalog).promoted_rows == 4
+
+
+def test_an_overlooked_last_batch_is_noticed(staging, catalog, monkeypatch):
+    RELEASES["2.x"](staging, TIED)
+    overlook_last_batch(monkeypatch)
+    with pytest.raises(JobFailedError, match="pyarrow finds more rows"):
+        promote(staging, catalog)
+    assert stored(catalog) == []
+
+
+def test_after_one_misreading_every_file_is_compared_whole(staging, catalog, monkeypatch):
+    sound = checking.SAMPLE_FILES
+    for turn in range(sound + 2):
+        stage(staging, quotes(minutes(2 if 0 < turn <= sound else 3), first=9 * turn), turn=turn)
+    misread(monkeypatch, lambda table: table[:2])
+    with pytest.raises(JobFailedError) as failed:
+        promote(staging, catalog)
+    assert len(failed.value.report.failures) == 2
+    assert len(stored(catalog)) == 2 * sound
+
+
+def test_each_schema_has_its_own_sample(staging, catalog, monkeypatch):
+    for turn in range(checking.SAMPLE_FILES):
+        stage(staging, quotes([START + turn]), turn=turn)
+    stage(staging, tables.trades(minutes(2)))
+    misread(monkeypatch, lambda table: table[:1])
+    with pytest.raises(JobFailedError, match=r"trades.*pyarrow finds"):
+        promote(staging, catalog)
+    assert stored(catalog, "data/trades") == []
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("fault", MISREADINGS)
+def test_a_file_that_was_misread_outside_the_sample_is_not_removed(
     fault, release, staging, catalog, monkeypatch
 ):
-    path, decode = RELEASES[release](staging, TIED), Decoder.decode
-    monkeypatch.setattr(Decoder, "decode", lambda *given: MISREADINGS[fault](decode(*given)))
+    path = RELEASES[release](staging, TIED)
+    monkeypatch.setattr(checking, "SAMPLE_FILES", 0)
+    misread(monkeypatch, MISREADINGS[fault])
     with pytest.raises(JobFailedError, match=f"{path.name} was not removed.*pyarrow") as failed:
         promote(staging, catalog, remove_staged=True)
     assert path.exists()
@@ -47,8 +101,9 @@ def test_a_file_that_the_decoder_misread_is_not_removed(
 
 
 def test_nor_is_one_whose_last_batch_was_overlooked(staging, catalog, monkeypatch):
-    path, windows = RELEASES["2.x"](staging, TIED), stream.IpcStream._windows
-    monkeypatch.setattr(stream.IpcStream, "_windows", lambda self: (m[:-1] for m in windows(self)))
+    path = RELEASES["2.x"](staging, TIED)
+    monkeypatch.setattr(checking, "SAMPLE_FILES", 0)
+    overlook_last_batch(monkeypatch)
     with pytest.raises(JobFailedError, match="pyarrow finds more rows"):
         promote(staging, catalog, remove_staged=True)
     assert path.exists()

@@ -20,6 +20,7 @@ from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, 
 from drydock.catalog.formats.legacy_layouts import Place
 from drydock.catalog.formats.rules import RowError, check_identifier, check_rows
 from drydock.catalog.formats.spool import Workspace
+from drydock.catalog.jobs.promote.ipc.checking import SpotCheck
 from drydock.catalog.jobs.promote.ipc.stream import IpcStream
 from drydock.catalog.jobs.promote.labels import label_of, row_labels
 from drydock.catalog.jobs.promote.layout import StagedFile
@@ -68,8 +69,10 @@ def read_staged(
 ) -> Reading:
     """Every whole batch. `instruments` is called only for a 1.x file."""
     with staging.open(file.entry) as opened:
-        reading = Reading(file, IpcStream(opened, file.entry.size, cross_check=cross_check))
-        with closing(reading.stream.tables()) as tables:
+        spot_check = SpotCheck.of(workspace)
+        stream = IpcStream(opened, file.entry.size, spot_check, cross_check=cross_check)
+        reading = Reading(file, stream)
+        with closing(stream.tables()) as tables:
             if (first := next(tables, None)) is None:
                 return reading
             if METADATA in first.schema.names:

@@ -76,7 +76,7 @@ def _absent_rows(reader: RunReader, stream: Stream, files: list[StagedFile]) -> 
     by_destination: dict[str | None, list[Segment]] = defaultdict(list)
     for file in files:
         try:
-            # A fault in our decoder would be in the catalog's copy and in this reading alike.
+            # Promotion checked only a sample. A misreading would be in the catalog's copy too.
             reading = reader.read(stream, file, cross_check=True)
         except VerificationError as error:
             raise VerificationError(f"{file.entry.name} was not removed: {error}") from error

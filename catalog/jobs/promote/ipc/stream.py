@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 from blake3 import blake3
 
-from drydock.catalog.errors import ConflictError, DataError, VerificationError, storage_error
-from drydock.catalog.formats.checksums import mismatch, row_hashes
-from drydock.catalog.formats.columns import whole
+from drydock.catalog.errors import ConflictError, DataError, storage_error
 from drydock.catalog.jobs.promote.ipc.batches import Decoder, UnusualError
+from drydock.catalog.jobs.promote.ipc.checking import SpotCheck, misread, require_same
 from drydock.catalog.jobs.promote.ipc.messages import (
     BATCH,
     END_MARKER,
@@ -33,11 +32,19 @@ class IpcStream:
     """The first `size` bytes of a file. The attributes are final once `tables` is exhausted.
 
     To `cross_check` is to have pyarrow read the whole file too, and to raise a `VerificationError`
-    unless it finds the same rows. That is much slower.
+    unless it finds the same rows. That is much slower than a `spot_check`.
     """
 
-    def __init__(self, file: pa.NativeFile, size: int, *, cross_check: bool = False) -> None:
-        self._file, self._size, self._cross_check = file, size, cross_check
+    def __init__(
+        self,
+        file: pa.NativeFile,
+        size: int,
+        spot_check: SpotCheck | None = None,
+        *,
+        cross_check: bool = False,
+    ) -> None:
+        self._file, self._size, self._spot_check = file, size, spot_check
+        self._cross_check = cross_check or bool(spot_check and spot_check.failed)
         self._seeking = threading.Lock()
         self._hasher = blake3()
         self.whole_bytes = 0
@@ -83,17 +90,19 @@ class IpcStream:
             except UnusualError:
                 usual, table = False, self._by_library(count)
             if usual and self._cross_check:
-                _require_same(table, self._by_library(count))
+                require_same(table, self._by_library(count))
+            elif usual and self._spot_check and not self._batches_done:
+                self._spot_check.check(table, messages)
             yield table
             self._batches_done += count
         if self._cross_check and self._size > len(END_MARKER) and self._next_batches(1):
-            raise _misread("more rows")
+            raise misread("more rows")
 
     def _by_library(self, count: int) -> pa.Table:
         """For compressed batches and rare types, and to explain damage."""
         batches = self._next_batches(count)
         if len(batches) < count:
-            raise _misread("fewer rows")
+            raise misread("fewer rows")
         return pa.Table.from_batches(batches).combine_chunks()
 
     def _next_batches(self, count: int) -> list[pa.RecordBatch]:
@@ -150,20 +159,3 @@ class IpcStream:
         if len(window) < size:
             raise ConflictError("it was cut shorter while it was being read. Run again.")
         return window
-
-
-def _require_same(ours: pa.Table, theirs: pa.Table) -> None:
-    """By hashes, since NaN equals nothing and dictionaries may be in another order."""
-    if not ours.schema.equals(theirs.schema, check_metadata=True):
-        raise _misread("another schema")
-    for table in (ours, theirs):
-        table.validate(full=True)
-    for name, one, other in zip(ours.column_names, ours.columns, theirs.columns, strict=True):
-        if not np.array_equal(row_hashes(whole(one)), row_hashes(whole(other))):
-            raise _misread(f"other values of {name}")
-
-
-def _misread(what: str) -> VerificationError:
-    return mismatch(
-        f"pyarrow finds {what} in it than Drydock does, so what was promoted from it may be wrong"
-    )
