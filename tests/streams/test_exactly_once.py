@@ -116,8 +116,35 @@ def test_a_run_replaced_by_a_replay_that_starts_elsewhere(staging, catalog):
     promote(staging, catalog)
     first.unlink()
     stage(staging, named((1, "b"), (2, "c"), (3, "d")), clock=START + MINUTE)
-    promote(staging, catalog)
+    [notice] = promote(staging, catalog).notices
     assert ids(catalog) == "abcd"
+    assert f"{TRADES}: 2 of the rows" in notice
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_possible_repeat_from_a_removed_file_is_reported(dry_run, staging, catalog):
+    stage(staging, named((0, "a"), (1, "b"), (2, "c")))
+    promote(staging, catalog, remove_staged=True)
+    stage(staging, named((1, "b"), (1, "x"), (2, "c")), clock=START + 2 * MINUTE)
+    report = promote(staging, catalog, dry_run=dry_run)
+    assert (report.promoted_rows, report.found_rows) == (2, 1)
+    [notice] = report.notices
+    assert f"{TRADES}: 1 of the rows" in notice
+    assert "may be real repeats" in notice
+    if not dry_run:
+        assert ids(catalog) == "abxcc"
+        Catalog(catalog).write("trades", named((1, "b"), (1, "x"), (1, "b")), replace=True)
+        assert ids(catalog) == "abxbcc"
+
+
+def test_rows_found_beyond_a_removed_file_raise_no_doubt(staging, catalog):
+    stage(staging, named((0, "a"), (2, "c")))
+    promote(staging, catalog, remove_staged=True)
+    put(catalog, named((3, "d")))
+    stage(staging, named((1, "b"), (3, "d")), turn=1)
+    report = promote(staging, catalog)
+    assert (ids(catalog), report.found_rows) == ("abcd", 1)
+    assert not any("repeats" in notice for notice in report.notices)
 
 
 @pytest.mark.parametrize("remove", [False, True])

@@ -67,12 +67,12 @@ class ChangeBuilder:
         reader, scope = self._reader, self._scope
         files = [file for one in due if (file := self._read(one))]
         self._files += files
-        chosen = [p for file in files for p in file.reading.segments if self._is_chosen(p)]
+        chosen = [it for file in files for it in file.reading.segments if self._is_chosen(it)]
         new = {segment.series for segment in chosen if segment.settled < segment.rows.rows}
         if not new:
             return
         by_name = {file.reading.file.name: file for file in files}
-        lineups = reader.line_up(stream, [p for p in chosen if p.series in new], set(by_name))
+        lineups = reader.line_up(stream, [it for it in chosen if it.series in new], set(by_name))
         deleted = {}
         if not scope.refill and any(map(self._may_have_returned, chosen)):
             deleted = deleted_spans(reader.catalog)
@@ -81,7 +81,7 @@ class ChangeBuilder:
             deleted = deleted_spans(reader.catalog, since=int(written * SECOND))
         for lineup in lineups:
             lineup.deleted = deleted
-            if placed := self._attempt(lineup.series.family.path(lineup.series.identifier), lineup):
+            if placed := self._place(lineup):
                 self._placed.append(placed)
                 for segment in lineup.segments:
                     if segment.settled < segment.rows.rows:
@@ -112,7 +112,7 @@ class ChangeBuilder:
             return None
         reader = self._reader
         page, replaced = reader.ledger.extended(self._lines)
-        identities = [self._identity(s) for s in self._lines if not s.pending]
+        identities = [self._identity(line) for line in self._lines if not line.pending]
         known = ordered_map(self._markers.__contains__, identities, reader.catalog.concurrency)
         marks = [markers.new_marker(i) for i, has in zip(identities, known, strict=True) if not has]
         self._details["tally"] = self._tally.to_dict()
@@ -139,7 +139,7 @@ class ChangeBuilder:
                     f"it is sealed, but its last {unread:,} bytes cannot be read. Restore it, or "
                     "take the rows before them with --salvage."
                 )
-            return _ReadFile(reading, due.unfinished or unread > 0, self._prepare(reading))
+            return _ReadFile(reading, due.unfinished or unread > 0, self._recall(reading))
         except (MissingError, ConflictError):
             self.waiting[file.entry.path] = "it was renamed or changed while it was being read"
         except TransientError:
@@ -148,7 +148,8 @@ class ChangeBuilder:
             self.failures.append(Failure.of(file.entry.path, error))
         return None
 
-    def _prepare(self, reading: Reading) -> dict[StagedSeries, Portion]:
+    def _recall(self, reading: Reading) -> dict[StagedSeries, Portion]:
+        """Tell its segments what the record, the markers and the options say of them."""
         reader, scope = self._reader, self._scope
         portions = reader.recall(reading)
         facts = (reading.file.name, reading.digest, reading.identifiers)
@@ -167,7 +168,7 @@ class ChangeBuilder:
             segment.settled = 0 if scope.refill else segment.settled
         return portions
 
-    def _attempt(self, directory: str, lineup: Lineup) -> Placed | None:
+    def _place(self, lineup: Lineup) -> Placed | None:
         def place() -> Placed:
             for index, segment in enumerate(lineup.segments):
                 if self._nautilus_may_have(segment) and (
@@ -177,7 +178,7 @@ class ChangeBuilder:
                     self._adopt(segment, other)
             return self._placement.place(lineup)
 
-        return self._guarded(directory, place)
+        return self._guarded(lineup.series.family.path(lineup.series.identifier), place)
 
     def _nautilus_may_have(self, segment: Segment) -> bool:
         if segment.settled or self._scope.refill:
@@ -198,7 +199,7 @@ class ChangeBuilder:
 
     def _adopt(self, segment: Segment, other: Segment) -> None:
         for file in self._files:
-            file.reading.segments = [other if p is segment else p for p in file.reading.segments]
+            file.reading.segments = [other if it is segment else it for it in file.reading.segments]
         setting = "with" if other.is_retimed else "without"
         notice = f"Nautilus promoted {segment.file.name} {setting} use_ts_event_for_ts_init."
         if self._may_have_returned(segment):
@@ -229,6 +230,12 @@ class ChangeBuilder:
             details["notices"].append(
                 f"{directory}: {placed.added:,} bars stay INTERNAL, as other "
                 f"{placed.instead_of} bars cover their run's span."
+            )
+        if placed.doubtful:
+            details["notices"].append(
+                f"{directory}: {placed.doubtful:,} of the rows in {placed.span} were counted as "
+                "already there, but may be real repeats of rows in a staged file that has gone or "
+                "changed. If they are, write those timestamps again in full, with replace=True."
             )
         if placed.gone:
             details["notices"].append(

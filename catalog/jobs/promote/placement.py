@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.selection import Directory
@@ -44,6 +45,9 @@ class Lineup:
     series: StagedSeries
     segments: list[Segment]
     tails: list[Tail] = field(default_factory=list)
+    unseen: list[Interval] = field(default_factory=list)
+    """Where files that have gone had rows which these could repeat, and which no tail holds."""
+
     stays_internal: bool = False
     deleted: Mapping[str, Sequence[Interval]] = field(default_factory=dict)
     """By directory, the spans that were deleted after these rows had been promoted."""
@@ -60,6 +64,9 @@ class Placed(NamedTuple):
     added: int
     found: int
     """Rows that the catalog held already."""
+
+    doubtful: int
+    """Those of the found rows whose copy may be that of an equal row in a file that has gone."""
 
     gone: int
     """Rows that Nautilus promoted, and that have since been deleted."""
@@ -90,6 +97,11 @@ class StagedAgainstHeld:
     @property
     def lacking(self) -> Mask:
         return ~self.match.found & ~self.settled
+
+    def found_within(self, spans: Sequence[Interval]) -> int:
+        """How many rows in these spans were left out only because the catalog has a copy."""
+        tables = masked(self.staged, self.match.found & ~self.settled) if spans else ()
+        return sum(int(np.count_nonzero(found & _within(table, spans))) for table, found in tables)
 
     def has_rows_under(self, bounds: Interval) -> bool:
         """Whether a file that is not empty has a name that meets `bounds`."""
@@ -170,7 +182,10 @@ class Placement:
         gone = int(np.count_nonzero(compared.fresh)) - added - found
         identifier, directory = compared.identifier, compared.edit.directory.path
         instead_of = series.external if identifier == series.identifier else None
-        return Placed(identifier, directory, added, found, gone, alterations, instead_of, bounds)
+        doubtful = compared.found_within(lineup.unseen)
+        return Placed(
+            identifier, directory, added, found, doubtful, gone, alterations, instead_of, bounds
+        )
 
     def in_other_timing(self, segment: Segment) -> Segment | None:
         """The segment under the other setting of `use_ts_event_for_ts_init`, if it is all there."""
@@ -218,12 +233,17 @@ def _standing(
     fresh, settled = [], []
     for table in staged:
         owners, places = origins_in(table)
-        owners, times = serials.searchsorted(owners), ts_init(table)
+        owners = serials.searchsorted(owners)
         fresh.append(places >= counts[owners])
-        settled.append(~fresh[-1] | marked[owners])
-        for start, end in deleted:
-            settled[-1] |= (times >= start) & (times <= end)
+        settled.append(~fresh[-1] | marked[owners] | _within(table, deleted))
     return np.concatenate(fresh), np.concatenate(settled)
+
+
+def _within(table: pa.Table, spans: Sequence[Interval]) -> Mask:
+    times, inside = ts_init(table), np.zeros(table.num_rows, np.bool_)
+    for start, end in spans:
+        inside |= (times >= start) & (times <= end)
+    return inside
 
 
 def _add(lineup: Lineup, compared: StagedAgainstHeld, alterations: Alterations) -> None:
@@ -267,10 +287,9 @@ def _add(lineup: Lineup, compared: StagedAgainstHeld, alterations: Alterations) 
 
 
 def _other_span(segment: Segment) -> Interval | None:
-    """None if the setting makes no difference to it."""
-    if (
-        segment.series.family.kind is Kind.INSTRUMENT
-    ):  # A definition is often sent again, unchanged.
+    """Its span under the other `use_ts_event_for_ts_init`. None if that changes no row."""
+    # A definition is often sent again unchanged, so a match would prove nothing.
+    if segment.series.family.kind is Kind.INSTRUMENT:
         return None
     spans, differs = [], False
     for table in segment.original.rows:

@@ -13,7 +13,7 @@ from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import ConflictError, DataError, MissingError
 from drydock.catalog.formats.families import Kind, Precision
 from drydock.catalog.formats.identifiers import BarType
-from drydock.catalog.formats.intervals import hull, union
+from drydock.catalog.formats.intervals import Interval, hull, union
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.jobs.promote.labels import label_of
 from drydock.catalog.jobs.promote.layout import StagedFile, StagedRun, Stream
@@ -84,7 +84,7 @@ class RunReader:
         return portions
 
     def line_up(self, stream: Stream, segments: Sequence[Segment], read: set[str]) -> list[Lineup]:
-        """Join `segments` by the promoted rows of other files that could equal theirs, or tie.
+        """Group `segments` by series, with other files' promoted rows that could tie with theirs.
 
         Usually those are only the rows on the last timestamp of the file before, whose keys the
         record holds. Where rows are out of order, or a file comes late, its neighbours are read.
@@ -116,11 +116,14 @@ class RunReader:
                     if rereading is None:
                         rereading = self._promoted_segments(stream, present.get(file.name))
                     earlier = [segment for segment in rereading if segment.series.name == name]
-                lineup.segments += earlier
-                if not earlier and any(
-                    _was_staged_after(segment, file, portion) for segment in met
-                ):
+                if earlier:
+                    lineup.segments += earlier
+                elif not any(_was_staged_after(segment, file, portion) for segment in met):
+                    lineup.unseen.append(portion.span)
+                else:
                     lineup.tails.append(portion.tail)
+                    if any(segment.span.start < portion.last for segment in met):
+                        lineup.unseen.append(Interval(portion.first, portion.last - 1))
         return list(lineups.values())
 
     @cached_property
