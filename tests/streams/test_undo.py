@@ -6,6 +6,7 @@ import pytest
 
 from drydock.catalog import Catalog, promote
 from drydock.catalog.errors import RefusedError
+from support import nautilus
 from support.actors import Actor, BucketOnDisk, Clocks, Fault
 from support.corpus import TEST_DATA, snapshot
 from support.staging import stage, stream_bytes
@@ -215,3 +216,58 @@ def test_a_promotion_rests_on_a_directory_under_any_of_its_names(staging, catalo
     with pytest.raises(RefusedError, match="A later promotion rests"):
         Catalog(catalog).undo(backfill.run_id)
     assert len(stored(catalog, "data/quotes/NEW.SIM")) == 2
+
+
+def share(tmp_path, linked, owner):
+    """Two catalogs with one directory of quotes, which lies in `owner`."""
+    (tmp_path / owner / "data/quotes/EURUSD.SIM").mkdir(parents=True)
+    for name in {"writer", "promoter"} - {owner}:
+        (link := tmp_path / name / linked).parent.mkdir(parents=True)
+        link.symlink_to(tmp_path / owner / linked)
+    return Catalog(tmp_path / "writer"), tmp_path / "promoter"
+
+
+@pytest.mark.parametrize("owner", ["writer", "promoter", "disk"])
+@pytest.mark.parametrize("linked", ["data", "data/quotes/EURUSD.SIM"])
+@pytest.mark.usefixtures("catalog")
+def test_another_catalogs_promotion_rests_on_a_shared_directory(linked, owner, staging, tmp_path):
+    writer, promoter = share(tmp_path, linked, owner)
+    table = quotes(minutes(4))
+    found, other = (writer.write("quotes", part).run_id for part in (table[:2], table[2:]))
+    stage(staging, table[:2])
+    promotion = promote(staging, promoter).run_id
+    with pytest.raises(RefusedError, match=f"{promoter.name}, which shares.*undo run {promotion}"):
+        writer.undo(found)
+    writer.undo(other)
+    assert nautilus.read_objects(promoter, "quotes", "EUR/USD.SIM")[-1].ts_init == minutes(2)[-1]
+    Catalog(promoter).undo(promotion)
+    writer.undo(found)
+    assert promote(staging, promoter).promoted_rows == 2
+
+
+def test_so_does_its_removal_of_staged_files(staging, tmp_path):
+    writer, promoter = share(tmp_path, "data", "writer")
+    stage(staging, rows := quotes(minutes(2)))
+    promote(staging, promoter)
+    Catalog(promoter).delete_range(start=START)
+    backfill = writer.write("quotes", rows).run_id
+    assert promote(staging, promoter, remove_staged=True).removed
+    with pytest.raises(RefusedError, match="removed the staged files"):
+        writer.undo(backfill)
+
+
+def test_the_note_of_sharing_outlasts_other_jobs_and_its_catalog(staging, tmp_path):
+    writer, promoter = share(tmp_path, "data", "writer")
+    backfill = writer.write("quotes", rows := quotes(minutes(2))).run_id
+    stage(staging, rows)
+    promote(staging, promoter, dry_run=True)
+    assert not list(promoter.glob("data/*/*/*.drydock-sharer"))
+    promote(staging, promoter, remove_staged=True)
+    [note] = (tmp_path / "writer").glob("data/*/*/*.drydock-sharer")
+    assert [job().run_id for job in (writer.repair, writer.consolidate)] == [None, None]
+    assert not [it for it in writer.check().findings if note.name in f"{it.path} {it.message}"]
+    promoter.rename(tmp_path / "moved")
+    with pytest.raises(RefusedError, match=f"no longer there.*{note.name}"):
+        writer.undo(backfill)
+    note.unlink()
+    writer.undo(backfill)

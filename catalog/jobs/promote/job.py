@@ -8,29 +8,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from drydock.catalog.dataset.aliases import Aliases
-from drydock.catalog.dataset.selection import (
-    EMPTY_LIST,
-    chosen,
-    listed,
-    selects_nothing,
-)
+from drydock.catalog.dataset.selection import EMPTY_LIST, chosen, listed, selects_nothing
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.job import Attempt, Context, Job
 from drydock.catalog.engine.options import verb
 from drydock.catalog.engine.run import run
-from drydock.catalog.errors import (
-    RefusedError,
-)
+from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import BY_DIRECTORY, families_named
 from drydock.catalog.jobs.promote.builder import ChangeBuilder
 from drydock.catalog.jobs.promote.details import PromotionDetails, empty_details
 from drydock.catalog.jobs.promote.due import DueStreams, Scope, Triage
 from drydock.catalog.jobs.promote.folding import fold
-from drydock.catalog.jobs.promote.layout import (
-    find_runs,
-    list_run,
-    require_staging,
-)
+from drydock.catalog.jobs.promote.layout import find_runs, list_run, require_staging
 from drydock.catalog.jobs.promote.markers import Markers
 from drydock.catalog.jobs.promote.options import PromoteOptions
 from drydock.catalog.jobs.promote.pages import REBUILD, damaged_pages
@@ -39,10 +28,9 @@ from drydock.catalog.jobs.promote.refusals import holds_catalog, name_the_unknow
 from drydock.catalog.jobs.promote.removal import remove_staged
 from drydock.catalog.jobs.promote.report import PromotionReport
 from drydock.catalog.jobs.promote.run_reader import RunReader
+from drydock.catalog.jobs.promote.sharing import announce_sharing
 from drydock.catalog.journal.change import Change
-from drydock.catalog.journal.records import (
-    Added,
-)
+from drydock.catalog.journal.records import Added
 from drydock.catalog.journal.run import Run
 from drydock.catalog.legacy.supplied import require_off_step
 from drydock.catalog.storage.locations import open_store
@@ -127,6 +115,8 @@ class Promotion(Job[DueStreams | Damaged, PromotionReport]):
         # Only now, so that an attempt that is tried again leaves no trace.
         if attempt.dry_run:
             self._forecast |= placement.edits
+        elif change:
+            announce_sharing(self.store, change.details["rows_found"])
         attempt.failures += builder.failures
         self._triage.waiting |= builder.waiting
         self._identifiers |= builder.identifiers

@@ -1,28 +1,29 @@
-"""What promotions forbid undo: to take away a row that promoting again would not bring back."""
+"""Keeping `undo` from taking away a row that promoting again would not bring back."""
 
 from __future__ import annotations
 
 import os
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.errors import RefusedError
+from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.formats.writer import DIGEST_CHUNK_BYTES
 from drydock.catalog.jobs.promote.layout import StagedFile, Stream, local_root
 from drydock.catalog.jobs.promote.ledger import Ledger
 from drydock.catalog.jobs.promote.report import PromotionReport
 from drydock.catalog.jobs.promote.run_reader import RunReader
+from drydock.catalog.jobs.promote.sharing import announce_sharing, real_path, sharers
 from drydock.catalog.journal.deletions import KEEPS_ROWS
-from drydock.catalog.journal.records import Commit, read_state, write_state
+from drydock.catalog.journal.records import PENDING, Commit, commits, read_state, write_state
 from drydock.catalog.journal.run import Run
 from drydock.catalog.journal.runs import newest_first, undone_by
 from drydock.catalog.storage.local import LocalStore
@@ -36,6 +37,14 @@ ADD_NO_ROWS = {"consolidate", "delete", "extend-coverage", "repair", "reset-name
 """The jobs whose retired files hold every row of the files that they add."""
 
 
+class _Reliance(NamedTuple):
+    found: Mapping[str, Sequence[Sequence[int]]]
+    """By directory, the spans in which a promotion found its rows."""
+
+    outcome: str
+    """What it did then, and what the operator can do."""
+
+
 def guard_promotions(catalog: Store, wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
     if wanted[0].job == PromotionReport.job:
         _require_staged(catalog, wanted)
@@ -44,38 +53,63 @@ def guard_promotions(catalog: Store, wanted: Sequence[Commit], later: Sequence[C
 
 
 def _require_unrelied_on(catalog: Store, wanted: Sequence[Commit], later: Sequence[Commit]) -> None:
-    """Refuse if a later promotion found its staged rows where `wanted` added rows.
+    """Refuse if a promotion may have found its staged rows among those that `wanted` added.
 
     It goes by directory and time, as the files may have been consolidated in between.
     """
-    run, home = wanted[0].run, cache(Aliases(catalog).home)
+    run, real = wanted[0].run, cache(real_path)
     ours: dict[str, list[Interval]] = defaultdict(list)
     for path in (added.path for commit in wanted for added in commit.added):
-        ours[home(path.rpartition("/")[0])].append(coverage_of(path) or ALL_TIME)
+        if path.startswith(f"{DATA}/"):
+            ours[real(catalog, path.rpartition("/")[0])].append(coverage_of(path) or ALL_TIME)
 
-    def refuse_within(directory: str, spans: Iterable[Sequence[int]], way_on: str) -> None:
-        if any(Interval(*span).intersects(own) for span in spans for own in ours[home(directory)]):
-            raise RefusedError(
-                f"A later promotion rests on run {run}: it found its rows in {directory}, {way_on}"
+    def refuse(promotion: str, store: Store, reliances: Iterable[_Reliance]) -> None:
+        for found, outcome in reliances:
+            for directory, spans in found.items():
+                own = ours.get(real(store, directory), ())
+                if any(Interval(*span).intersects(added) for span in spans for added in own):
+                    raise RefusedError(
+                        f"{promotion} rests on run {run}: it found its rows in {directory}, "
+                        f"and {outcome}"
+                    )
+
+    staged_runs = {commit.details.get("staged_run") for commit in wanted}
+    refuse("A later promotion", catalog, _promoted(later))
+    refuse("A later promotion", catalog, _removed(catalog, run, staged_runs))
+    # Nothing puts two catalogs' runs in order, so all of the other's promotions count.
+    for other in sharers(catalog, ours):
+        recorded = [*commits(other, PENDING), *commits(other)]
+        undone = undone_by(recorded)
+        promotion = f"A promotion into {other.uri}, which shares a directory with this catalog,"
+        refuse(promotion, other, _promoted(it for it in recorded if it.id not in undone))
+        refuse(promotion, other, _removed(other))
+
+
+def _promoted(standing: Iterable[Commit]) -> Iterator[_Reliance]:
+    for commit in standing:
+        if commit.job == PromotionReport.job:
+            spans = commit.details.get(FOUND_IN, {})  # Release 0.1 recorded only the directory.
+            yield _Reliance(
+                {path: spans.get(path, [ALL_TIME]) for path in commit.details["rows_found"]},
+                f"will not add them again. First undo run {commit.run}, or use drydock delete.",
             )
 
-    for commit in (commit for commit in later if commit.job == PromotionReport.job):
-        way_on = f"and will not add them again. First undo run {commit.run}, or use drydock delete."
-        for directory in commit.details["rows_found"]:
-            # Release 0.1 recorded only the directory.
-            spans = commit.details.get(FOUND_IN, {}).get(directory, [ALL_TIME])
-            refuse_within(directory, spans, way_on)
-    own = {commit.details.get("staged_run") for commit in wanted}
+
+def _removed(
+    catalog: Store, after: str = "", except_from: Collection[str | None] = ()
+) -> Iterator[_Reliance]:
+    """What `note_reliance` has noted since the run `after`, of other staged runs than these."""
     for entry in catalog.files(UNSTAGED):
-        if entry.name > run and entry.name.endswith(".json"):
+        if entry.name > after and entry.name.endswith(".json"):
             note = read_state(catalog, entry.path)
-            for directory, spans in note[FOUND_IN].items() if note["staged_run"] not in own else ():
-                refuse_within(directory, spans, "and removed the staged files. Use drydock delete.")
+            if note["staged_run"] not in except_from:
+                yield _Reliance(note[FOUND_IN], "removed the staged files. Use drydock delete.")
 
 
 def note_reliance(run: Run, reader: RunReader, stream: Stream, files: Sequence[StagedFile]) -> None:
-    """Before removing files that an earlier run promoted: their rows may since have been deleted
-    and written again, and no commit of this run says that it rests on them.
+    """Note where the rows are of files that an earlier run promoted, before those are removed.
+
+    The rows may since have been deleted and written again, and no commit says that it needs them.
     """
     committed = {name for commit in run.committed for name in commit.details["promoted_files"]}
     found: dict[str, list[Interval]] = defaultdict(list)
@@ -85,6 +119,7 @@ def note_reliance(run: Run, reader: RunReader, stream: Stream, files: Sequence[S
             for portion in line.portions.values():
                 found[stream.family.path(portion.promoted_as)].append(portion.span)
     if found:
+        announce_sharing(run.store, found)
         note = write_state({"staged_run": reader.run.path, FOUND_IN: found})
         run.store.create(f"{UNSTAGED}/{run.id}-{secrets.token_hex(4)}.json", note)
 
@@ -136,7 +171,7 @@ def _lost_files(
         if not any(_holds(root, file, root.uri == details["staging"]) for root in roots):
             yield file["name"]
     if details["rows_found"] and FOUND_IN not in details:  # Release 0.1 did not list those.
-        for seen in Ledger(catalog, details["staged_run"]).refresh().latest():
+        for seen in Ledger(catalog, details["staged_run"]).latest():
             entries = (_staged(root, seen.name) for root in roots)
             if not any(entry and entry.size >= seen.size for entry in entries):
                 yield seen.name
