@@ -7,13 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated
 
 from drydock.catalog.dataset.selection import require_catalog
-from drydock.catalog.engine.options import (
-    Argument,
-    CatalogOptions,
-    Option,
-    Text,
-    verb,
-)
+from drydock.catalog.engine.options import Argument, CatalogOptions, Option, Text, verb
 from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.instants import SECOND, format_instant

@@ -11,16 +11,12 @@ from typing import Annotated, TypedDict
 from drydock.catalog.dataset.selection import require_catalog
 from drydock.catalog.engine.batches import COMMIT_FILES
 from drydock.catalog.engine.job import Attempt, Context, Job
-from drydock.catalog.engine.options import (
-    Argument,
-    CatalogOptions,
-    DryRun,
-    Text,
-)
+from drydock.catalog.engine.options import Argument, CatalogOptions, DryRun, Text
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.errors import ConflictError, MissingError, RefusedError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.journal.change import Change, NewFile
+from drydock.catalog.journal.ownership import holds
 from drydock.catalog.journal.records import (
     PENDING,
     SCHEDULED,
@@ -30,7 +26,6 @@ from drydock.catalog.journal.records import (
     clashing,
     commits,
 )
-from drydock.catalog.journal.recovery import holds
 from drydock.catalog.journal.runs import newest_first, no_such_run, undone_by
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.locations import Location, StorageOptions, open_store
@@ -136,9 +131,9 @@ class Undo(Job[Bunch, UndoReport]):
 
     def prepare(self, attempt: Attempt, unit: Bunch) -> Iterator[Change]:
         assert attempt.context.run
-        if self.report.failures:  # One that was still committing when this was planned.
+        if self.report.failures:  # A bunch that was still committing when this one was planned.
             return
-        # Its reply may have been lost.
+        # An earlier attempt may have committed, and then lost the store's reply.
         if unit.commits[0].id not in undone_by(attempt.context.run.committed):
             yield _reversal(self.store, unit)
 
@@ -223,7 +218,7 @@ def _later_runs(wanted: Sequence[Commit], later: Sequence[Commit]) -> Iterator[F
 
 
 def _bunched(ordered: Sequence[Commit]) -> list[Bunch]:
-    """Each commit lists its directories, so a directory of many files gets only a few."""
+    """Join the commits in a directory of many files, since each reversal has to list it."""
     files = Counter(path.rpartition("/")[0] for commit in ordered for path in commit.paths)
     bunches: list[Bunch] = []
     filling: dict[str, Bunch] = {}

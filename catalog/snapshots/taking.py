@@ -149,7 +149,7 @@ def require_name(name: str) -> None:
 
 
 def _patiently(store: Store, steps: Steps, work: Callable[[bool], T]) -> T:
-    """`work` takes the catalog's lock, and is told so, only if commits keep getting in its way."""
+    """Do `work` under the catalog's lock only if commits keep getting in its way, and tell it."""
     for _ in range(TRIES_WITHOUT_LOCK):
         with suppress(*FILES_MOVED, TransientError):
             return work(False)
@@ -158,7 +158,10 @@ def _patiently(store: Store, steps: Steps, work: Callable[[bool], T]) -> T:
 
 
 def _require_spared(store: Store, scene: Scene, steps: Steps, locked: bool) -> None:
-    """A vacuum that began before the record was written frees only what was retired by then."""
+    """Check that a vacuum which began before the record was written has freed none of its files.
+
+    Such a vacuum can free only files that had been retired by then.
+    """
     entries = list(set(scene.files.values()))
     listings = ordered_map(store.files, {entry.directory for entry in entries}, store.concurrency)
     if retired := set(entries).difference(*listings):

@@ -7,17 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from drydock.catalog.dataset.globs import matches
 from drydock.catalog.engine.report import Omitted
-from drydock.catalog.errors import (
-    MissingError,
-)
+from drydock.catalog.errors import MissingError
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.legacy_layouts import WITHOUT_SUCCESSOR, why_unknown
-from drydock.catalog.jobs.promote.layout import (
-    LIVE,
-    StagedFile,
-    StagedRun,
-    Stream,
-)
+from drydock.catalog.jobs.promote.layout import LIVE, StagedFile, StagedRun, Stream
 from drydock.catalog.jobs.promote.report import PromotionReport
 from drydock.catalog.jobs.promote.run_reader import RunReader
 from drydock.catalog.jobs.promote.sealing import NotSealedError, sealed

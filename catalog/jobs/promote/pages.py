@@ -25,7 +25,6 @@ from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
 PROMOTIONS = f"{STATE}/promotions"
-PAGE_BYTES = 64 << 10
 REBUILD = "--rebuild-record"
 FORGOTTEN = -1
 """The size in what remains of a removed file's line. Its version is then its root's URI."""

@@ -5,21 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from drydock.catalog.dataset.globs import matches
-from drydock.catalog.dataset.selection import (
-    refuse_legacy,
-)
+from drydock.catalog.dataset.selection import refuse_legacy
 from drydock.catalog.engine.report import Failure
-from drydock.catalog.errors import (
-    RefusedError,
-)
+from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.families import BY_DIRECTORY, DATA
-from drydock.catalog.jobs.promote.layout import (
-    ENVIRONMENTS,
-)
+from drydock.catalog.jobs.promote.layout import ENVIRONMENTS
 from drydock.catalog.jobs.promote.report import PromotionReport
-from drydock.catalog.journal.records import (
-    require_migrated,
-)
+from drydock.catalog.journal.records import require_migrated
 from drydock.catalog.storage.store import STATE, Store
 
 IDENTIFIERS_SHOWN = 10
