@@ -128,6 +128,18 @@ def test_an_outage_inside_a_file_shows_from_its_check_until_it_is_accepted(tmp_p
     assert "findings are left out" in Page(catalog.inspect()).text
 
 
+@pytest.mark.parametrize("name", ["B.XNYS", "[AB].XNYS", "*", "LINKED.XNYS"])
+def test_a_series_shows_the_same_by_whichever_name_it_is_selected(tmp_path, name):
+    stock(tmp_path, "B.XNYS", "between")
+    (tmp_path / "data/quotes/LINKED.XNYS").symlink_to("B.XNYS")
+    catalog = Catalog(tmp_path)
+    catalog.check()
+    for bounds in ({}, {"start": "2024-01-05T17:00", "end": "2024-01-05T18:00"}):
+        [series] = catalog.inspect(**bounds).series
+        assert series.findings and series.real_gaps == [SILENT]
+        assert catalog.inspect(identifiers=name, **bounds).series == [series]
+
+
 def test_faults_in_files_are_shown_even_where_no_file_is_left(tmp_path):
     ours, gone = stock(tmp_path, "A.XNYS"), stock(tmp_path, "B.XNYS")
     catalog = Catalog(tmp_path)

@@ -1,18 +1,20 @@
 """What a catalog holds: files, rows, coverage, gaps and overlaps for each identifier."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from drydock.catalog.dataset.aliases import Aliases
+from drydock.catalog.dataset.globs import Globs
 from drydock.catalog.dataset.hours import MarketHours, own_calendar
 from drydock.catalog.dataset.outages import outages
-from drydock.catalog.dataset.selection import Directory, chosen, listed, select
+from drydock.catalog.dataset.selection import Directory, chosen, select
 from drydock.catalog.engine.findings import Examined, Finding, survey
 from drydock.catalog.engine.options import End, SelectionOptions, Start, verb
 from drydock.catalog.engine.report import Report, Section, format_size
 from drydock.catalog.errors import RefusedError
-from drydock.catalog.formats.families import families_named
+from drydock.catalog.formats.families import Family, families_named
 from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, missing, union
 from drydock.catalog.parallel import ordered_map
@@ -26,6 +28,9 @@ from drydock.catalog.storage.store import Store
 GAP = "gap"
 FILES_BESIDE = 4
 """Enough to show the pace of a series, and its nights."""
+
+_Wanted = Callable[[Family, str | None], bool]
+"""Whether the selection takes in the identifier that a file or a finding states."""
 
 
 @dataclass(frozen=True)
@@ -125,11 +130,8 @@ def inspect(options: InspectOptions) -> Inventory:
 
     It reads names and footers alone. A file or a gap that meets the bounds counts whole.
     """
-    store, steps, bounds = (
-        options.store,
-        options.steps,
-        Interval.between(options.start, options.end),
-    )
+    store, steps = options.store, options.steps
+    bounds = Interval.between(options.start, options.end)
     report = Inventory(catalog=store.uri, bounds=bounds)
     directories = select(store, options.types, options.identifiers, bounds)
     files = [(directory.family, entry) for directory in directories for entry in directory.selected]
@@ -142,7 +144,7 @@ def inspect(options: InspectOptions) -> Inventory:
         report.failures += (facts.fault for facts in found if facts.fault)
         sound[directory.path] = [facts for facts in found if not facts.fault]
         steps.advance(len(directory.selected))
-    wanted = listed(options.identifiers)
+    wanted = _wanted(store, chosen(options.identifiers))
     beside = ordered_map(
         lambda it: _beside(store, it, bounds, sound[it.path], wanted),
         directories,
@@ -158,7 +160,10 @@ def inspect(options: InspectOptions) -> Inventory:
                 report.series.append(series)
                 here[:] = [it for it in here if (it.identifier or identifier) != identifier]
     if options.identifiers is not None:
-        findings = {it.path: findings[it.path] for it in directories}
+        findings = {
+            it.path: [one for one in findings[it.path] if wanted(it.family, one.identifier)]
+            for it in directories
+        }
     report.other_findings = [finding for rest in findings.values() for finding in rest]
     return report.checked()
 
@@ -168,8 +173,18 @@ def extent_of(finding: Finding) -> Interval | None:
     return finding.span or coverage_of(finding.path)
 
 
+def _wanted(store: Store, names: Sequence[str] | None) -> _Wanted:
+    if names is None:
+        return lambda family, stated: True
+    globs, aliases = Globs(store, names), Aliases(store)
+    return lambda family, stated: (
+        stated is None
+        or any(globs.selects(it, stated) or aliases.renames(family, it, stated) for it in names)
+    )
+
+
 def _kept_findings(options: InspectOptions, report: Inventory) -> dict[str, list[Finding]]:
-    """Those of the last check that are within the selection, by directory."""
+    """Those of the last check that are within the types and bounds, by directory."""
     found: dict[str, list[Finding]] = defaultdict(list)
     try:
         check = last_check(options.store)
@@ -179,14 +194,11 @@ def _kept_findings(options: InspectOptions, report: Inventory) -> dict[str, list
     if check is None:
         return found
     report.checked_at = check.at
-    types, identifiers = chosen(options.types), chosen(options.identifiers)
+    types = chosen(options.types)
     roots = tuple(f"{it.path()}/" for name in types or () for it in families_named(name))
     for it in check.findings:
-        if (
-            (extent_of(it) or ALL_TIME).intersects(report.bounds)
-            and (types is None or f"{it.path}/".startswith(roots))
-            and (identifiers is None or it.identifier in (None, *identifiers))
-        ):
+        of_a_type = types is None or f"{it.path}/".startswith(roots)
+        if of_a_type and (extent_of(it) or ALL_TIME).intersects(report.bounds):
             of_a_file = not it.data_type and it.path.endswith(".parquet")
             found[it.path.rpartition("/")[0] if of_a_file else it.path].append(it)
     return found
@@ -197,7 +209,7 @@ def _beside(
     directory: Directory,
     bounds: Interval,
     inside: Sequence[Examined],
-    wanted: Sequence[str],
+    wanted: _Wanted,
 ) -> list[Examined]:
     """The nearest files beyond each bound, without which a gap that crosses it has no end."""
     if bounds == ALL_TIME:
@@ -212,7 +224,7 @@ def _beside(
         for facts in map(partial(survey, store, directory.family), (entry for _, entry in side)):
             if not facts or facts.fault:
                 continue
-            if wanted and facts.identifier not in {None, *wanted, *ours}:
+            if not wanted(directory.family, facts.identifier):
                 continue
             found.append(facts)
             seen[facts.identifier] += bool(facts.rows)

@@ -219,10 +219,10 @@ def _troubles(series: Series) -> Iterator[str]:
     if series.overlaps:
         yield f'<span class="bad">{counted(len(series.overlaps), "overlap")}</span>'
     for fault, style in ((True, "bad"), (False, "odd")):
-        kinds = (it.kind for it in _open(series.findings, fault=fault))
-        for kind, count in Counter(
-            it for it in kinds if it != "overlap" or not series.overlaps
-        ).items():
+        kinds = Counter(it.kind for it in _open(series.findings, fault=fault))
+        if series.overlaps:  # They have been counted above.
+            del kinds["overlap"]
+        for kind, count in kinds.items():
             yield f'<span class="{style}">{text(kind)}{f" ({count:,})" * (count > 1)}</span>'
 
 
