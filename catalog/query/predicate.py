@@ -36,8 +36,6 @@ class Predicate:
         bare = re.sub(TEXT, "''", sql)
         if len(OPERATOR.findall(bare)) > MAX_OPERATORS:
             raise RefusedError(f"The filter has over {MAX_OPERATORS} operators. Use IN (...).")
-        if re.search(r"\)\s*over\b", bare, re.IGNORECASE):  # It would see only one batch.
-            raise self._refusal("a window function compares several rows.", schema)
         config = datafusion.SessionConfig().with_target_partitions(1)
         config.set("datafusion.sql_parser.parse_float_as_decimal", "true")
         self._session = datafusion.SessionContext(config)
@@ -79,10 +77,14 @@ class Predicate:
                 try:
                     sql = _as_integers(self._sql, instants, everywhere)
                     expression = frame.parse_sql_expr(sql)
-                    kind = frame.select(expression).to_arrow_table().column(0).type
+                    selected = frame.select(expression)
+                    kind = selected.to_arrow_table().column(0).type
                 except Exception as error:
                     errors.append(error)
                     continue
+                [source] = selected.logical_plan().inputs()
+                if source.display().startswith("WindowAggr"):  # It would see only one batch.
+                    raise self._refusal("a window function compares several rows.", schema)
                 if kind != pa.bool_():
                     raise self._refusal(f"it gives {kind}, not true or false.", schema)
                 return expression

@@ -288,3 +288,10 @@ def test_coverage_and_first_and_last_rows(catalog, tmp_path):
     assert catalog.missing_intervals(*ours, 0, 35) == [(0, 9), (20, 29)]
     assert (catalog.first_timestamp(*ours), catalog.last_timestamp(*ours)) == (12, 33)
     assert catalog.last_timestamp("quotes", EURUSD) is None
+
+
+@pytest.mark.parametrize("window", ["OVER ()", "IGNORE NULLS OVER ()", "/* rows */ OVER ()"])
+def test_a_window_function_is_refused_however_it_is_spelled(tmp_path, window):
+    put(tmp_path, quotes([START, START + 1]))
+    with pytest.raises(RefusedError, match="a window function"):
+        Catalog(tmp_path).query("quotes", where=f"bid_price = lag(bid_price) {window}")
