@@ -9,4 +9,9 @@ from platformdirs import user_data_path
 def drydock_home() -> Path:
     """`DRYDOCK_HOME`, or the user's data directory. Not created here: dry runs write nothing."""
     chosen = os.environ.get("DRYDOCK_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else user_data_path("drydock")
+    return expanded(chosen).absolute() if chosen else user_data_path("drydock")
+
+
+def expanded(path: str | Path) -> Path:
+    """With the home directory for a leading `~`. As in a shell, `~name` stays if it is no user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own method would raise

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from drydock.catalog.errors import RefusedError, explaining_storage
+from drydock.catalog.formats.families import DATA
+from drydock.catalog.home import expanded
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.store import Store
 
@@ -19,10 +21,9 @@ def output_file(path: Path | None, store: Store) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    target = path.expanduser().resolve()
-    if isinstance(store, LocalStore) and LocalStore(store.root / "data").overlaps(
-        LocalStore(target)
-    ):
+    target = expanded(path).resolve()
+    data = LocalStore(store.root / DATA) if isinstance(store, LocalStore) else None
+    if data and data.overlaps(LocalStore(target)):
         raise RefusedError(f"{path} would be among the catalog's data. Write it somewhere else.")
     if target.exists() and not target.is_file():
         raise RefusedError(f"{path} is not a regular file. Give a file's name.")

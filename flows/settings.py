@@ -6,12 +6,12 @@ They live in this layer because a flow on a worker looks up its storage profile 
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -26,17 +26,14 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_settings import (
-    BaseSettings,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from drydock.catalog.errors import DrydockError, RefusedError
 from drydock.catalog.formats.instants import parse_duration
-from drydock.catalog.home import drydock_home
+from drydock.catalog.home import drydock_home, expanded
 from drydock.catalog.jobs.consolidate.policy import AUTO, period_length
 from drydock.catalog.quality.thresholds import Thresholds
+from drydock.catalog.storage.locations import open_store
 from drydock.catalog.storage.secrets import (
     MASK,
     is_secret_option,
@@ -45,40 +42,30 @@ from drydock.catalog.storage.secrets import (
     scrub,
 )
 
+T = TypeVar("T")
+
 FILE_NAME = "drydock.toml"
 FILE_VARIABLE = "DRYDOCK_CONFIG"
 PREFIX = "DRYDOCK_"
 OFF = "off"
 
 
-def _duration(text: str) -> str:
-    try:
-        parse_duration(text)
-    except DrydockError as error:
-        raise ValueError(str(error)) from None
-    return text
+def _checked_by(parse: Callable[[T], object]) -> AfterValidator:
+    """Keeps a value as it was written, and reports what `parse` refuses under the value's key."""
+
+    def check(given: T) -> T:
+        try:
+            parse(given)
+        except DrydockError as error:
+            raise ValueError(str(error)) from None
+        return given
+
+    return AfterValidator(check)
 
 
-def _duration_or_off(text: str) -> str:
-    if text != OFF and not parse_duration(_duration(text)):
+def _duration_or_off(text: str) -> None:
+    if text != OFF and not parse_duration(text):
         raise ValueError(f'Give a duration longer than 0, or "{OFF}".')
-    return text
-
-
-def _period(text: str) -> str:
-    try:
-        period_length(text)
-    except DrydockError as error:
-        raise ValueError(str(error)) from None
-    return text
-
-
-def _thresholds(given: dict[str, str]) -> dict[str, str]:
-    try:
-        Thresholds.of(given)
-    except DrydockError as error:
-        raise ValueError(str(error)) from None
-    return given
 
 
 def _cron(text: str) -> str:
@@ -103,22 +90,33 @@ def _time_zone(name: str) -> str:
     return name
 
 
-def _location(text: str) -> str:
+def _location(text: str) -> None:
     if scrub(text) != text:
         raise ValueError("It holds a credential. Move that to a storage profile.")
     if not text.strip() or not text.isprintable():
         raise ValueError(
             "It is blank or has a control character. Put a Windows path in 'single quotes'."
         )
-    return text
+    if not _is_remote(text):  # Once anchored, s3:/bucket would pass for a folder.
+        open_store(text)
+
+
+def _is_remote(location: str) -> bool:
+    return "://" in location and not _is_file_uri(location)
+
+
+def _is_file_uri(location: str) -> bool:
+    return location.lower().startswith("file:/")
 
 
 def _webhook(url: SecretStr) -> SecretStr:
-    remember(url.get_secret_value())
-    parts = urlsplit(url.get_secret_value())
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("It is not an http or https URL.")
-    return url
+    import httpx
+
+    remember(text := url.get_secret_value().strip())
+    with suppress(httpx.InvalidURL):  # Its message may quote the secret.
+        if (parts := httpx.URL(text)).scheme in ("http", "https") and parts.host:
+            return SecretStr(text)
+    raise ValueError("It is not an http or https URL.")
 
 
 def _name(name: str) -> str:
@@ -138,8 +136,8 @@ def _hint(word: str, known: Iterable[str], otherwise: str) -> str:
 
 
 Cron = Annotated[str, AfterValidator(_cron)]
-Duration = Annotated[str, AfterValidator(_duration)]
-Location = Annotated[str, AfterValidator(_location)]
+Duration = Annotated[str, _checked_by(parse_duration)]
+Location = Annotated[str, _checked_by(_location)]
 Name = Annotated[str, AfterValidator(_name)]
 # TOML has booleans, and the stores take text.
 OptionValue = Annotated[
@@ -164,7 +162,7 @@ class CatalogSettings(_Table):
     backup: Location | None = None
     backup_profile: Name | None = None
     backup_mirror: bool = False
-    period: Annotated[str, AfterValidator(_period)] = AUTO
+    period: Annotated[str, _checked_by(period_length)] = AUTO
     max_gap: Duration | None = None
     retention: Duration = "7d"
     timezone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
@@ -172,10 +170,10 @@ class CatalogSettings(_Table):
     promote_cron: Cron = "*/5 * * * *"
     backup_cron: Cron = "0 4 * * *"
     check_cron: Cron = "0 5 * * 0"
-    stale_after: Annotated[str, AfterValidator(_duration_or_off)] = OFF
+    stale_after: Annotated[str, _checked_by(_duration_or_off)] = OFF
     ended: Annotated[list[str], BeforeValidator(_words)] = []
     strict: bool = False
-    thresholds: Annotated[dict[str, str], AfterValidator(_thresholds)] = {}
+    thresholds: Annotated[dict[str, str], _checked_by(Thresholds.of)] = {}
 
     @model_validator(mode="after")
     def _expect_rows_from_staging(self) -> Self:
@@ -247,7 +245,7 @@ class Settings(BaseSettings):
 def settings_file(given: Path | None = None) -> Path:
     """The file to read. One that was not asked for by name need not exist."""
     if named := given or os.environ.get(FILE_VARIABLE):
-        if not (path := Path(named).expanduser().absolute()).is_file():
+        if not (path := expanded(named).absolute()).is_file():
             raise RefusedError(f"{path}: no such settings file. Check --config or {FILE_VARIABLE}.")
         return path
     here, home = Path.cwd() / FILE_NAME, drydock_home() / FILE_NAME
@@ -298,7 +296,9 @@ def _names_in(dotenv: Path) -> Iterator[str]:
 
 def _anchored(location: str, directory: Path) -> str:
     """Runs start in other directories, so a relative path is taken from the file's."""
-    return location if "://" in location else str(directory / Path(location).expanduser())
+    if _is_file_uri(location):
+        return open_store(location).uri
+    return location if _is_remote(location) else str(directory / expanded(location))
 
 
 def _stray_variables(names: list[str]) -> Iterator[str]:

@@ -23,6 +23,7 @@ from google.oauth2 import service_account
 from yarl import URL
 
 from drydock.catalog.errors import StorageError, explaining_storage
+from drydock.catalog.home import expanded
 from drydock.catalog.storage import buckets
 from drydock.catalog.storage.address import Address, server_name
 from drydock.catalog.storage.buckets import STAMP, UNCACHED, FsspecStore, Head, Page
@@ -210,7 +211,7 @@ def _account(options: Options) -> dict[str, Any]:
         return {}
     try:
         inline = source == "service_account_key" or (source == "token" and value.startswith("{"))
-        account = json.loads(value if inline else Path(value).expanduser().read_bytes())
+        account = json.loads(value if inline else expanded(value).read_bytes())
     except OSError as error:
         problem = f"names a file that cannot be read ({error.strerror})"
     except ValueError:

@@ -15,6 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from drydock.catalog.errors import explaining_storage
+from drydock.catalog.home import expanded
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage import links
 from drydock.catalog.storage.locks import try_disk_lock
@@ -33,7 +34,7 @@ _unflushed = threading.local()
 
 class LocalStore(Store):
     def __init__(self, root: Path) -> None:
-        self.root = root.expanduser().absolute()
+        self.root = expanded(root).absolute()
         self.uri = str(self.root)
 
     @property

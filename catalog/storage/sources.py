@@ -14,7 +14,7 @@ import fsspec
 import pyarrow as pa
 
 from drydock.catalog.errors import MissingError, RefusedError, StorageError, explaining_storage
-from drydock.catalog.home import drydock_home
+from drydock.catalog.home import drydock_home, expanded
 from drydock.catalog.storage import ranges
 from drydock.catalog.storage.options import decoded
 from drydock.catalog.storage.retries import Diagnosis, retrying
@@ -36,7 +36,7 @@ class SourceStore(Store):
         scrub_client_logs()
         outer, chained, inner = url.rpartition("::")
         if chained and "://" not in inner:  # A worker has another working directory.
-            url = f"{outer}::{Path(inner).expanduser().absolute()}"
+            url = f"{outer}::{expanded(inner).absolute()}"
         self.uri = scrub(url)
         self._url = url
         self._options = {key: decoded(value) for key, value in options.items()}

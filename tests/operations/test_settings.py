@@ -65,6 +65,32 @@ def test_relative_paths_start_from_the_file(folder):
     assert main.staging == [str(folder / "etc" / "live"), "s3://bucket/live"]
 
 
+@pytest.mark.parametrize("start", ["file://", "file:", "FILE://localhost"])
+def test_a_file_uri_means_its_path(folder, start):
+    uri = (folder / "my data").as_uri().replace("file://", start)
+
+    main = load(folder, f'[catalogs.main]\npath = "{uri}"').catalogs["main"]
+
+    assert main.path == str(folder / "my data")
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(folder):
+    main = load(folder, MAIN + 'backup = "~no-such-user/spare"').catalogs["main"]
+
+    assert main.backup == str(folder / "~no-such-user/spare")
+    assert CliRunner().invoke(app, ["inspect", "~no-such-user"]).exit_code == 2
+
+
+def test_a_webhook_is_taken_only_if_an_alert_can_be_sent_to_it(folder, monkeypatch):
+    monkeypatch.setenv("DRYDOCK_ALERTS__WEBHOOK_URL", " http://127.0.0.1/hook\r\n")
+    assert load_settings().alerts.webhook_url.get_secret_value() == "http://127.0.0.1/hook"
+
+    monkeypatch.setenv("DRYDOCK_ALERTS__WEBHOOK_URL", "http://127.0.0.1:hunter2/hook")
+    with pytest.raises(RefusedError, match="not an http or https URL") as refusal:
+        load_settings()
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_files_saved_on_windows_read_the_same(folder):
     (folder / "drydock.toml").write_bytes(MAIN.replace("\n", "\r\n").encode("utf-8-sig"))
     (folder / ".env").write_bytes("DRYDOCK_SERVER__PORT=81\r\n".encode("utf-8-sig"))
@@ -91,6 +117,7 @@ def test_files_saved_on_windows_read_the_same(folder):
         (MAIN + 'check_cron = "0 30 2 * * *"', "It needs five fields"),
         (MAIN + 'profile = "lake"', "catalogs.main.profile: There is no storage profile 'lake'"),
         ('[catalogs.main]\npath = "C:\\temp\\new"', "catalogs.main.path: It is blank or has"),
+        (MAIN + 'backup = "s3:/bucket/spare"', "catalogs.main.backup: A location that starts"),
         ("[server]\nport = 70000", "server.port: Input should be less than or equal to 65535"),
         ("[catalogs.main\n", "(at line 1, column 15)"),
     ],
