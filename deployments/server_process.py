@@ -19,12 +19,10 @@ BUSY_ROUTERS = ("flows", "flow_runs", "task_runs", "logs", "events", "artifacts"
 
 def main(port: int) -> None:
     try:
-        listener = socket.create_server((HOST, port))
+        listener = listen(port)
     except OSError as error:
         print(error.strerror, flush=True)
         return
-    # asyncio sets this only on sockets of its own. Without it, most replies wait 40 ms for an ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     port = listener.getsockname()[1]
     print(port, flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -53,8 +51,15 @@ def main(port: int) -> None:
     os._exit(0)  # Everything is stored; tearing down the interpreter would take another second.
 
 
+def listen(port: int) -> socket.socket:
+    listener = socket.create_server((HOST, port))
+    # asyncio sets this only on sockets of its own. Without it, most replies wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
 def patch_prefect() -> None:
-    """The server works without these, only more slowly."""
+    """The server works without these, only more slowly and less well under load."""
     for patch in (_skip_routine_events, _queue_sqlite_writers, _put_busy_routes_first):
         try:
             patch()
