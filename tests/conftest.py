@@ -16,6 +16,8 @@ os.environ.update(
     PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
 )
 os.environ.pop("PREFECT_API_URL", None)
+# A test that reaches for a server without starting one fails, where Prefect would start its own.
+os.environ["PREFECT_SERVER_EPHEMERAL_ENABLED"] = "false"
 # Commits do not wait for readers, except in the tests that have one.
 os.environ["DRYDOCK_GUARD_SECONDS"] = "0"
 

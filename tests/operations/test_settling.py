@@ -1,6 +1,7 @@
 """`serve` settles a dead run's commit without waiting for a schedule."""
 
 import threading
+from unittest.mock import Mock
 
 import pytest
 
@@ -24,7 +25,9 @@ def rows(tmp_path):
 
 
 def test_serve_settles_each_catalog_that_it_can_reach(tmp_path, rows, monkeypatch):
-    monkeypatch.setattr("drydock.deployments.watchdog.keep_watch", lambda settings, stop: None)
+    # These two need a Prefect server, which settling does not.
+    monkeypatch.setattr("drydock.deployments.watchdog.keep_watch", Mock())
+    monkeypatch.setattr("drydock.deployments.monitor.Monitor", Mock())
     absent = tmp_path / "absent"
     catalogs = {"absent": {"path": str(absent)}, "main": {"path": str(tmp_path)}}
     with serve.watching(Settings(catalogs=catalogs)):

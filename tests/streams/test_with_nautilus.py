@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -38,8 +40,17 @@ def clock_at(second):
     return clock
 
 
+@contextmanager
 def plain_writer(root):
-    return persistence.StreamingFeatherWriter(f"{root}/live/run", common.Cache(), clock_at(0))
+    """Lends a stand-in, since Nautilus's writer must be dropped on the thread that made it.
+
+    A job's handled errors keep the test's frame until the collector runs, which is on any thread.
+    """
+    writer = persistence.StreamingFeatherWriter(f"{root}/live/run", common.Cache(), clock_at(0))
+    lent = SimpleNamespace(write=writer.write, flush=writer.flush)
+    yield lent
+    writer.close()
+    vars(lent).clear()
 
 
 def run_with_catalog(root, catalog, *quotes, second=0, run="run"):
@@ -56,24 +67,22 @@ def seconds(catalog):
 
 
 def test_a_file_that_nautilus_is_writing_is_left_alone(staging, catalog):
-    writer = plain_writer(staging)
-    writer.write(quote(0))
-    writer.flush()
-    before = snapshot(staging)
-    report = promote(staging, catalog, salvage=True, remove_staged=True)
-    assert (len(report.waiting), report.promoted_rows, snapshot(staging)) == (1, 0, before)
-    writer.write(quote(1))
-    writer.close()
+    with plain_writer(staging) as writer:
+        writer.write(quote(0))
+        writer.flush()
+        before = snapshot(staging)
+        report = promote(staging, catalog, salvage=True, remove_staged=True)
+        assert (len(report.waiting), report.promoted_rows, snapshot(staging)) == (1, 0, before)
+        writer.write(quote(1))
     promote(staging, catalog)
     assert seconds(catalog) == [0, 1]
 
 
 @pytest.mark.parametrize("folder", ["plain", "a b%20é#"])
 def test_nautilus_honours_our_markers(folder, catalog, tmp_path):
-    writer = plain_writer(staging := tmp_path / folder)
-    for one in (quote(0), quote(1), quote(1, "AAA.SIM")):
-        writer.write(one)
-    writer.close()
+    with plain_writer(staging := tmp_path / folder) as writer:
+        for one in (quote(0), quote(1), quote(1, "AAA.SIM")):
+            writer.write(one)
     promote(staging, catalog)
     Catalog(catalog).delete_range("quotes")
     run_with_catalog(staging, catalog, quote(5), second=5)
@@ -218,15 +227,15 @@ def test_a_rotating_writer_and_a_promoting_loop_that_are_both_killed(staging, tm
 
 
 def test_every_type_of_market_data_and_instrument_as_nautilus_stages_it(staging, catalog):
-    writer, wanted = plain_writer(staging), {}
-    for family in FAMILIES.values():
-        if family.kind is Kind.MARKET_DATA:
-            wanted[family.name] = read_rows(CURRENT, family.name)
-            for one in read_objects(CURRENT, family.name):
-                writer.write(one)
-    for instrument in open_catalog(CURRENT).instruments():
-        writer.write(instrument)
-    writer.close()
+    wanted = {}
+    with plain_writer(staging) as writer:
+        for family in FAMILIES.values():
+            if family.kind is Kind.MARKET_DATA:
+                wanted[family.name] = read_rows(CURRENT, family.name)
+                for one in read_objects(CURRENT, family.name):
+                    writer.write(one)
+        for instrument in open_catalog(CURRENT).instruments():
+            writer.write(instrument)
     assert promote(staging, catalog, remove_staged=True).kept == []
     assert all(wanted.values())
     assert {name: read_rows(catalog, name) for name in wanted} == wanted
