@@ -98,7 +98,7 @@ def after_showing_plan(question: Callable[[Any], str | None]) -> Consent:
 def ask_about(report: Report, question: str, as_json: bool) -> None:
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         show(report)
-    confirm(question, yes=False)
+    confirm(question)
 
 
 def job_command(

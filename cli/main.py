@@ -32,6 +32,10 @@ AREAS = {
 }
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+AFTER_AN_INTERRUPTION = (
+    "Interrupted. Run the command again to finish (a migration needs --resume). Before you repeat "
+    "edit --shift, or an undo that names no run, see in drydock history whether it took effect."
+)
 
 
 def _commands_of(area: str) -> Any:
@@ -57,7 +61,7 @@ class Commands(TyperGroup):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            tell("Interrupted. Run the command again to finish (a migration needs --resume).")
+            tell(AFTER_AN_INTERRUPTION)
             raise typer.Exit(INTERRUPTED) from None
         except Exception as error:
             if type(error).__module__.startswith(("typer", "click")):

@@ -24,12 +24,10 @@ def tell(message: str) -> None:
     print(printable_lines(message), file=sys.stderr, flush=True)
 
 
-def confirm(question: str, yes: bool) -> None:
-    """Go on only with `--yes` or the operator's consent."""
+def confirm(question: str) -> None:
+    """Go on only with the operator's consent."""
     from drydock.catalog.errors import RefusedError
 
-    if yes:
-        return
     if not sys.stdin.isatty():
         raise RefusedError(f"{question} There is no terminal to ask on: pass --yes to go ahead.")
     if not typer.confirm(printable(question), err=True):

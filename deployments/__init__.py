@@ -1,1 +1,1 @@
-"""Settings, schedules, servers, work pools and alerts."""
+"""Schedules, servers, work pools and alerts."""

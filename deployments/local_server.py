@@ -97,7 +97,8 @@ def _login() -> str:
     """The `user:password` that the server asks for, made on first use under the start lock."""
     path = password_file()
     with explaining_storage(path):
-        path.touch(mode=0o600) if not path.exists() else path.chmod(0o600)
+        path.touch(mode=0o600)
+        path.chmod(0o600)
         if not path.read_text(encoding="utf-8-sig").strip():
             path.write_text(f"drydock:{secrets.token_urlsafe(24)}\n")
         return path.read_text(encoding="utf-8-sig").strip()

@@ -32,7 +32,8 @@ def keep_settled(settings: Settings, name: str, stop: threading.Event) -> None:
                 logger.warning("%s: %s", name, notice)
             failure = ""
         except Exception as error:  # The watch must outlast whatever one look trips over.
-            if failure != (failure := scrub(str(error))):
+            told, failure = failure, scrub(str(error))
+            if failure != told:
                 logger.warning("%s: cannot settle what a dead run may leave. %s", name, failure)
         stop.wait(SECONDS_BETWEEN_LOOKS)
 

@@ -23,7 +23,8 @@ SECONDS_ALONE = 0.5
 
 
 def status(settings: Settings, now: int | None = None) -> StatusReport:
-    examine = partial(health_of, now=(now := now or time.time_ns()))
+    now = now or time.time_ns()
+    examine = partial(health_of, now=now)
     wanted = [expectations(settings, name) for name in settings.catalogs]
     remote = [it for it in wanted if "://" in it.catalog.location]
     with ThreadPoolExecutor() as threads:
@@ -64,9 +65,10 @@ def expectations(settings: Settings, name: str) -> Expectations:
         name,
         own,
         staging=[
-            own if root == catalog.path and not profile else address(root, profile)
+            own
+            if root == catalog.path and not catalog.staging_profile
+            else address(root, catalog.staging_profile)
             for root in dict.fromkeys(catalog.staging)
-            for profile in [catalog.staging_profile]
         ],
         environments=catalog.environments,
         backup=address(catalog.backup, catalog.backup_profile) if catalog.backup else None,

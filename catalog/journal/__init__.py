@@ -1,1 +1,1 @@
-"""The one way to change a catalog: journal, commit, recovery, trash and undo."""
+"""The one way to change a catalog: the commit protocol, its records, the guard and recovery."""

@@ -6,12 +6,13 @@ gives the way to its pending record, and counts only while that record is there.
 """
 
 import os
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from drydock.catalog.errors import ConflictError
-from drydock.catalog.journal.ownership import is_shareable, real_directories
+from drydock.catalog.journal.ownership import is_shareable, real_directories, real_root
 from drydock.catalog.journal.records import PENDING, Commit
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.store import Entry, Store
@@ -25,7 +26,7 @@ def claiming(store: Store, commit: Commit) -> Iterator[None]:
     if not is_shareable(store):
         yield
         return
-    root = Path(*store.location[1:])
+    root = real_root(store)
     try:
         for directory in real_directories(store, commit.paths):
             # If it is new it has no rival. If it cannot be written, the commit will say so.
@@ -40,7 +41,7 @@ def claiming(store: Store, commit: Commit) -> Iterator[None]:
 
 def release_claims(store: Store, commit: Commit) -> None:
     """Unless the commit is still open."""
-    if is_shareable(store) and not Path(*store.location[1:], commit.record(PENDING)).exists():
+    if is_shareable(store) and not (real_root(store) / commit.record(PENDING)).exists():
         for directory in real_directories(store, commit.paths):
             with suppress(OSError):
                 (directory / f"{commit.id}{CLAIM_SUFFIX}").unlink()
@@ -48,11 +49,11 @@ def release_claims(store: Store, commit: Commit) -> None:
 
 def release_dead_claims(store: Store, listed: Iterable[Entry]) -> None:
     """Those that a kill left with no pending record. Call it under the catalog's lock."""
-    pending = Path(*store.location[1:], PENDING)
+    pending = real_root(store) / PENDING
     for entry in listed:
         if entry.path.endswith(CLAIM_SUFFIX) and is_shareable(store):
             with suppress(OSError):
-                record = _record_of(claim := Path(*store.location[1:], entry.path).resolve())
+                record = _record_of(claim := (real_root(store) / entry.path).resolve())
                 if record.is_relative_to(pending) and not record.exists():
                     claim.unlink()
 
@@ -60,7 +61,7 @@ def release_dead_claims(store: Store, listed: Iterable[Entry]) -> None:
 def claimant(store: Store, directory: str) -> Path | None:
     """The other catalog that has an open commit in this directory, if one has."""
     if is_shareable(store):
-        root = Path(*store.location[1:])
+        root = real_root(store)
         with suppress(OSError):
             for _, owner in _claims((root / directory).resolve()):
                 if owner not in (None, root):
@@ -71,7 +72,7 @@ def claimant(store: Store, directory: str) -> Path | None:
 def claimed_by(owner: Path, directory: object) -> ConflictError:
     return ConflictError(
         f"{directory}: a run of another catalog is changing it, or was cut short. "
-        f"Let it end, or settle it with: drydock vacuum {owner}"
+        f"Let it end, or settle it with: drydock vacuum {shlex.quote(str(owner))}"
     )
 
 

@@ -33,10 +33,15 @@ def is_shareable(store: Store) -> bool:
     return store.location[0] == "file"
 
 
+def real_root(store: Store) -> Path:
+    """Where on its disk a catalog is, with every link followed."""
+    return Path(*store.location[1:])
+
+
 def real_directories(store: Store, paths: Iterable[str]) -> list[Path]:
     """Where on the disk the data files among these are, in the order to lock them."""
     names = {path.rpartition("/")[0] for path in paths if path.startswith(f"{DATA}/")}
-    root = Path(*store.location[1:])
+    root = real_root(store)
     return sorted({Path(os.path.realpath(f"{root}/{name}")) for name in names})
 
 

@@ -7,8 +7,8 @@ and only the newest count, so one that arrives late or comes back from a backup 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
-from pathlib import Path
 
+from drydock.catalog.journal.ownership import is_shareable, real_root
 from drydock.catalog.journal.records import JOURNAL, RUN_ID
 from drydock.catalog.storage.store import STATE, Entry, Store
 
@@ -51,9 +51,9 @@ def _counting(store: Store, notes: Sequence[Entry]) -> list[str]:
 
 def _has_unnoted_run(store: Store, noted: Sequence[str]) -> bool:
     """Release 0.1 leaves no notes. On a disk, the journal's own time shows that it has run."""
-    if store.location[0] != "file":
+    if not is_shareable(store):
         return False
-    journal = Path(*store.location[1:], JOURNAL)
+    journal = real_root(store) / JOURNAL
     for run in reversed(noted):
         with suppress(OSError):
             return (journal / run).stat().st_mtime_ns < journal.stat().st_mtime_ns

@@ -1,1 +1,1 @@
-"""Reading a catalog: selecting its files, querying, checking and inspecting them."""
+"""Reading a catalog: its rows in `ts_init` order, its coverage, and exports."""

@@ -76,16 +76,15 @@ def _is_number(kind: pa.DataType) -> bool:
 
 def _text(name: str, column: pa.Array, precision: Precision) -> pa.Array:
     values = plain(column)
-    if pa.types.is_decimal(values.type):
+    kind = values.type
+    if pa.types.is_decimal(kind):
         return _decimals(values, getattr(precision, measure(name)) or 0)
-    if pa.types.is_timestamp(values.type):
-        clock = values.cast(pa.timestamp(values.type.unit)).cast(pa.string())
-        return _joined(pc.binary_replace_slice(clock, 10, 11, "T"), "Z" if values.type.tz else "")
-    if pa.types.is_nested(values.type):
+    if pa.types.is_timestamp(kind):
+        clock = values.cast(pa.timestamp(kind.unit)).cast(pa.string())
+        return _joined(pc.binary_replace_slice(clock, 10, 11, "T"), "Z" if kind.tz else "")
+    if pa.types.is_nested(kind):
         return pc.if_else(values.is_valid(), _json(name, values, precision), None)
-    if values.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(
-        values.type
-    ):
+    if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
         return pa.array([None if v is None else v.hex() for v in values.to_pylist()], pa.string())
     return values.cast(pa.string())
 

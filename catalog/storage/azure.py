@@ -160,9 +160,6 @@ class AzureStore(FsspecStore):
         blob = self._call("get_blob_properties", key)
         return Head(_entry(blob), blob.metadata.get(STAMP), version_id=blob.version_id)
 
-    def _get(self, key: str, start: int, stop: int | None) -> bytes:
-        return bytes(self._fs.cat_file(self._name(key), start=start or None, end=stop))
-
     def _put(self, key: str, content: bytes, stamp: str | None) -> None:
         # adlfs takes no metadata, but passes headers on.
         creating = {"mode": "create", "headers": {f"x-ms-meta-{STAMP}": stamp}} if stamp else {}

@@ -122,9 +122,8 @@ class FsspecStore(RemoteStore):
             if isinstance(content, bytes):
                 self._request(path, partial(self._put, content=content, stamp=stamp))
             else:
-                self._require_free(
-                    path
-                )  # Spare the upload. Some servers check only single requests.
+                # This spares the upload, and some servers check the name only in single requests.
+                self._require_free(path)
                 self._upload(path, content, stamp)
 
     def replace(self, path: str, content: bytes) -> None:
@@ -180,6 +179,9 @@ class FsspecStore(RemoteStore):
 
     def _name(self, key: str) -> str:
         return f"{self._bucket}/{key}"
+
+    def _get(self, key: str, start: int, stop: int | None) -> bytes:
+        return bytes(self._fs.cat_file(self._name(key), start=start or None, end=stop))
 
     def _delete(self, key: str) -> None:
         self._fs.rm_file(self._name(key))

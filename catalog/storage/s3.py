@@ -176,9 +176,6 @@ class S3Store(FsspecStore):
         entry = _entry(key, reply["ContentLength"], reply)
         return Head(entry, metadata.get(STAMP), reply.get("StorageClass"), _version_id(reply))
 
-    def _get(self, key: str, start: int, stop: int | None) -> bytes:
-        return bytes(self._fs.cat_file(self._name(key), start=start or None, end=stop))
-
     def _put(self, key: str, content: bytes, stamp: str | None) -> None:
         creating = {"mode": "create", "Metadata": {STAMP: stamp}} if stamp else {}
         whole = {"chunksize": len(content) + 1, **self._checksum(content)}

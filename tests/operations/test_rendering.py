@@ -50,7 +50,8 @@ def job(outcome: str, option: Options = None, as_json: AsJson = False):
 
 @sample.command()
 def ask(yes: Yes = False):
-    confirm("Delete it?", yes)
+    if not yes:
+        confirm("Delete it?")
     print("deleted")
 
 
