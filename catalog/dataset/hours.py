@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,7 @@ from drydock.catalog.formats.calendars import (
     calendar_named,
     venue_calendar,
 )
+from drydock.catalog.formats.columns import Mask
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.instants import DAY, MINUTE, SECOND
@@ -26,6 +28,9 @@ from drydock.catalog.storage.store import STATE, Store
 
 OWN_CALENDAR = f"{STATE}/calendar.json"
 OCCASIONAL = {"InstrumentStatus", "InstrumentClose"}
+
+BarTimes = Callable[[], Iterable[Integers]]
+"""Gives the `ts_init` of some of a series' bars. It is called only if a calendar is in question."""
 
 
 def own_calendar(store: Store) -> str | None:
@@ -53,25 +58,37 @@ class MarketHours:
         self.step: int | None = None
         """The length of its bars, if they are bars cut by time."""
 
+        self._bars: tuple[BarTimes, ...] = ()
         if family.name == "Bar" and identifier:
             with suppress(DataError):
                 bars = BarType.parse(identifier)
                 self._venue, self.step = bars.instrument_id.rpartition(".")[2], bars.length
 
+    def with_bars(self, times: BarTimes) -> MarketHours:
+        """The same, but with no calendar if one of these bars is outside its sessions."""
+        hours = copy(self)
+        hours._bars += (times,)
+        vars(hours).pop("calendar", None)
+        return hours
+
     @cached_property
     def calendar(self) -> Calendar | None:
         """Loading one takes a second or so, so this is asked only when it can matter."""
         always = self._venue.upper() in CRYPTO_VENUES
-        name = ROUND_THE_CLOCK if always else self._own or venue_calendar(self._venue)
-        return calendar_named(name) if name else None
+        if not (name := ROUND_THE_CLOCK if always else self._own or venue_calendar(self._venue)):
+            return None
+        calendar, seen = calendar_named(name), (it for times in self._bars for it in times())
+        if name != ROUND_THE_CLOCK and self.step and self.step <= DAY:
+            return None if any(_are_outside(calendar, self.step, it) for it in seen) else calendar
+        return calendar
 
     def open_times(self, starts: Integers, ends: Integers) -> Integers:
         """For how long the market is open from each start to its end. All of it, if unknown."""
         calendar = self.calendar
         if calendar is None or calendar.name == ROUND_THE_CLOCK:
             return ends - starts
-        known = (calendar.closes[0] <= starts) & (ends <= calendar.closes[-1])
-        return np.where(known, calendar.traded_by(ends) - calendar.traded_by(starts), ends - starts)
+        traded = calendar.traded_by(ends) - calendar.traded_by(starts)
+        return np.where(_knows(calendar, starts, ends), traded, ends - starts)
 
     def open_time(self, start: int, end: int) -> int:
         return int(self.open_times(np.array([start]), np.array([end]))[0])
@@ -79,11 +96,12 @@ class MarketHours:
     def real_gaps(self, gaps: Iterable[Interval], spans: Iterable[Interval] = ()) -> list[Interval]:
         """`spans` run from each file's first row to its last. Only time bars need them."""
         rows = np.sort(np.array(list(spans), np.int64).ravel())
+        hours = self.with_bars(lambda: [rows])
 
         def is_real(gap: Interval) -> bool:
             place = int(rows.searchsorted(gap.start))
             before = int(rows[place - 1]) if place else None
-            return self.is_real(gap, before, int(rows[place]) if place < len(rows) else None)
+            return hours.is_real(gap, before, int(rows[place]) if place < len(rows) else None)
 
         return list(filter(is_real, gaps))
 
@@ -105,21 +123,34 @@ class MarketHours:
             return stepped
         if self.step == DAY:
             return _holds_daily_close(calendar, gap, before, after)
-        # A bar outside the sessions shows that the series keeps longer hours than its calendar.
-        if not all(calendar.is_open_during(Interval(row - self.step, row)) for row in rows):
-            return stepped
         return _holds_intraday_close(calendar, gap, self.step, before, after)
 
     def _knowing(self, span: Interval) -> Calendar | None:
-        """Days beyond a calendar's years are not holidays."""
         calendar = self.calendar
         if calendar is None or calendar.name == ROUND_THE_CLOCK:
             return None
-        return (
-            calendar
-            if calendar.closes[0] <= span.start and span.end <= calendar.closes[-1]
-            else None
+        return calendar if _knows(calendar, *span) else None
+
+
+def _knows(calendar: Calendar, starts: Integers | int, ends: Integers | int) -> Mask:
+    """Days beyond a calendar's years are not holidays."""
+    return np.asarray((calendar.closes[0] <= starts) & (ends <= calendar.closes[-1]))
+
+
+def _are_outside(calendar: Calendar, step: int, times: Integers) -> bool:
+    """Whether any of these bars shows that its series keeps longer hours than the calendar."""
+    times = times[_knows(calendar, times, times)]
+    if step < DAY:
+        # A bar may be stamped at its open, and the last one of a session may arrive a little late.
+        return bool(
+            (
+                calendar.traded_by(times + 1) == calendar.traded_by(times - max(step, MINUTE) - 1)
+            ).any()
         )
+    # A daily bar may be stamped at any hour, but a session does not get three days' bars.
+    _, one_a_day = np.unique(times // DAY, return_index=True)
+    sessions = calendar.day_closed_by(times[one_a_day])
+    return bool((sessions[2:] == sessions[:-2]).any())
 
 
 def _holds_step(gap: Interval, step: int, before: int | None, after: int | None) -> bool:

@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 
+from drydock.catalog.dataset.habits import CLOCK_CHANGE, SAME_TIME, habitual
 from drydock.catalog.dataset.hours import MarketHours
 from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE
@@ -14,9 +15,7 @@ from drydock.catalog.formats.intervals import Interval
 ORDINARY_SPACINGS = 20
 FEWEST_GAPS = 5
 WEEK, FIRST_MONDAY = 7 * DAY, 4 * DAY
-SHORTEST_BREAK, SHORTEST_NIGHT, WEEKEND_EDGES = 50 * MINUTE, 8 * HOUR, 5 * HOUR
-SAME_LENGTH, CLOCK_CHANGE = 15 * MINUTE, HOUR
-MOST_TRIED = 32
+SHORTEST_BREAK, WEEKEND_EDGES = 50 * MINUTE, 5 * HOUR
 
 Contents = Sequence[tuple[Interval, int]]
 """For each of some files, its first and last `ts_init`, and how many rows it has."""
@@ -39,6 +38,7 @@ def outages(
         return []
     before, after, files = before[apart], after[apart], contents()
     firsts, lasts = _bounds([span for span, _ in files])
+    hours = hours.with_bars(lambda: [np.append(firsts, lasts)])
     if hours.calendar is None:
         unusual = ~_is_routine(before, after, int(ends.max() - starts.min()), hours.step or 0)
         before, after = before[unusual], after[unusual]
@@ -69,14 +69,8 @@ def _is_routine(before: Integers, after: Integers, life: int, step: int) -> np.n
     closed = weekends & (working <= max(WEEKEND_EDGES, step + CLOCK_CHANGE))
     closed &= 2 * closed.sum() >= life // WEEK
     daily = (lengths >= SHORTEST_BREAK) & (np.where(weekends, working, lengths) < DAY)
-    leeway = SAME_LENGTH + CLOCK_CHANGE * weekends
-    candidates = np.flatnonzero(daily)
-    for tried in candidates[:: len(candidates) // MOST_TRIED + 1]:
-        alike = daily & (_apart_in_day(before, before[tried]) <= SAME_LENGTH + CLOCK_CHANGE)
-        alike &= _apart_in_day(lengths, lengths[tried]) <= leeway
-        fewest = 2 if lengths[tried] > SHORTEST_NIGHT else 3
-        if len(np.unique(before[alike] // DAY)) >= max(fewest, life // DAY // 3):
-            closed |= alike
+    leeway = SAME_TIME + CLOCK_CHANGE * weekends[daily]
+    closed[daily] |= habitual(before[daily], after[daily], life, leeway, fewest_nights=2)
     return np.asarray(closed)
 
 
@@ -84,10 +78,6 @@ def _weekday_time(instants: Integers) -> Integers:
     """How much time has passed by each, Saturdays and Sundays in UTC apart."""
     weeks, into = np.divmod(instants - FIRST_MONDAY, WEEK)
     return np.asarray(weeks * 5 * DAY + np.minimum(into, 5 * DAY))
-
-
-def _apart_in_day(ours: Integers, theirs: int) -> Integers:
-    return np.abs((ours - theirs + DAY // 2) % DAY - DAY // 2)
 
 
 def _bounds(intervals: Sequence[Interval]) -> tuple[Integers, Integers]:

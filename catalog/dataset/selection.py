@@ -8,7 +8,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import unquote
 
@@ -59,6 +59,14 @@ class Directory:
     globbed: tuple[str, ...] = ()
     """The identifiers of the selected files, where a pattern chose them."""
 
+    linked: tuple[Entry, ...] = ()
+    """The selected files of an identifier that was not named, but whose directory is this one."""
+
+    def as_named(self) -> Directory:
+        """Without the `linked` files in its selection, for a job that removes rows."""
+        linked = set(self.linked)
+        return replace(self, selected=tuple(it for it in self.selected if it not in linked))
+
 
 def select(
     store: Store,
@@ -108,6 +116,7 @@ def select_current(
         for path, files in without_strays(manifest, listing).items():
             selected = [entry for entry in files if _meets(entry, bounds)]
             globbed: set[str] = set()
+            linked: list[Entry] = []
             if wanted:
                 home = "/".join(path.split("/")[: family.path().count("/") + 2])
                 ours = claims[family].get(home, set())
@@ -116,10 +125,12 @@ def select_current(
                     continue
                 found |= held
                 selected = list(owners)
-                if any(name in globs for name in held):
-                    globbed = set(filter(None, owners.values())) - ours
+                others = set(filter(None, owners.values())) - ours
+                globbed = {it for it in others if any(globs.selects(name, it) for name in ours)}
+                unnamed = others - globbed
+                linked = [entry for entry, owner in owners.items() if owner in unnamed]
             directories[path] = Directory(
-                family, path, tuple(files), tuple(selected), tuple(sorted(globbed))
+                family, path, tuple(files), tuple(selected), tuple(sorted(globbed)), tuple(linked)
             )
     for identifier in wanted:
         if identifier not in found:

@@ -22,6 +22,7 @@ from drydock.catalog.dataset.manifest.pages import MANIFEST
 from drydock.catalog.dataset.manifest.strays import watched_outputs
 from drydock.catalog.errors import DataError, LockLostError, StorageError
 from drydock.catalog.formats.families import DATA
+from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.journal.claims import release_dead_claims
 from drydock.catalog.journal.ownership import is_shareable
 from drydock.catalog.journal.records import (
@@ -98,6 +99,10 @@ class Custody:
             raise DataError(Damage(known, entry).explained(self._store))
         if not self._manifest.digest(entry):
             self._hashed[entry] = digest
+
+    def spans(self, listed: Iterable[Entry]) -> list[Interval]:
+        """From each file's first row to its last, even if this run has since retired it."""
+        return self._manifest.spans(listed)
 
     def damaged(self) -> list[str]:
         """The paths that the directories visited have lost, or hold at another size."""

@@ -38,6 +38,8 @@ class Copies:
 
     def of(self, damage: Damage) -> list[NewFile]:
         """The file itself, or else the files that it was made from, if they hold just its rows."""
+        if damage.unlike:  # Beside the rows that took its place, its own would be doubled.
+            return []
         known = damage.known
         name = known.path.rpartition("/")[2]
         alike = sorted(self._by_size[known.size], key=lambda entry: entry.name != name)

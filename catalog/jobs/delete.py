@@ -45,6 +45,7 @@ from drydock.catalog.formats.columns import Mask, true_rows, ts_init
 from drydock.catalog.formats.families import Kind, families_named
 from drydock.catalog.formats.instants import LAST_INSTANT, Instant, format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, file_name, hull, missing
+from drydock.catalog.formats.reader import naming
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.deletions import DELETE
@@ -116,7 +117,7 @@ class ConditionalDeletion(Mend[DeletionReport]):
             if directory.family.columns:
                 self._predicate(directory.family.columns)
         for directory in due:
-            filled = [entry for entry in directory.selected if entry.size]
+            filled = [entry for entry in _as_named(attempt, directory).selected if entry.size]
             cuts = [
                 cut
                 for entry, name in coverages(self.store, filled).items()
@@ -186,7 +187,7 @@ class Deletion(DirectoryJob[DeletionReport]):
         def cut(entry: Entry) -> tuple[Change, list[Interval]] | None:
             return attempt.alone(partial(self._cut, attempt.edit(directory), entry))
 
-        cuts, files = [], directory.selected
+        cuts, files = [], _as_named(attempt, directory).selected
         after = Interval(self.bounds.end + 1, LAST_INSTANT)
         # The selection has left out the files of other identifiers, but only within the bounds.
         own = [*files, *(e for e in directory.files if not _meets(e, self.bounds))]
@@ -241,6 +242,17 @@ class Deletion(DirectoryJob[DeletionReport]):
         # As in Nautilus, a remnant without rows gets no file of its own.
         change = edit.finish(it for it in remnants if it.rows.rows or not entry.size)
         return change, [it.coverage for it in remnants if entry.size and not it.rows.rows]
+
+
+def _as_named(attempt: Attempt, directory: Directory) -> Directory:
+    if linked := directory.linked:
+        with naming(linked[0]):
+            other = identifier_of(attempt.store, directory.family, linked[0])
+        attempt.notices.append(
+            f"{directory.path}: {len(linked):,} files stay, as they hold an identifier that shares "
+            f"the directory through a link and was not named. To delete its rows too, name {other}."
+        )
+    return directory.as_named()
 
 
 def _meets(entry: Entry, bounds: Interval) -> bool:

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from drydock.catalog.dataset.habits import FEWEST_DAYS, SHORTEST_NIGHT, habitual, later_in_day
 from drydock.catalog.formats.calendars import Calendar, Integers, date_of
 from drydock.catalog.formats.columns import whole, words
 from drydock.catalog.formats.instants import DAY, HOUR, LAST_INSTANT, MINUTE
@@ -17,11 +18,10 @@ YEAR_1971 = 365 * DAY
 MOST_SPELLS, MOST_SAMPLES = 1000, 20
 FEWEST_SPELLS, LONGEST_LEFT_OUT = 8, 5
 FEWEST_FROZEN = 30
-SAME_TIME = HOUR + 5 * MINUTE
-"""Two times of day count as one if they are this near, since clocks change."""
+LEEWAY = HOUR + 5 * MINUTE
+"""Rows come at no exact time, and clocks change, so pauses that differ by this much are alike."""
 
-FEWEST_DAYS = 3
-EARLY_CLOSE, SHORTEST_NIGHT = 4 * HOUR, 8 * HOUR
+EARLY_CLOSE = 4 * HOUR
 WORLD_HOLIDAYS = ("12-25", "01-01")
 
 
@@ -138,28 +138,25 @@ def _unusual(spells: list[Spell], tallies: Sequence[RowCounts]) -> list[Spell]:
     return [it for it in spells if it.first not in usual]
 
 
-def _habits(spells: list[Spell], tallies: Sequence[RowCounts], fewest: int) -> list[Spell]:
-    """Those that come at the same hours day after day, as nights and daily breaks do."""
-    firsts, lasts = (np.array([it[end] for it in spells], np.int64) for end in (1, 2))
-    start = (
-        tallies[0].start if tallies[0].start >= YEAR_1971 else int(firsts.min(initial=LAST_INSTANT))
+def _habits(spells: list[Spell], tallies: Sequence[RowCounts], fewest_nights: int) -> list[Spell]:
+    """The series' nights and daily breaks, and the nights that an early close has made longer."""
+    firsts = np.array([it.first for it in spells], np.int64)
+    lasts = np.array([it.last for it in spells], np.int64)
+    start = tallies[0].start
+    life = tallies[-1].end - (
+        start if start >= YEAR_1971 else int(firsts.min(initial=LAST_INSTANT))
     )
-    days = (tallies[-1].end - start) // DAY
-    often = max(fewest, days // 3)
+    habits = habitual(firsts, lasts, life, LEEWAY, fewest_nights)
+    nights = habits & (lasts - firsts > SHORTEST_NIGHT)
 
-    def alike(spell: Spell, sooner: int = SAME_TIME) -> np.ndarray:
-        lead, lag = (
-            (ours - theirs + DAY // 2) % DAY - DAY // 2
-            for ours, theirs in ((firsts, spell.first), (lasts, spell.last))
+    def follows_early_close(spell: Spell) -> bool:
+        lead, lag = later_in_day(firsts, spell.first), later_in_day(lasts, spell.last)
+        return bool(
+            (nights & (lead >= -LEEWAY) & (lead <= EARLY_CLOSE) & (abs(lag) <= LEEWAY)).any()
         )
-        return np.asarray((lead >= -SAME_TIME) & (lead <= sooner) & (abs(lag) <= SAME_TIME))
 
-    habits = np.array([len(np.unique(firsts[alike(it)] // DAY)) >= often for it in spells], bool)
-    overnight = habits & (lasts - firsts > SHORTEST_NIGHT)
     return [
-        spell
-        for spell, habit in zip(spells, habits, strict=True)
-        if habit or (alike(spell, EARLY_CLOSE) & overnight).any()
+        it for it, habit in zip(spells, habits, strict=True) if habit or follows_early_close(it)
     ]
 
 

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import describe
 from drydock.catalog.dataset.hours import MarketHours, own_calendar
@@ -56,6 +58,7 @@ def missing_intervals(
         beside = {named[name] for at in places for name in names[max(at - 1, 0) : at + 1]}
         spans = ordered_map(partial(_span_if_readable, store), beside, store.concurrency)
         hours = MarketHours(family, identifier, own_calendar(store))
+        hours = hours.with_bars(lambda: [np.array(Manifest(store).spans(files), np.int64).ravel()])
         return hours.real_gaps(gaps, filter(None, spans))
 
     return persistently(find)

@@ -15,7 +15,7 @@ from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
 from support.faults import WRITES, Crash, FaultyStore, every_fault
 from support.nautilus import open_catalog, read_objects, read_rows
-from support.tables import EURUSD, START, hourly, put, quotes, stored, trades
+from support.tables import EURUSD, START, deltas, hourly, put, quotes, stored, trades
 
 QUOTES = "data/quotes/EURUSD.SIM"
 
@@ -157,6 +157,57 @@ def test_a_replacement_with_fewer_rows_is_damage(catalog):
         path.unlink()
     put(catalog.store.root, rows, (START, START + 3 * HOUR - 1))
     assert kinds(catalog) == kinds(catalog) == ["lost"]
+
+
+QUARTERS = [*range(START, START + 3 * HOUR, HOUR // 4)]
+
+
+def replace_all(catalog, rows):
+    for path in files(catalog):
+        path.unlink()
+    put(catalog.store.root, rows, (START, START + 4 * HOUR - 1))
+
+
+@pytest.mark.parametrize(
+    ("rows", "lost", "cause"),
+    [
+        (quotes(sorted(QUARTERS * 2)), 3, "there are 8 in its time"),
+        (quotes([START, *QUARTERS]), 1, "there are 5 in its time"),
+        (quotes(QUARTERS, precision=(4, 0)), 3, "another identifier or precision"),
+        (quotes(QUARTERS, "EURUSD.SIM"), 3, "another identifier or precision"),
+        (quotes([START + 1, *QUARTERS[1:]]), 1, "first or last ts_init"),
+        (quotes([*QUARTERS[:-1], QUARTERS[-1] - 1]), 1, "first or last ts_init"),
+    ],
+)
+def test_a_replacement_with_other_rows_is_damage(catalog, rows, lost, cause):
+    catalog.create_snapshot("before")
+    replace_all(catalog, rows)
+    assert kinds(catalog) == kinds(catalog) == ["lost"] * lost
+    with pytest.raises(DrydockError, match=cause):
+        catalog.repair()
+    assert len(stored(catalog.store.root)) == len(rows)  # The old rows were not put beside them.
+    catalog.repair(accept=True)
+    assert kinds(catalog) == []
+
+
+def test_a_replacement_may_have_rows_that_were_never_seen(catalog):
+    replace_all(catalog, quotes([*QUARTERS, START + 3 * HOUR]))
+    assert "values were not compared" in catalog.check().notices[0]
+
+
+def test_a_replacement_of_overlapping_files_has_the_rows_of_both(catalog):
+    put(catalog.store.root, quotes(late := [START + 5, START + HOUR]))
+    assert set(kinds(catalog)) == {"overlap"}
+    replace_all(catalog, quotes(sorted(QUARTERS + late)))
+    assert "replaced 4 files" in catalog.check().notices[0]
+
+
+def test_a_file_of_clears_may_take_the_precision_of_its_replacement(tmp_path):
+    put(tmp_path, deltas([START], precision=(0, 0), action=["CLEAR"]))
+    put(tmp_path, deltas([START + 1]))
+    (catalog := Catalog(tmp_path)).check()
+    replace_all(catalog, deltas([START, START + 1], action=["CLEAR", "ADD"]))
+    assert "replaced 2 files" in catalog.check().notices[0]
 
 
 @pytest.mark.parametrize("hashed", [False, True])

@@ -77,6 +77,13 @@ def test_a_gap_before_the_first_bar_or_after_the_last(identifier, row, bound, re
     assert hours(identifier).real_gaps([gap], [Interval(row, row)]) == [gap] * real
 
 
+@pytest.mark.parametrize(("earlier", "real"), [("05", False), ("05 06", False), ("05 06 07", True)])
+def test_daily_bars_on_one_weekend_make_another_a_gap(earlier, real):
+    rows = [at(f"01-{day}T21:00") for day in (*earlier.split(), "19", "22")]
+    gap, spans = Interval(rows[-2] + 1, rows[-1] - 1), [Interval(row, row) for row in rows]
+    assert hours("A.XNYS-1-DAY").real_gaps([gap], spans) == [gap] * real
+
+
 def test_one_instant_is_a_gap_if_a_bar_closes_on_it():
     close, rows = at("01-09T15:01"), (at("01-09T15:00"), at("01-09T15:02"))
     assert hours("A.XNYS-1-MINUTE").is_real(Interval(close, close), *rows)

@@ -57,6 +57,21 @@ def test_without_a_calendar_nights_and_weekends_are_known_by_their_hours(kind):
     assert [gap.end + 1 for gap in lost] == [opens[4], opens[8], opens[9] + 4 * HOUR]
 
 
+@pytest.mark.parametrize("days", [10, 20, 50])
+def test_without_a_calendar_a_lunch_break_is_known_as_well_as_the_night(days):
+    opens = [FRIDAY_OPEN + day * DAY + hour * HOUR for day in range(days) for hour in (0, 4)]
+    assert found("QuoteTick", "A.SIM", [(at, at + 2 * HOUR) for at in opens], 9000) == []
+
+
+def test_bars_of_extended_hours_have_nights_of_their_own():
+    opens = [FRIDAY_OPEN - 5 * HOUR + day * DAY for day in (0, 3, 4, 5, 6, 7)]
+    spans = [(at, at + 15 * HOUR) for at in opens]
+    assert found("Bar", "A.XNYS-1-MINUTE-LAST-EXTERNAL", spans, 900) == []
+    spans[2:4] = [(opens[2], opens[2] + 5 * HOUR + SESSION), spans[3]]
+    lost = found("Bar", "A.XNYS-1-MINUTE-LAST-EXTERNAL", spans, 900)
+    assert lost == [(spans[2][1] + 1, opens[3] - 1)]
+
+
 def test_without_a_calendar_a_weekend_is_an_outage_only_where_most_have_rows():
     sunday = parse_instant("2024-01-07T22:00")
     weeks = [(sunday + week * 7 * DAY, sunday + (week * 7 + 5) * DAY) for week in range(6)]

@@ -128,6 +128,31 @@ def test_a_weekend_is_a_gap_until_the_catalog_has_a_calendar(root):
     assert catalog.inspect().series[0].gaps == hole
 
 
+@pytest.mark.parametrize(
+    ("elsewhere", "real"),
+    [
+        ([], False),
+        (["2024-01-09T13:00"], True),  # In the file before the gap.
+        (["2024-01-08T15:00", "2024-01-08T23:00"], True),  # Inside that file.
+        (["2023-06-01T23:00"], True),  # In another period's file.
+    ],
+)
+def test_a_calendar_closes_no_gap_in_bars_that_keep_longer_hours(root, elsewhere, real):
+    bar_type = MINUTES.replace("SIM", "XNYS")
+    close, reopening = parse_instant("2024-01-09T21:00"), parse_instant("2024-01-10T14:31")
+    times = [*map(parse_instant, elsewhere), *range(close - 9 * MINUTE, close + 1, MINUTE)]
+    for part in ([it for it in times if it < START], [it for it in times if it >= START]):
+        if part:
+            put(root, bars(part, bar_type))
+    put(root, bars(range(reopening, reopening + 9 * MINUTE, MINUTE), bar_type))
+    night = (close + 1, reopening - 1)
+    if len(elsewhere) < 2:  # These read only footers.
+        assert Catalog(root).missing_intervals("bars", bar_type, *night) == [night] * real
+        assert (night in Catalog(root).inspect().series[0].real_gaps) == real
+    names = settled(root, period="30d").intervals("bars", bar_type)
+    assert any(start < close < reopening < end for start, end in names) != real
+
+
 def test_only_an_absent_bar_is_missing(root):
     for first, stop in ((0, 10), (10, 20), (21, 30)):
         put(root, bars(range(START + first * MINUTE, START + stop * MINUTE, MINUTE), MINUTES))

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from drydock.catalog import Catalog, promote
+from drydock.catalog import Catalog, promote, sync
 from drydock.catalog.errors import RefusedError
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.jobs.consolidate.job import consolidate
@@ -53,7 +53,7 @@ def test_consolidation(root, names, sharded):
     assert len(read_rows(root, "QuoteTick", "OLD.SIM")) == len(rows)
 
 
-@pytest.mark.parametrize("names", NAMES)
+@pytest.mark.parametrize("names", [it for it in NAMES if it != "NEW.SIM"])
 def test_deleting_everything_leaves_no_link_broken(root, names):
     catalog, rows = Catalog(root), stored(root, OLD)
     report = catalog.delete_range("quotes", names)
@@ -62,6 +62,25 @@ def test_deleting_everything_leaves_no_link_broken(root, names):
     assert (root / OLD).is_dir() and (root / NEW).is_dir()
     catalog.undo()
     assert stored(root, OLD) == rows
+
+
+@pytest.mark.parametrize("how", [{}, {"start": START + 1}, {"where": f"ts_init > {START}"}])
+@pytest.mark.parametrize("name", ["NEW.SIM", "N*"])
+def test_deleting_one_identifier_spares_the_other(root, name, how):
+    old = stored(root, OLD)
+    put(root, quotes(minutes(4, START + 10**15), "NEW.SIM"))
+    report = Catalog(root).delete_range("quotes", name, **how)
+    assert (report.rows_removed, stored(root, OLD)) == (4, old)
+    told = [it for it in report.notices if "3 files stay" in it and "name OLD.SIM" in it]
+    assert len(told) == (name == "NEW.SIM")  # A pattern never selects through a link.
+
+
+def test_a_mirror_of_one_identifier_spares_the_other(root, tmp_path):
+    old, later = stored(root, OLD), minutes(4, START + 10**15)
+    put(root, quotes(later, "NEW.SIM"))
+    put(source := tmp_path / "source", quotes(later[:3], "NEW.SIM"))
+    assert sync(source, root, mirror=True, identifiers="NEW.SIM").rows_removed == 1
+    assert stored(root, OLD) == old + stored(source)
 
 
 @pytest.mark.parametrize("names", NAMES)

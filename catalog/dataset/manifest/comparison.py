@@ -5,22 +5,18 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.manifest.folding import Manifest
+from drydock.catalog.dataset.manifest.heirs import replacements
 from drydock.catalog.dataset.manifest.known import KnownFile, Note, is_data
 from drydock.catalog.dataset.manifest.strays import find_strays
-from drydock.catalog.errors import DataError, MissingError
-from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import family_at
-from drydock.catalog.formats.intervals import ALL_TIME, coverage_of
-from drydock.catalog.formats.reader import read_tables
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
+
+Listings = dict[str, list[Entry]]
 
 
 @dataclass(frozen=True)
@@ -30,11 +26,20 @@ class Damage:
     known: KnownFile
     found: Entry | None
 
+    unlike: str | None = None
+    """If it has gone and other rows have taken its place, how those differ from its own."""
+
     def explained(self, store: Store, *, copies: bool = True) -> str:
         """Without `copies`, the catalog is known to have no good one."""
         rows = f", with its {self.known.rows:,} rows" if self.known.rows else ""
         cause = "its checksum has changed" if self.found else f"it is recorded, and gone{rows}"
         repair = f"drydock repair {shlex.quote(store.uri)}"
+        if self.unlike:
+            return (
+                f"{cause}. Another writer has put other rows in its place: {self.unlike}. If that "
+                f"was meant, accept it with: {repair} --accept. If not, first move that writer's "
+                "file away and restore the old ones."
+            )
         within = f", or from the trash or a snapshot with: {repair}" if copies else ""
         return (
             f"{cause}. Restore it from a backup{within}. "
@@ -60,9 +65,6 @@ def listings(manifest: Manifest, entries: Iterable[Entry], roots: Sequence[str])
         if is_data(entry.path):
             found.setdefault(entry.directory, []).append(entry)
     return {path: files for path, files in sorted(found.items()) if family_at(path)}
-
-
-Listings = dict[str, list[Entry]]
 
 
 def compare(
@@ -96,13 +98,15 @@ def compare(
     new = {file.path: file for file in described if file.labels is not None}
     absent = [f for path, f in known.items() if path not in present and path not in passed]
     gone = _follow_renames([f for f in absent if not store.stat(f.path)], new, note)
-    foreign = [file for path, file in known.items() if path in present and not file.origin]
-    merged = _merged(store, gone, list(new.values()), foreign)
-    found.damage += (Damage(file, None) for file in gone if file.path not in merged)
+    staying = [file for path, file in known.items() if path in present]
+    replaced = replacements(store, gone, new.values(), staying)
+    merged = {path for path, unlike in replaced.items() if not unlike}
+    found.damage += (Damage(f, None, replaced.get(f.path)) for f in gone if f.path not in merged)
     if merged:
         found.notices.append(
             f"{directory}: another writer has replaced {len(merged):,} files, as Nautilus's own "
-            "consolidation does. As many rows are there, so the new files are adopted."
+            "consolidation does. The new files are adopted, since they agree with the recorded "
+            "labels, numbers of rows, and first and last ts_init. Their values were not compared."
         )
     if manifest.has_former(directory):
         former = manifest.directory(directory).former
@@ -139,24 +143,3 @@ def _resembles(old: KnownFile, new: KnownFile) -> bool:
     if old.labels is not None and old.rows:
         return (old.rows, old.span, old.labels) == (new.rows, new.span, new.labels)
     return old.rows in (0, new.rows) and old.extent.intersects(new.extent)
-
-
-def _merged(
-    store: Store, gone: Sequence[KnownFile], new: Sequence[KnownFile], foreign: Sequence[KnownFile]
-) -> set[str]:
-    """The files that have gone, and in whose time other writers' files hold as many rows.
-
-    A `foreign` one was adopted earlier, which may have been before its sources were removed.
-    """
-    starts, ends = np.array([file.extent for file in gone], np.int64).reshape(-1, 2).T
-    rows, covered = np.zeros(len(gone), np.int64), np.zeros(len(gone), bool)
-    for heir, adopted in [*((f, False) for f in new), *((f, True) for f in foreign if gone)]:
-        start, end = coverage_of(heir.path) or heir.span or ALL_TIME
-        meets = (start <= starts) & (ends <= end) if adopted else (start <= ends) & (starts <= end)
-        if meets.any():
-            covered |= meets
-            with suppress(DataError, MissingError):
-                for table in read_tables(store, Entry(heir.path, heir.size, ""), ["ts_init"]):
-                    times = np.sort(ts_init(table)) if table.num_columns else starts[:0]
-                    rows += meets * (times.searchsorted(ends, "right") - times.searchsorted(starts))
-    return {f.path for f, n, met in zip(gone, rows, covered, strict=True) if met and n >= f.rows}

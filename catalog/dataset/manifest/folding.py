@@ -30,6 +30,7 @@ from drydock.catalog.dataset.manifest.pages import (
 )
 from drydock.catalog.dataset.snapshots import refuse_snapshot
 from drydock.catalog.errors import MissingError
+from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.journal.recent import runs_after
 from drydock.catalog.journal.records import (
     JOURNAL,
@@ -82,6 +83,18 @@ class Manifest:
     def all_files(self) -> dict[str, KnownFile]:
         found = ordered_map(self.files, self.directories(), self.store.concurrency)
         return {path: file for files in found for path, file in files.items()}
+
+    def spans(self, listed: Iterable[Entry]) -> list[Interval]:
+        """From each file's first row to its last. Reads only the footers that it does not know."""
+
+        def span(entry: Entry) -> Interval | None:
+            known = self.directory(entry.directory).files.get(entry.path)
+            file = (
+                known if known and known.size == entry.size else KnownFile(entry.path, entry.size)
+            )
+            return file.described(self.store).span
+
+        return list(filter(None, ordered_map(span, listed, self.store.concurrency)))
 
     def digest(self, entry: Entry) -> str | None:
         """The hash that a listed file should have, if one is known for a file of its size."""

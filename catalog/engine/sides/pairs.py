@@ -187,4 +187,10 @@ def _held(source: Store, store: Store, scope: Extent, bounds: Interval) -> list[
         return []
     names = as_read_in(source, scope.identifiers)
     found = selected_series(store, scope.types, names, bounds, missing_ok=True)
+    if any(it.linked for it in found):
+        # Where the source lacks the link, it cannot say what the other identifier should have.
+        ours, theirs = Aliases(store), Aliases(source)
+        found = [
+            it if {*ours.of(it.path)} <= {*theirs.of(it.path)} else it.as_named() for it in found
+        ]
     return [it for it in found if scope.bounds == ALL_TIME or it.family.kind is not Kind.INSTRUMENT]

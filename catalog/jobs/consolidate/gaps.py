@@ -49,6 +49,17 @@ class GapRules:
         """The rule for one period's drafts, which follows their rows."""
         spacings = cache(lambda: _spacings(parts))
 
+        @cache
+        def hours_of(identifier: str) -> MarketHours:
+            tables = (table for part in parts for table in part.rows)
+            return self.hours(identifier).with_bars(lambda: map(ts_init, tables))
+
+        def is_real(gap: Interval, before: Draft, after: Draft) -> bool:
+            earlier, later = before.rows.span, after.rows.span
+            hours = hours_of(identity(before if earlier else after))
+            rows = earlier and earlier.end, later and later.start
+            return not hours.step or hours.is_real(gap, *rows)
+
         def closes(gap: Interval, before: Draft, after: Draft) -> bool:
             length = gap.end - gap.start + 1
             if self.max_gap == 0 or any(map(gap.intersects, self.walls)):
@@ -60,20 +71,15 @@ class GapRules:
                 if not any(map(span.intersects, self.covered)):
                     return False
                 at_an_end = gap.start <= span.start or span.end <= gap.end
-                if at_an_end and length > spacings().longest and self._is_real(gap, before, after):
+                if at_an_end and length > spacings().longest and is_real(gap, before, after):
                     return False
             if self.max_gap is None and length <= ALWAYS_CLOSED:
                 return True
-            if not self._is_real(gap, before, after):
+            if not is_real(gap, before, after):
                 return True
             return self.max_gap is None and length <= spacings().usual
 
         return closes
-
-    def _is_real(self, gap: Interval, before: Draft, after: Draft) -> bool:
-        earlier, later = before.rows.span, after.rows.span
-        hours = self.hours(identity(before if earlier else after))
-        return not hours.step or hours.is_real(gap, earlier and earlier.end, later and later.start)
 
 
 def _spacings(parts: Sequence[Draft]) -> _Spacings:

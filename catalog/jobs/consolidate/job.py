@@ -8,6 +8,8 @@ from functools import cache, partial
 from itertools import pairwise
 from typing import Annotated, Self
 
+import numpy as np
+
 from drydock.catalog.dataset.hours import MarketHours, own_calendar
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.directories import DirectoryJob
@@ -30,6 +32,7 @@ from drydock.catalog.engine.run import run
 from drydock.catalog.engine.shards import Assignment, ShardableJob, Shards, split
 from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.errors import DrydockError
+from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.instants import Duration
 from drydock.catalog.formats.intervals import (
     Interval,
@@ -155,9 +158,18 @@ class Consolidation(
                 f"{found[0].name} and {found[1].name} are not contiguous. Backfill or repair the "
                 "directory, or consolidate without --ensure-contiguous-files."
             )
+
+        @cache
+        def first_and_last_rows() -> list[Integers]:
+            return [np.array(attempt.context.custody.spans(directory.files), np.int64).ravel()]
+
+        def hours(identifier: str) -> MarketHours:
+            venue = MarketHours(directory.family, identifier, self._calendar)
+            return venue.with_bars(first_and_last_rows)
+
         gaps = GapRules(
             policy.max_gap,
-            cache(partial(MarketHours, directory.family, own=self._calendar)),
+            hours,
             covered=_covered(directory.files),
             walls=_covered(entry for entry in directory.files if entry not in files),
             deleted=self._deleted.get(directory.path, []),
