@@ -14,7 +14,8 @@ SILENCE_SECONDS = {StateType.RUNNING: 120.0, StateType.PENDING: 600.0}
 
 AFTER_A_CRASH = (
     "No data is lost. Run the job again (a migration with resume) and it first finishes "
-    "or takes back what this run left."
+    "or takes back what this run left. Before you repeat a shift of times, or an undo that names "
+    "no run, see in drydock history whether it took effect."
 )
 
 

@@ -1,15 +1,16 @@
-"""Old archives hold names that are not UTF-8, such as Latin-1 ones."""
+"""Paths with spaces, and the names in old archives that are not UTF-8, such as Latin-1 ones."""
 
 import os
+import shlex
 
 import pytest
 
 from drydock.catalog import Catalog, bundles, migrate, promote, verify
-from drydock.catalog.errors import JobFailedError
+from drydock.catalog.errors import JobFailedError, RefusedError
 from drydock.catalog.formats import spool, writer
 from support.legacy import legacy_quotes, write_legacy
 from support.staging import stage
-from support.tables import START, put, quotes
+from support.tables import START, put, put_bytes, quotes
 
 LATIN_1 = os.fsdecode(b"caf\xe9")
 
@@ -43,3 +44,12 @@ def test_a_bundle_follows_a_file_with_such_a_name(tmp_path):
     odd.unlink()
     with pytest.raises(JobFailedError, match="recorded, and gone"):
         bundles.validate("odd")
+
+
+@pytest.mark.parametrize("record", ["pending/run/1.json", "migration.json"])
+def test_a_suggested_command_can_be_pasted(tmp_path, record):
+    put(root := tmp_path / "my data", quotes([START]))
+    put_bytes(root, f"_drydock/{record}", b"{")
+    with pytest.raises(RefusedError) as refusal:
+        Catalog(root).consolidate()
+    assert str(root) in shlex.split(str(refusal.value).rpartition(": drydock ")[2])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -117,7 +118,7 @@ class Undo(Job[Bunch, UndoReport]):
         if options.dry_run and (pending := commits(self.store, PENDING)):
             raise RefusedError(
                 f"Run {pending[0].run} is under way or was cut short, so undo cannot plan. "
-                f"Let it end, or settle it with: drydock vacuum {self.store.uri}"
+                f"Let it end, or settle it with: drydock vacuum {shlex.quote(self.store.uri)}"
             )
 
     def plan(self, context: Context) -> Iterator[Bunch]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -143,7 +144,7 @@ def _expired(
     if needed:
         report.tell(
             f"The trash keeps the files that may hold the rows of {min(damaged)}, which is "
-            f"damaged or gone. See to it with: drydock repair {store.uri}"
+            f"damaged or gone. See to it with: drydock repair {shlex.quote(store.uri)}"
         )
     for entry, match in trash:
         if match:

@@ -15,6 +15,7 @@ import calendar
 import json
 import re
 import secrets
+import shlex
 import time
 from bisect import bisect_left
 from collections import defaultdict
@@ -272,7 +273,7 @@ def require_migrated(store: Store) -> None:
     if store.stat(UNFINISHED_MIGRATION):
         raise RefusedError(
             f"{store.uri} is only partly migrated. "
-            f"Finish it with: drydock migrate SOURCE {store.uri} --resume"
+            f"Finish it with: drydock migrate SOURCE {shlex.quote(store.uri)} --resume"
         )
 
 
@@ -281,7 +282,8 @@ def damaged_state(store: Store, path: str) -> RefusedError:
     if store.stat(UNFINISHED_MIGRATION):
         advice = "Start again with: drydock migrate SOURCE NEW-DIRECTORY"
     elif path.startswith((f"{PENDING}/", f"{JOURNAL}/", f"{WATCHED}/")):
-        advice = f"Restore it from a backup, or go on without it: drydock repair {store.uri}"
+        repair = f"drydock repair {shlex.quote(store.uri)}"
+        advice = f"Restore it from a backup, or go on without it: {repair}"
     elif path == f"{STATE}/source.json":
         advice = "Restore it from a backup, or delete it and run drydock verify again."
     elif path.startswith(f"{STATE}/unstaged/"):

@@ -221,14 +221,13 @@ class Run:
 
     def _try_settling(self, attempt: _Attempt) -> bool:
         try:
-            return self._settle(attempt) if attempt in self._open else self._took_effect(attempt)
+            if attempt not in self._open:  # Another thread has settled it.
+                return attempt.commit in self.committed
+            return self._settle(attempt)
         except LockLostError:
             raise
         except DrydockError:
             return False
-
-    def _took_effect(self, attempt: _Attempt) -> bool:
-        return attempt.commit in self.committed
 
     def _settle(self, attempt: _Attempt) -> bool:
         store, commit = self.store, attempt.commit

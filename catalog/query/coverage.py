@@ -17,7 +17,6 @@ from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.relisting import persistently
 from drydock.catalog.dataset.selection import Directory, identifier_of, select
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, missing
 from drydock.catalog.formats.reader import naming
 from drydock.catalog.parallel import ordered_map
@@ -32,12 +31,10 @@ class Overlap:
     shared: Interval
 
 
-def intervals(
-    store: Store, data_type: str, identifier: str | None, bounds: Interval = ALL_TIME
-) -> list[Interval]:
-    """The coverage of each file that meets the bounds. Nothing, if there is no catalog yet."""
-    files = persistently(lambda: _files(store, data_type, identifier, bounds))
-    return sorted(filter(None, (coverage_of(entry.path) for _, entry in files)))
+def intervals(store: Store, data_type: str, identifier: str | None) -> list[Interval]:
+    """The coverage of each file. Nothing, if there is no catalog yet."""
+    directories = persistently(lambda: _directories(store, data_type, identifier, ALL_TIME))
+    return sorted(_covered(directories))
 
 
 def missing_intervals(
@@ -47,8 +44,7 @@ def missing_intervals(
 
     def find() -> list[Interval]:
         directories = _directories(store, data_type, identifier, wanted)
-        covered = (coverage_of(entry.path) for it in directories for entry in it.selected)
-        gaps = missing(wanted, filter(None, covered))
+        gaps = missing(wanted, _covered(directories))
         if not (gaps and directories and MarketHours(directories[0].family, identifier).step):
             return gaps
         family, files = directories[0].family, directories[0].files
@@ -118,11 +114,8 @@ def _span_if_readable(store: Store, entry: Entry) -> Interval | None:
     return None
 
 
-def _files(
-    store: Store, data_type: str, identifier: str | None, bounds: Interval
-) -> list[tuple[Family, Entry]]:
-    directories = _directories(store, data_type, identifier, bounds)
-    return [(directory.family, entry) for directory in directories for entry in directory.selected]
+def _covered(directories: Sequence[Directory]) -> Iterator[Interval]:
+    return filter(None, (coverage_of(entry.path) for it in directories for entry in it.selected))
 
 
 def _directories(

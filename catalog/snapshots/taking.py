@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import secrets
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -206,7 +207,7 @@ def _install(built: Path, target: Path) -> None:
 def _taken(store: Store, name: str) -> RefusedError:
     return RefusedError(
         f"{store.uri} has a snapshot {name!r} already. Choose another name, or first run: "
-        f"drydock snapshot remove {store.uri} {name}"
+        f"drydock snapshot remove {shlex.quote(store.uri)} {name}"
     )
 
 

@@ -56,7 +56,7 @@ def test_without_consent_nothing_changes(root, command):
 
 def test_with_consent_the_job_runs_past_a_bad_file(root, monkeypatch):
     asked = []
-    monkeypatch.setattr(jobs, "confirm", lambda question, yes: asked.append(question))
+    monkeypatch.setattr(jobs, "confirm", asked.append)
     monkeypatch.setattr(jobs, "flow_server", nullcontext)
     monkeypatch.setattr(
         "drydock.flows.maintenance.delete_flow",

@@ -7,6 +7,7 @@ Either way the destination must also match checksums taken before conversion.
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -186,7 +187,7 @@ class _Comparison:
         if self.later_jobs:
             self.next_step = (
                 f"Keep both catalogs. Later runs ({', '.join(self.later_jobs)}) may explain it: "
-                f"see drydock history {new.uri}"
+                f"see drydock history {shlex.quote(new.uri)}"
             )
 
     def compare(self, unit: FileSet) -> _Outcome:
