@@ -125,9 +125,9 @@ def select_current(
                     continue
                 found |= held
                 selected = list(owners)
-                others = set(filter(None, owners.values())) - ours
-                globbed = {it for it in others if any(globs.selects(name, it) for name in ours)}
-                unnamed = others - globbed
+                stated = set(filter(None, owners.values())) - ours
+                globbed = {it for it in stated if any(globs.selects(name, it) for name in ours)}
+                unnamed = stated - globbed
                 linked = [entry for entry, owner in owners.items() if owner in unnamed]
             directories[path] = Directory(
                 family, path, tuple(files), tuple(selected), tuple(sorted(globbed)), tuple(linked)

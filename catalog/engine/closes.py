@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from drydock.catalog.formats.checksums import mismatch
-from drydock.catalog.formats.columns import labels_of, ts_init, whole, words
+from drydock.catalog.formats.columns import labels_of, ts_event, ts_init
 from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
 from drydock.catalog.formats.identity import row_keys
 from drydock.catalog.formats.instants import LAST_INSTANT
@@ -32,7 +32,7 @@ def time_bar_type(schema: pa.Schema) -> str | None:
 
 def bars_in(tables: Iterable[pa.Table]) -> Bars:
     """Each bar's close, and a key for its values."""
-    parts = [np.rec.fromarrays([_closes(it), row_keys(it)], BAR) for it in tables]
+    parts = [np.rec.fromarrays([ts_event(it), row_keys(it)], BAR) for it in tables]
     return np.concatenate([np.empty(0, BAR), *parts])
 
 
@@ -90,14 +90,10 @@ def _survey(store: Store, entry: Entry) -> tuple[Interval, bool]:
     spans: list[Interval] = []
     rising = True
     with naming(entry):
-        for closes in map(_closes, read_tables(store, entry, ["ts_event"])):
+        for closes in map(ts_event, read_tables(store, entry, ["ts_event"])):
             rising &= bool((np.diff(closes, prepend=spans[-1].end if spans else -1) > 0).all())
             spans.append(Interval(int(closes.min()), int(closes.max())))
     return hull(spans), rising
-
-
-def _closes(table: pa.Table) -> npt.NDArray[np.int64]:
-    return words(whole(table["ts_event"])).view(np.int64)
 
 
 def _distinct(bars: Bars) -> Bars:

@@ -250,7 +250,6 @@ def note_withdrawn(store: Store, withdrawn: Sequence[Commit]) -> None:
             if not store.stat(file.path):
                 directory = file.path.rpartition("/")[0]
                 former = FormerFile(file.size, file.digest, str(commit.mark), origin_of(commit))
-                notes.setdefault(directory, manifest.note(directory)).former += [
-                    (file.path, former)
-                ]
+                note = notes.setdefault(directory, manifest.note(directory))
+                note.former.append((file.path, former))
         manifest.record(notes.values())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 from drydock.catalog.dataset.aliases import Aliases
@@ -81,9 +80,8 @@ class DirectoryJob(Job[Directory, R]):
         return due
 
     def prepare(self, attempt: Attempt, unit: Directory) -> Iterable[Change]:
-        return filter(
-            None, self.edit(attempt, self.directory(unit.path) if attempt.again else unit)
-        )
+        directory = self.directory(unit.path) if attempt.again else unit
+        return filter(None, self.edit(attempt, directory))
 
     def directory(self, path: str) -> Directory:
         """One directory, as it is now. Without identifiers, all of its files count as selected."""
@@ -105,10 +103,7 @@ class DirectoryJob(Job[Directory, R]):
         return [unit.path]
 
     def describe(self, attempt: Attempt, change: Change) -> Change:
-        covered, uncovered = attempt.names[change.details["directory"]].apply(change)
-        return replace(
-            change, details={**change.details, "covered": covered, "uncovered": uncovered}
-        )
+        return attempt.names[change.details["directory"]].apply(change)
 
     def count(self, added: Sequence[Added], retired: Sequence[Entry], details: EditDetails) -> None:
         self.report.count(added, len(retired), details)

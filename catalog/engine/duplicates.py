@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from drydock.catalog.engine.merge import span_of
 from drydock.catalog.formats.columns import labels_of, ts_init, whole
-from drydock.catalog.formats.identity import equal_rows, row_keys
+from drydock.catalog.formats.identity import equal_rows, recurring, row_keys
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 
@@ -63,10 +63,10 @@ def sift_repeats(rows: Spool) -> Sifted:
     """Sorted rows, apart from those that equal an earlier one. For types that never repeat."""
     sifted = Sifted(Spool(rows.workspace), Spool(rows.workspace))
     for table in _whole_timestamps(rows):
-        places = np.arange(len(table))
-        copies, _ = _copies(table, places, np.ones_like(places))
+        again, before = recurring(row_keys(table))
+        copies = np.sort(again[equal_rows(table.take(again), table.take(before))])
         sifted.copies.append(table.take(copies))
-        sifted.kept.append(table.take(np.delete(places, copies)))
+        sifted.kept.append(table.take(np.delete(np.arange(len(table)), copies)))
     return sifted if sifted.copies.rows else Sifted(rows, sifted.copies)
 
 

@@ -13,9 +13,7 @@ import pyarrow as pa
 from blake3 import blake3
 
 from drydock.catalog.dataset.facts import NO_SCHEMA, FileFacts, describe
-from drydock.catalog.dataset.selection import (
-    identifier_of,
-)
+from drydock.catalog.dataset.selection import identifier_of
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.columns import TIMESTAMP, ts_init, whole, words

@@ -46,8 +46,7 @@ class Mend(SingleCommitJob[R]):
         for directory, changes in by_directory.items():
             yield (change := joined(changes))
             if directory and (change.added or change.retired):
-                covered, uncovered = attempt.names[directory].apply(change)
-                own = {**change.details, "covered": covered, "uncovered": uncovered}
+                own = dict(attempt.names[directory].apply(change).details)
                 self._details[MENDED] |= own.pop(MENDED, {})
                 self._details["edits"].append(own)
                 if not change.added:

@@ -90,10 +90,6 @@ def span_of(draft: Draft) -> Interval:
     return draft.rows.span or draft.coverage
 
 
-def _coverage(draft: Draft) -> Interval:
-    return draft.coverage
-
-
 def priceless(draft: Draft) -> bool:
     """Nautilus labels a file of CLEARs or of empty books 0/0. It belongs with its neighbours."""
     if Precision.of(draft.schema) != (0, 0) or not {"order_id", "bids"} & {*draft.schema.names}:
@@ -110,6 +106,10 @@ def priceless_rows(table: pa.Table) -> pa.ChunkedArray | None:
         levels = pc.add(pc.list_value_length(table["bids"]), pc.list_value_length(table["asks"]))
         return pc.equal(levels, 0)
     return None
+
+
+def _coverage(draft: Draft) -> Interval:
+    return draft.coverage
 
 
 def _disjoint(

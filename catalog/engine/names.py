@@ -1,6 +1,7 @@
 """The names in one directory, while edits take new ones and give up old ones."""
 
 import threading
+from dataclasses import replace
 
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, missing
@@ -28,15 +29,17 @@ class FileNames:
         """The files that had this coverage in their names when the directory was listed."""
         return self._listed.get(coverage, [])
 
-    def apply(self, change: Change) -> tuple[list[Interval], list[Interval]]:
-        """The spans that the change newly covers, and those that it leaves missing."""
+    def apply(self, change: Change) -> Change:
+        """The change, whose details now have the spans that it covers and leaves missing."""
         gone = [self._present.pop(entry.path, None) for entry in change.retired]
         come = {file.added.path: coverage_of(file.added.path) for file in change.added}
         old, new = list(filter(None, gone)), list(filter(None, come.values()))
         touched = hull([*old, *new] or [ALL_TIME])
         staying = [span for span in self._present.values() if span and span.intersects(touched)]
         self._present |= come
-        return _beyond(new, old + staying), _beyond(old, new + staying)
+        covered, uncovered = _beyond(new, old + staying), _beyond(old, new + staying)
+        details = {**change.details, "covered": covered, "uncovered": uncovered}
+        return replace(change, details=details)
 
 
 def _beyond(spans: list[Interval], others: list[Interval]) -> list[Interval]:

@@ -16,13 +16,7 @@ from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
 from drydock.catalog.formats.conforming import conformed, unreadable_because
 from drydock.catalog.formats.families import Kind, Precision, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of
-from drydock.catalog.formats.reader import (
-    WAY_OUT,
-    decode,
-    naming,
-    read_tables,
-    require_unchanged,
-)
+from drydock.catalog.formats.reader import WAY_OUT, decode, naming, read_tables, require_unchanged
 from drydock.catalog.formats.rules import RowError, check_precision, check_rows
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.verification import cross_read

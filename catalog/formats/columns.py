@@ -78,6 +78,11 @@ def ts_init(table: pa.Table) -> npt.NDArray[np.int64]:
     return words(whole(table.column("ts_init"))).view(np.int64)
 
 
+def ts_event(table: pa.Table) -> npt.NDArray[np.int64]:
+    """The rows' `ts_event` as nanoseconds. For time bars, that is their close."""
+    return words(whole(table.column("ts_event"))).view(np.int64)
+
+
 def is_text(arrow_type: pa.DataType) -> bool:
     """Whether a column holds strings, in any of Arrow's layouts."""
     if isinstance(arrow_type, pa.BaseExtensionType):

@@ -38,6 +38,15 @@ def pair(keys: Hashes, copies: Hashes, first_choice: Mask | None = None) -> npt.
     return partners
 
 
+def recurring(keys: Hashes) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
+    """The places of the keys that have come before, and where each last came."""
+    ordered = np.sort(keys)
+    if not (same := ordered[1:] == ordered[:-1]).any():
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    order = keys.argsort(kind="stable")
+    return order[1:][same], order[:-1][same]
+
+
 def equal_rows(ours: pa.Table, theirs: pa.Table) -> Mask:
     """No row is dropped on the word of a hash. A float's hash is its bits, NaN included."""
     equal = np.ones(len(ours), bool)

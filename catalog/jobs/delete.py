@@ -27,15 +27,7 @@ from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.edit_report import EditReport, FileChange
 from drydock.catalog.engine.job import Attempt
 from drydock.catalog.engine.mends import Mend, mending
-from drydock.catalog.engine.options import (
-    DryRun,
-    End,
-    Option,
-    SelectionOptions,
-    Start,
-    Text,
-    verb,
-)
+from drydock.catalog.engine.options import DryRun, End, Option, SelectionOptions, Start, Text, verb
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sources import coverages, read_contents
 from drydock.catalog.errors import RefusedError

@@ -26,12 +26,7 @@ from drydock.catalog.engine.findings import examined
 from drydock.catalog.engine.job import Attempt, Context
 from drydock.catalog.engine.mends import mending
 from drydock.catalog.engine.merge import merge, span_of
-from drydock.catalog.engine.options import (
-    DryRun,
-    Option,
-    SelectionOptions,
-    verb,
-)
+from drydock.catalog.engine.options import DryRun, Option, SelectionOptions, verb
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.engine.restoring import Copies, accept, restore
 from drydock.catalog.engine.run import run
@@ -184,10 +179,8 @@ class Repair(DirectoryJob[RepairReport]):
                 edit.files += (
                     FileChange(e.path, f"mend: {faults[e]}", contents[e].rows) for e in cluster
                 )
-                files, compared = (
-                    {e: spans[e] for e in cluster},
-                    overlaps or cluster[0] in repeating,
-                )
+                files = {entry: spans[entry] for entry in cluster}
+                compared = overlaps or cluster[0] in repeating
                 yield attempt.alone(partial(_mend, attempt, edit, files, compared))
         edit = attempt.edit(directory)
         for entry in contents.keys() - spans.keys():

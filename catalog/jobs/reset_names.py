@@ -11,11 +11,7 @@ from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.directories import DirectoryJob
 from drydock.catalog.engine.edit_report import EditReport, FileChange
 from drydock.catalog.engine.job import Attempt
-from drydock.catalog.engine.options import (
-    DryRun,
-    SelectionOptions,
-    verb,
-)
+from drydock.catalog.engine.options import DryRun, SelectionOptions, verb
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.errors import DataError

@@ -4,17 +4,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from drydock.catalog.formats.books import SNAPSHOT
 from drydock.catalog.formats.columns import true_rows, whole, words
 from drydock.catalog.quality.tally import Batch, Floats, RowCounts, as_floats
-
-SNAPSHOT_FLAG = 32
 
 
 def judge_deltas(tally: RowCounts, batch: Batch) -> None:
     actions = whole(batch.table["action"])
     clears = true_rows(pc.equal(actions.dictionary, "CLEAR").take(actions.indices))
     flags = whole(batch.table["flags"]).fill_null(0).to_numpy()
-    opening = clears | (flags & SNAPSHOT_FLAG != 0)
+    opening = clears | (flags & SNAPSHOT != 0)
     if not tally.carry.get("opened"):
         tally.mark("no snapshot", batch, ~np.logical_or.accumulate(opening))
         tally.carry["opened"] = bool(opening.any())

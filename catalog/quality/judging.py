@@ -8,7 +8,14 @@ import numpy as np
 from drydock.catalog.dataset.instruments import Instruments, skipped_by_backtests
 from drydock.catalog.engine.findings import Examined, Finding, command
 from drydock.catalog.formats.calendars import date_of
-from drydock.catalog.formats.instants import DAY, SECOND, format_duration, format_instant
+from drydock.catalog.formats.instants import (
+    DAY,
+    HOUR,
+    MINUTE,
+    SECOND,
+    format_duration,
+    format_instant,
+)
 from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.quality.pace import FROZEN, SILENCE, frozen_quotes, silences
 from drydock.catalog.quality.series import JudgedSeries
@@ -145,7 +152,5 @@ class Judge:
 
 
 def _rounded(length: int) -> str:
-    unit = next(
-        it for it in (DAY, 3600 * SECOND, 60 * SECOND, SECOND, 1) if length >= 2 * it or it == 1
-    )
+    unit = next((it for it in (DAY, HOUR, MINUTE, SECOND) if length >= 2 * it), 1)
     return f"about {format_duration(round(length / unit) * unit)}"

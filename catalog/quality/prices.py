@@ -69,14 +69,8 @@ def judge_prices(series: JudgedSeries, tally: RowCounts, batch: Batch, tick: flo
     if len(rows) < len(valid):
         centres, lowest, highest = centres[rows], lowest[rows], highest[rows]
     if len(rows):
-        _spikes(
-            series,
-            tally,
-            batch,
-            rows,
-            centres,
-            _outliers(series, tally, centres, lowest, highest, tick),
-        )
+        reach = _outliers(series, tally, centres, lowest, highest, tick)
+        _spikes(series, tally, batch, rows, centres, reach)
 
 
 def _may_lack_values(column: pa.ChunkedArray) -> bool:
@@ -144,10 +138,8 @@ def _spikes(
     """Outliers from which the price comes back. A jump overnight, or a split, is none."""
     carry, kept = tally.carry, LONGEST_SPIKE + 1
     old = len(carry.get("prices", []))
-    prices, reach = (
-        np.append(carry.get("prices", []), centres),
-        np.append(carry.get("reach", []), reach),
-    )
+    prices = np.append(carry.get("prices", []), centres)
+    reach = np.append(carry.get("reach", []), reach)
     # Rows before this batch count back from it, whichever file they are in.
     places = np.append(np.array(carry.get("places", []), np.int64), rows)
     times = np.append(np.array(carry.get("times", []), np.int64), batch.times[rows])

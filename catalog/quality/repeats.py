@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.checksums import Hashes, row_hashes
-from drydock.catalog.formats.columns import Mask, whole
-from drydock.catalog.formats.identity import row_keys
+from drydock.catalog.formats.columns import Mask, ts_init, whole
+from drydock.catalog.formats.identity import recurring, row_keys
 from drydock.catalog.formats.instants import DAY
 from drydock.catalog.quality.series import JudgedSeries
 from drydock.catalog.quality.tally import Batch, RowCounts
@@ -63,29 +63,26 @@ class Repeats:
             tied &= np.isin(times, np.append(times[since == 0], times[[0, -1]]))
         rows = np.flatnonzero(tied)
         keys = np.append(self._tied, row_keys(batch.table.take(rows)))
-        again, _ = _recurring(keys)
+        again, _ = recurring(keys)
         copies[rows[again[again >= len(self._tied)] - len(self._tied)]] = True
         last = keys[len(self._tied) :][times[rows] == times[-1]]
         self._tied = np.unique(np.append(self._tied, last) if times[-1] == self._tied_at else last)
         self._tied_at = int(times[-1])
         return copies
 
-    def _since_last(self, batch: Batch, all_new: bool = False) -> np.ndarray:
+    def _since_last(self, batch: Batch, all_new: bool) -> np.ndarray:
         """For each row, the time since one had its close or trade ID. Negative if none had."""
         if self._earlier and not all_new:
             tables, self._earlier = self._earlier([self._column, "ts_init"]), None
-            seen, self._keys, self._times = (
-                (self._keys, self._times),
-                self._keys[:0],
-                self._times[:0],
-            )
+            seen = self._keys, self._times
+            self._keys, self._times = self._keys[:0], self._times[:0]
             for table in tables:
-                self._recall(self._keys_of(table), Batch(table).times)
+                self._recall(self._keys_of(table), ts_init(table))
             self._recall(*seen)
         old, since = len(self._keys), np.full(len(batch.times), -1)
         keys, times = self._recall(self._keys_of(batch.table), batch.times)
         if not all_new:
-            again, before = _recurring(keys)
+            again, before = recurring(keys)
             since[again[again >= old] - old] = (times[again] - times[before])[again >= old]
         return since
 
@@ -108,12 +105,3 @@ def _rising_ids(tally: RowCounts, batch: Batch) -> bool:
     rising = pc.less(ids[:-1], ids[1:]).true_count == len(ids) - 1
     tally.carry["trade_id"] = max(greatest, (ids[-1] if rising else pc.max(ids)).as_py() or "")
     return bool(rising and (ids[0].as_py() or "") > greatest)
-
-
-def _recurring(keys: Hashes) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the keys that have come before, and where each last came."""
-    ordered = np.sort(keys)
-    if not (same := ordered[1:] == ordered[:-1]).any():
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    order = keys.argsort(kind="stable")
-    return order[1:][same], order[:-1][same]

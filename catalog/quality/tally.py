@@ -13,7 +13,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from drydock.catalog.formats.calendars import Integers
-from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, ts_init, whole, words
+from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, ts_event, ts_init, whole, words
 from drydock.catalog.query.export import as_text
 
 Floats = npt.NDArray[np.float64]
@@ -108,7 +108,7 @@ class Batch:
 
     @cached_property
     def events(self) -> Integers:
-        return words(whole(self.table["ts_event"])).view(np.int64)
+        return ts_event(self.table)
 
     def floats(self, name: str) -> Floats:
         """Floats serve here: these values are only judged, never stored as data."""

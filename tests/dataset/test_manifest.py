@@ -19,7 +19,9 @@ QUOTES = "data/quotes/EURUSD.SIM"
 
 
 def known(root):
-    return {path: (f.size, f.digest) for path, f in Manifest(LocalStore(root)).all_files().items()}
+    manifest = Manifest(LocalStore(root))
+    files = (file for path in manifest.directories() for file in manifest.files(path).values())
+    return {file.path: (file.size, file.digest) for file in files}
 
 
 def on_disk(root):

@@ -79,7 +79,7 @@ FAULTS = [
     *((mend, after(placing, "renamed_rows", bid_as_ask)) for mend in EDITS),
     *((mend, after(placing, "merge", of_drafts(lambda it: it[1:]))) for mend in EDITS),
     ("repair", after(repair, "sift_repeats", lambda it: duplicates.Sifted(it.copies, it.kept))),
-    ("repair", after(duplicates, "_copies", lambda found: (found[0] - 2, found[1]))),
+    ("repair", after(duplicates, "recurring", lambda found: (found[0] - 2, found[0] - 2))),
     ("where", after(delete, "_parted", lambda parts: parts[::-1])),
     ("where", after(delete, "_parted", lambda it: (each(reversed_ties)(it[0]), it[1]))),
     ("replace", after(write, "make_room", lambda it: (it[0], it[1][1:]))),

@@ -9,6 +9,7 @@ from drydock.catalog.dataset.globs import Globs
 from drydock.catalog.dataset.manifest.comparison import Damage, compare, listings
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.manifest.known import KnownFile, Note, digest_of
+from drydock.catalog.dataset.selection import families_in
 from drydock.catalog.errors import MissingError, RefusedError, StorageError, TransientError
 from drydock.catalog.formats.families import DATA, families_named, family_at
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
@@ -86,9 +87,8 @@ def _roots(
     if types is None and identifiers is None:
         return [DATA]
     if types is None:  # A type's directory may be the very thing that has gone.
-        paths = [*(f"{DATA}/{name}" for name in store.directories(DATA))]
-        paths += [f"{DATA}/custom/{name}" for name in store.directories(f"{DATA}/custom")]
-        families = set(filter(None, map(family_at, [*paths, *Manifest(store).directories()])))
+        known = filter(None, map(family_at, Manifest(store).directories()))
+        families = {*families_in(store), *known}
     else:
         families = {family for name in types for family in families_named(name)}
     if identifiers is None:

@@ -80,10 +80,6 @@ class Manifest:
         known.update((file.path, file) for file in found)
         return known
 
-    def all_files(self) -> dict[str, KnownFile]:
-        found = ordered_map(self.files, self.directories(), self.store.concurrency)
-        return {path: file for files in found for path, file in files.items()}
-
     def spans(self, listed: Iterable[Entry]) -> list[Interval]:
         """From each file's first row to its last. Reads only the footers that it does not know."""
 

@@ -16,14 +16,14 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from drydock.catalog.engine.closes import time_bar_type
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.merge import identity, merge, priceless_rows
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.books import made_rows
 from drydock.catalog.formats.checksums import Checksums, Hashes
-from drydock.catalog.formats.columns import Mask, true_rows, ts_init, whole, words
-from drydock.catalog.formats.families import FAMILIES, Precision
-from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
+from drydock.catalog.formats.columns import Mask, true_rows, ts_event, ts_init
+from drydock.catalog.formats.families import Precision
 from drydock.catalog.formats.identity import pair, row_keys, windows
 from drydock.catalog.formats.instants import LAST_INSTANT, format_instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval
@@ -97,7 +97,7 @@ class Comparison:
         lacking, extra = (
             [it for it in side if it.rows.rows] for side in (self.lacking, self.extra)
         )
-        if lacking and extra and holds_time_bars(lacking[0].schema):
+        if lacking and extra and time_bar_type(lacking[0].schema):
             require_other_closes(closes_in(lacking), closes_in(extra))
         for theirs in lacking:
             for ours in (it for it in extra if it.coverage.intersects(theirs.coverage)):
@@ -153,15 +153,9 @@ class Comparison:
         self.differences += _differences(instants, theirs.times[lacking], ours.times[extra])
 
 
-def holds_time_bars(schema: pa.Schema) -> bool:
-    """Bars that are cut by ticks or by volume may share a close."""
-    name = FAMILIES["Bar"].identifier_in(schema) or ""
-    return bool(BAR_TYPE.fullmatch(name) and BarType.parse(name).length)
-
-
 def closes_in(drafts: Sequence[Draft]) -> Instants:
-    columns = (words(whole(table["ts_event"])) for draft in drafts for table in draft.rows)
-    return np.concatenate([np.empty(0, np.uint64), *columns]).view(np.int64)
+    closes = (ts_event(table) for draft in drafts for table in draft.rows)
+    return np.concatenate([np.empty(0, np.int64), *closes])
 
 
 def require_other_closes(lacking: Instants, extra: Instants) -> None:

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from drydock.catalog.dataset.facts import describe
 from drydock.catalog.engine.book_cuts import book_at_cut
+from drydock.catalog.engine.closes import time_bar_type
 from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.edit_report import EditDetails
 from drydock.catalog.engine.job import Attempt
@@ -19,7 +20,6 @@ from drydock.catalog.engine.sides.comparison import (
     DisagreementError,
     Instants,
     closes_in,
-    holds_time_bars,
     require_other_closes,
 )
 from drydock.catalog.engine.sides.pairs import Counterparts, DirectoryPair, beyond, unselected
@@ -160,7 +160,7 @@ class Transfer:
         found = Comparison([*book, *theirs], list(edit.read(overlap.ours, compared=True)))
         found.require_agreement()
         outcome = _Outcome(overlap, alike=False)
-        if holds_time_bars(theirs[0].schema):
+        if time_bar_type(theirs[0].schema):
             outcome.closes = closes_in(found.lacking), closes_in(found.extra)
         new, old = set(found.their_books), set(found.our_books)
         cut = [draft.coverage.start for draft in book]
@@ -290,10 +290,9 @@ class Transfer:
                 return outcome.closes[side] if outcome and outcome.closes else closes_in([])
             store, files = ((pair.source, overlap.theirs), (pair.target, overlap.ours))[side]
             with suppress(DataError):  # Whatever copies or checks the file reports it.
-                if any(holds_time_bars(read_contents(store, it).schema) for it in files):
-                    return closes_in(
-                        (read_theirs, read_ours)[side](pair, files, self.attempt.workspace)
-                    )
+                if any(time_bar_type(read_contents(store, it).schema) for it in files):
+                    read = read_ours if side else read_theirs
+                    return closes_in(read(pair, files, self.attempt.workspace))
             return closes_in([])
 
         for neighbours in pairwise(pair.overlaps):

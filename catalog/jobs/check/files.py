@@ -9,14 +9,10 @@ import pyarrow as pa
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.facts import NO_SCHEMA
 from drydock.catalog.dataset.leftovers import MISLEADS, TEMPORARY, misleads_nautilus
-from drydock.catalog.dataset.selection import (
-    Directory,
-)
-from drydock.catalog.engine.findings import (
-    Examined,
-    Finding,
-    command,
-)
+from drydock.catalog.dataset.manifest.audit import Audit
+from drydock.catalog.dataset.selection import Directory
+from drydock.catalog.engine.findings import Examined, Finding, command
+from drydock.catalog.engine.report import Failure
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.families import family_at
@@ -46,6 +42,18 @@ def leftovers(store: Store, roots: Sequence[str]) -> Iterator[Finding]:
         for entry in stray_guards(store, files):
             message = "it is the guard of a change that is not on record, and keeps Nautilus out."
             yield Finding(entry.path, message, "stray guard", repair)
+
+
+def damage_and_strays(audit: Audit) -> Iterator[Finding]:
+    store = audit.manifest.store
+    for damage in audit.damage:
+        kind = "changed" if damage.found else "lost"
+        yield Finding(damage.known.path, damage.explained(store), kind)
+    for path, error in audit.unread.items():
+        yield Finding(path, Failure.of(path, error).message, "unreadable")
+    for entry in audit.strays:
+        message = "it was retired or withdrawn and has come back, so Nautilus reads wrong rows."
+        yield Finding(entry.path, message, "stray", command("repair", store))
 
 
 class FileFaults:
@@ -82,11 +90,9 @@ class FileFaults:
         elif not facts.ordered and not (facts.fault and facts.fault.kind == "row order"):
             message = "it does not declare its ts_init order, so Nautilus reorders tied rows."
             yield Finding(path, message, "undeclared order", self._repair)
-        yield from self._identity_and_schema(directory, facts, facts.schema)
+        yield from self._identity_and_schema(directory, facts)
 
-    def _identity_and_schema(
-        self, directory: Directory, facts: Examined, schema: pa.Schema
-    ) -> Iterator[Finding]:
+    def _identity_and_schema(self, directory: Directory, facts: Examined) -> Iterator[Finding]:
         family, path = directory.family, facts.entry.path
         if facts.identifier is not None:
             try:
@@ -98,7 +104,7 @@ class FileFaults:
                 message = f"it holds {facts.identifier!r}, which Nautilus looks for in {home}."
                 yield Finding(path, message, "misplaced", self._rewrite)
         if family.columns and (
-            cause := _difference(schema, family.schema(facts.identifier, facts.precision))
+            cause := _difference(facts.schema, family.schema(facts.identifier, facts.precision))
         ):
             yield Finding(path, f"{cause}.", "schema", self._rewrite)
 

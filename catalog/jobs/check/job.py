@@ -22,14 +22,13 @@ from drydock.catalog.dataset.selection import (
     unknown_directories,
 )
 from drydock.catalog.dataset.snapshots import is_snapshot
-from drydock.catalog.engine.damage import findings_of
 from drydock.catalog.engine.findings import Examined, legacy, survey
 from drydock.catalog.engine.options import End, Option, SelectionOptions, Start, verb
 from drydock.catalog.engine.outcomes import CHECK, keep_outcome
 from drydock.catalog.errors import RefusedError, StorageError
 from drydock.catalog.formats.families import DATA, Family, Kind
 from drydock.catalog.formats.intervals import ALL_TIME, Interval
-from drydock.catalog.jobs.check.files import FileFaults, leftovers
+from drydock.catalog.jobs.check.files import FileFaults, damage_and_strays, leftovers
 from drydock.catalog.jobs.check.report import CheckReport
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.quality import record
@@ -131,7 +130,7 @@ class Checking:
 
         # A file that cannot be read has been named, with what is wrong in it.
         unreadable = {it.path for it in report.findings if it.kind == "unreadable"}
-        report.findings += (it for it in findings_of(audited) if it.path not in unreadable)
+        report.findings += (it for it in damage_and_strays(audited) if it.path not in unreadable)
         if left:  # What has gone by now was a live writer's.
             lasting = left.intersection(leftovers(store, roots))
             report.findings += sorted(lasting, key=lambda finding: finding.path)

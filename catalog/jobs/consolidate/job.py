@@ -34,13 +34,7 @@ from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.errors import DrydockError
 from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.instants import Duration
-from drydock.catalog.formats.intervals import (
-    Interval,
-    coverage_of,
-    hull,
-    overlapping,
-    union,
-)
+from drydock.catalog.formats.intervals import Interval, coverage_of, hull, overlapping, union
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.consolidate.gaps import GapRules

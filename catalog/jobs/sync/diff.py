@@ -112,10 +112,8 @@ def diff(options: DiffOptions) -> DiffReport:
 
     Rows are compared, so it does not matter how either side's files are cut.
     """
-    a, b = (
-        open_store(options.a, options.source_options),
-        open_store(options.b, options.target_options),
-    )
+    a = open_store(options.a, options.source_options)
+    b = open_store(options.b, options.target_options)
     report, steps = DiffReport(catalog=a.uri, other=b.uri), options.steps
     pairs = persistently(partial(_pairs, a, b, options.scope))
     agreements = Agreements(a, b, reread=options.reread)
@@ -163,12 +161,8 @@ def _compare(
         unlike |= not (alike or differences)
         side = None if overlap.theirs and overlap.ours else bool(overlap.theirs)
         # A run of files that only one side has is one span.
-        if (
-            differences
-            and found
-            and side is not None
-            and previous == (places[id(overlap)] - 1, side)
-        ):
+        goes_on = side is not None and previous == (places[id(overlap)] - 1, side)
+        if differences and goes_on:
             differences = [_joined([found.pop(), *differences])]
         found += differences
         previous = (places[id(overlap)], side) if differences else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from drydock.catalog.dataset.hours import keep_calendar, own_calendar
 from drydock.catalog.dataset.relisting import persistently
@@ -118,11 +118,11 @@ class Sync(Job[DirectoryPair, SyncReport]):
     def prepare(self, attempt: Attempt, unit: DirectoryPair) -> Iterator[Change]:
         path = unit.ours.path
         self._transfers.pop(path, None)
+        pairs = [unit]
         if attempt.again:
             self._select()
-        for pair in (
-            [it for it in self._pairs() if it.ours.path == path] if attempt.again else [unit]
-        ):
+            pairs = [it for it in self._pairs() if it.ours.path == path]
+        for pair in pairs:
             transfer = Transfer(attempt, pair, self._agreements, self._mirror)
             try:
                 for change in transfer.changes():
@@ -140,10 +140,7 @@ class Sync(Job[DirectoryPair, SyncReport]):
         return [unit.ours.path]
 
     def describe(self, attempt: Attempt, change: Change) -> Change:
-        covered, uncovered = attempt.names[change.details["directory"]].apply(change)
-        return replace(
-            change, details={**change.details, "covered": covered, "uncovered": uncovered}
-        )
+        return attempt.names[change.details["directory"]].apply(change)
 
     def count(
         self, added: Sequence[Added], retired: Sequence[Entry], details: TransferDetails
