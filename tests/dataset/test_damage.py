@@ -7,12 +7,18 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from drydock.catalog import Catalog, DrydockError, bundles
+from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.engine.report import despite_failures
+from drydock.catalog.formats.columns import TIMESTAMP
 from drydock.catalog.formats.instants import HOUR
 from drydock.catalog.formats.intervals import Interval, file_name
+from drydock.catalog.storage.locations import open_store
+from support.corpus import TEST_DATA
 from support.faults import WRITES, Crash, FaultyStore, every_fault
 from support.nautilus import open_catalog, read_objects, read_rows
 from support.tables import EURUSD, START, deltas, hourly, put, quotes, stored, trades
@@ -149,6 +155,23 @@ def test_nautilus_consolidating_is_adopted_with_a_notice(catalog, first):
     assert "replaced 3 files" in getattr(catalog, first)().notices[0]
     catalog.consolidate(period="1h")
     assert not catalog.check().notices
+
+
+@pytest.mark.parametrize("how", ["consolidate_catalog", "consolidate_catalog_by_period"])
+def test_nautilus_consolidating_any_type_is_no_damage(tmp_path, how):
+    for path in (TEST_DATA / "current/data").glob("*/*/*.parquet"):
+        directory = path.parent.relative_to(TEST_DATA / "current").as_posix()
+        schema, table = pq.read_schema(path), pq.ParquetFile(path).read()
+        for step in range(2):
+            times = pa.array([START + step] * len(table), TIMESTAMP)
+            columns = [times if name == "ts_init" else table[name] for name in schema.names]
+            put(tmp_path, pa.Table.from_arrays(columns, schema=schema), directory=directory)
+    store = open_store(tmp_path)
+    assert not audit(store).damage
+    getattr(open_catalog(tmp_path), how)()
+    found = audit(store)
+    assert not found.damage
+    assert sum("replaced 2 files" in notice for notice in found.notices) >= 7
 
 
 def test_a_replacement_with_fewer_rows_is_damage(catalog):
