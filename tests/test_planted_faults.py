@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from drydock.catalog import Catalog, DrydockError, bundles, migrate, verify
-from drydock.catalog.bundles.importing import bcolz, csv_file, csv_layout, zipline
+from drydock.catalog.bundles.importing import bcolz, csv_file, csv_header, csv_layout, zipline
 from drydock.catalog.engine import sources
 from drydock.catalog.formats import reader
 from drydock.catalog.formats.spool import Spool
@@ -180,8 +180,8 @@ def test_write(root, monkeypatch, spell, owner, name, fault):
 
 
 def swapped_roles(monkeypatch):
-    monkeypatch.setitem(csv_layout.ROLES, "open", "close")
-    monkeypatch.setitem(csv_layout.ROLES, "close", "open")
+    monkeypatch.setitem(csv_header.ROLES, "open", "close")
+    monkeypatch.setitem(csv_header.ROLES, "close", "open")
 
 
 def misread_numbers(monkeypatch):

@@ -62,17 +62,14 @@ class FetchReport(Report):
             "Files selected": sum(self.files.values()),
             "Their size": format_size(self.selected_bytes),
         }
-        return (
-            selected
-            if self.dry_run
-            else selected
-            | {
-                "Downloaded": format_size(self.downloaded_bytes),
-                "From the cache": format_size(self.cached_bytes),
-                "Files added": self.files_added,
-                "Earlier files moved to the trash": self.files_removed,
-            }
-        )
+        if self.dry_run:
+            return selected
+        return selected | {
+            "Downloaded": format_size(self.downloaded_bytes),
+            "From the cache": format_size(self.cached_bytes),
+            "Files added": self.files_added,
+            "Earlier files moved to the trash": self.files_removed,
+        }
 
     def sections(self) -> list[Section]:
         return [Section("Selection", ["Directory", "Files"], list(self.files.items()))]

@@ -7,13 +7,7 @@ from drydock.catalog.cache import blocks
 from drydock.catalog.database.connection import Row, database_path, transaction
 from drydock.catalog.database.fields import when
 from drydock.catalog.database.metadata import MEGABYTE, BundleMetadata
-from drydock.catalog.engine.options import (
-    DryRun,
-    JobOptions,
-    Option,
-    Text,
-    verb,
-)
+from drydock.catalog.engine.options import DryRun, JobOptions, Option, Text, verb
 from drydock.catalog.engine.report import Report, Section, format_size
 
 

@@ -105,10 +105,10 @@ def note_change(name: str) -> None:
     )
 
 
-def read_symbols(name: str, store: Store, new_paths: Collection[str] | None = None) -> None:
-    """Make the bundle's symbols those of its instruments. Given `new_paths`, reads only those."""
+def read_symbols(name: str, store: Store, new_paths: Collection[str]) -> None:
+    """Make the bundle's symbols those of its instruments. It reads only files that are new."""
     known: dict[str, list[str]] = defaultdict(list)
-    for row in BundleMetadata.get_symbols(name) if new_paths is not None else ():
+    for row in BundleMetadata.get_symbols(name):
         with suppress(DataError):
             known[f"{DATA}/{row['asset_type']}/{directory_name(row['symbol'])}"] += [row["symbol"]]
     found: dict[str, str] = {}
@@ -116,7 +116,7 @@ def read_symbols(name: str, store: Store, new_paths: Collection[str] | None = No
     for family in (it for it in families_in(store) if it.kind is Kind.INSTRUMENT):
         for entry in filter(lambda it: is_data(it.path), store.files(family.path())):
             found |= dict.fromkeys(known[entry.directory], family.directory)
-            if not known[entry.directory] or entry.path in (new_paths or ()):
+            if not known[entry.directory] or entry.path in new_paths:
                 unread.append((family, entry))
 
     def stated(file: tuple[Family, Entry]) -> dict[str, str]:

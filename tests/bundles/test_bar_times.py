@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import pytest
 
+from drydock.catalog import Catalog
 from drydock.catalog.bundles import BundleMetadata, ingest
 from drydock.catalog.formats.instants import DAY, HOUR, MINUTE, format_instant, parse_instant
 from support.bundles import HEADER, bars_in, csv_file, imported, refusal
@@ -106,6 +107,60 @@ def test_a_bar_that_is_still_open_waits_for_the_next_download(tmp_path, monkeypa
     monkeypatch.setattr(time, "time_ns", lambda: noon)
     assert imported(path, "early", **COINS).bars_added == 2
     assert "in the future" in refusal(stamped(tmp_path, "2024-02-01"), **COINS)
+
+
+def copied(folder, *bars):
+    """With the time of a copy, which is long after each bar's close."""
+    return csv_file(folder, [f"2024-01-0{day},{bar}" for day, bar in enumerate(bars, 1) if bar])
+
+
+@pytest.mark.parametrize(
+    ("before", "early", "final"),
+    [
+        (BAR, "10,11,10,10,2", BAR),
+        (None, "10,11,10,10,2", BAR),
+        (BAR, "10,12,9,9,0", "10,12,9,11,0"),
+    ],
+)
+def test_a_later_download_completes_the_last_bar_of_a_copied_file(tmp_path, before, early, final):
+    first = imported(copied(tmp_path, before, early), **COINS)
+    unfinished = bars_in(first)
+
+    later = imported(copied(tmp_path, None, final, BAR), **COINS)
+
+    wanted = [tuple(map(Decimal, bar.split(","))) for bar in (before, final, BAR) if bar]
+    assert [bar[1:] for bar in bars_in(later)] == wanted
+    assert (later.series[0].added, later.series[0].present) == (2, 0)
+    assert any("2024-01-03T00:00" in it and "It is replaced" in it for it in later.notices)
+    assert not Catalog(later.catalog).check().failures
+    Catalog(later.catalog).undo(later.run_id)
+    assert bars_in(first) == unfinished
+
+
+def test_an_earlier_download_does_not_take_a_finished_bar_back(tmp_path):
+    finished = bars_in(imported(copied(tmp_path, None, BAR, BAR), **COINS))
+
+    earlier = imported(copied(tmp_path, BAR, "10,11,10,10,2"), **COINS)
+
+    assert (bars_in(earlier)[1:], earlier.bars_added) == (finished, 1)
+    assert any("is unfinished in this source" in it for it in earlier.notices)
+
+
+@pytest.mark.parametrize(
+    "bars",
+    [
+        ("10,13,9,11,6", BAR),  # It was not the last.
+        ("10,12,9,11,4", BAR),  # It is not the last.
+        (BAR, "11,13,9,11,6"),
+        (BAR, "10,11,9,11,6"),
+        (BAR, "10,13,10,11,6"),
+        (BAR, "10,12,9,10,5"),
+    ],
+)
+def test_no_other_difference_is_taken_for_an_unfinished_bar(tmp_path, bars):
+    imported(copied(tmp_path, BAR, BAR), **COINS)
+
+    assert "holds a different bar" in refusal(copied(tmp_path, *bars), **COINS)
 
 
 @pytest.mark.parametrize(

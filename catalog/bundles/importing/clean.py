@@ -5,22 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, cast
+from typing import Annotated
 
-from drydock.catalog.bundles.importing.ingest import IngestDetails, IngestReport
+from drydock.catalog.bundles.importing.report import details_of, imports_into
 from drydock.catalog.bundles.importing.staging import BAR
 from drydock.catalog.bundles.options import BundleOptions
 from drydock.catalog.database import history, names
 from drydock.catalog.database.recording import never_failing, record_run
 from drydock.catalog.dataset.selection import Directory, require_catalog
 from drydock.catalog.engine.job import Attempt, Context
-from drydock.catalog.engine.options import (
-    CatalogCredentials,
-    DryRun,
-    Option,
-    Text,
-    verb,
-)
+from drydock.catalog.engine.options import CatalogCredentials, DryRun, Option, Text, verb
 from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.single_commit import NoDetails, SingleCommitJob
@@ -29,7 +23,7 @@ from drydock.catalog.formats.families import Family, Kind, family_at
 from drydock.catalog.formats.instants import Instant, format_instant, parse_instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.journal.change import Change
-from drydock.catalog.journal.records import Added, Commit, commits
+from drydock.catalog.journal.records import Added, Commit
 from drydock.catalog.journal.recovery import holds
 from drydock.catalog.storage.store import Entry
 
@@ -107,7 +101,7 @@ class Clean(SingleCommitJob[CleanReport]):
         super().__init__(store, report, options.steps)
 
     def edits(self, attempt: Attempt) -> Iterator[Change]:
-        imports = [it for it in commits(self.store) if it.job == IngestReport.job]
+        imports = imports_into(self.store)
         kept = [it for it in imports if self._first <= it.time <= self._last]
         if self._keep_last is not None:
             kept = kept[max(len(kept) - self._keep_last, 0) :]
@@ -139,14 +133,14 @@ def _removable(
     """What becomes of each dropped import, and by directory the files to go, with their rows."""
     store, imports, needed = attempt.store, [], defaultdict(list)
     for commit in kept:
-        for bar_type, bounds in cast(IngestDetails, commit.details)["supplied"].items():
+        for bar_type, bounds in details_of(commit)["supplied"].items():
             needed[BAR.path(bar_type)].append(Interval.between(*bounds))
-        for directory, bounds in cast(IngestDetails, commit.details).get("ticks", {}).items():
+        for directory, bounds in details_of(commit).get("ticks", {}).items():
             needed[directory].append(Interval.between(*bounds))
     going: dict[str, dict[Entry, int]] = defaultdict(dict)
     for commit in dropped:
         imports.append(one := CleanedImport(commit.run, format_instant(commit.time)))
-        unmixed, elsewhere = set(cast(IngestDetails, commit.details)["unmixed"]), 0
+        unmixed, elsewhere = set(details_of(commit)["unmixed"]), 0
         for file in (it for it in commit.added if _family(it.path).kind is Kind.MARKET_DATA):
             entry, span = store.stat(file.path), coverage_of(file.path) or ALL_TIME
             if any(map(span.intersects, needed[file.path.rpartition("/")[0]])):

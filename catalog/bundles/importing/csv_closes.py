@@ -9,13 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.importing.csv_layout import (
-    PADDING,
-    SAMPLE_ROWS,
-    TIME_ROLES,
-    Cells,
-    CsvLayout,
-)
+from drydock.catalog.bundles.importing.csv_header import TIME_ROLES
+from drydock.catalog.bundles.importing.csv_layout import PADDING, SAMPLE_ROWS, Cells, CsvLayout
 from drydock.catalog.bundles.importing.csv_times import (
     NONE,
     Stamps,
@@ -295,17 +290,9 @@ class BarClock:
 
     @cached_property
     def _date_order(self) -> str | None:
-        if self._options.date_order:
-            return self._options.date_order
-        order, doubtful = self._layout.evidence(self.roles, lambda it: date_order(self.text(it)))
-        if order is None and "." in (doubtful or ""):
-            order = self._layout.export.dotted_order
-        if order is None and doubtful:
-            raise self._layout.question(
-                f"the date {doubtful!r} does not show whether the day or the month comes first",
-                "--date-order dmy, mdy or ymd",
-            )
-        return order
+        return self._options.date_order or self._layout.date_order(
+            self.roles, lambda cells: date_order(self.text(cells)), self._layout.export.dotted_order
+        )
 
     @cached_property
     def _calendar(self) -> Calendar | None:

@@ -1,30 +1,40 @@
-"""One CSV file's rows as bars. What the file leaves open is asked for, never guessed."""
+"""One CSV file's rows as bars."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from decimal import Context, Decimal
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.importing import audit
+from drydock.catalog.bundles.importing.audit import SecondReading, Written, require_named_prices
+from drydock.catalog.bundles.importing.cell_file import CellFile
 from drydock.catalog.bundles.importing.csv_closes import BarClock
 from drydock.catalog.bundles.importing.csv_exports import METATRADER
-from drydock.catalog.bundles.importing.csv_layout import PADDING, Cells, read_layout, stem_of
-from drydock.catalog.bundles.importing.csv_numbers import Numbers, decimal_mark, read_scaled
+from drydock.catalog.bundles.importing.csv_header import read_layout
+from drydock.catalog.bundles.importing.csv_layout import PADDING, Cells, stem_of
+from drydock.catalog.bundles.importing.csv_numbers import Numbers, read_scaled
 from drydock.catalog.bundles.importing.csv_times import NONE
-from drydock.catalog.bundles.importing.source import UNFINISHED, Action, Asset, BarBatch, BarSource
+from drydock.catalog.bundles.importing.source import (
+    UNFINISHED,
+    Action,
+    Asset,
+    BarBatch,
+    ImportSource,
+    Piece,
+)
+from drydock.catalog.bundles.importing.ticks.block import Block, by_key, is_blank
 from drydock.catalog.errors import DataError, explaining_storage
 from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.columns import DECIMAL, TIMESTAMP, Mask, true_rows
+from drydock.catalog.formats.families import measure
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.instants import DAY, MINUTE
-from drydock.catalog.parallel import read_ahead
 from drydock.catalog.quality.prices import PRICES
 
 CSVDIR_LENGTHS = {"daily": DAY, "minute": MINUTE}
@@ -43,13 +53,10 @@ TICKS_ALONE = (
 )
 
 
-class CsvFile:
-    """A row's place is `first_place` plus its line."""
-
-    def __init__(self, source: BarSource, path: Path, first_place: int) -> None:
-        self.source, self.path, self.first_place = source, path, first_place
-        self.options = source.options
-        self.layout = read_layout(path, self.options)
+class CsvFile(CellFile):
+    def __init__(self, source: ImportSource, path: Path, first_place: int) -> None:
+        self.layout = read_layout(path, source.options)
+        super().__init__(source, self.layout, first_place)
         # Only a directory that was given as a csvdir follows zipline's conventions.
         csvdir = CSVDIR_LENGTHS.get(path.parent.name) if source.kind == "csvdir" else None
         self._clock = BarClock(self.layout, self.options, csvdir)
@@ -57,34 +64,12 @@ class CsvFile:
         self._named = named = EXCHANGE_FILE_NAME.fullmatch(stem := stem_of(path))
         self.symbol = self.options.symbol or self.layout.ticker or (named[1] if named else stem)
 
-    def pieces(self) -> Iterator[BarBatch]:
-        def ragged(line: int, cells: int) -> None:
-            cause = f"the table has {self.layout.width} cells a row, and it has {cells}"
-            self.source.reject(np.array([self.first_place + line]), [cause])
-
+    def pieces(self) -> Iterator[Piece]:
+        if not self.options.columns:
+            require_named_prices(self.layout)
         self.source.tallies[SPLIT_ADJUSTED] += self.layout.export.split_adjusted
         self.source.tallies[SCALED] += any(self.layout.powers.values())
-        blocks = read_ahead(self.layout.blocks(self.layout.columns, ragged))
-        batches = (it for cells, at in blocks for it in self._convert(cells, self.first_place + at))
-        for batch in batches:
-            yield batch
-            if len(batch.bars):
-                self._audit(batch.bars[: audit.SAMPLE_ROWS].drop_columns("ts_init"))
-                break
-        yield from batches
-
-    def _audit(self, sample: pa.Table) -> None:
-        layout, by_header = self.layout, not self.options.columns
-        bars = {bar["place"] - self.first_place: bar for bar in sample.to_pylist()}
-        columns = {name: layout.columns[name] for name in PRICES}
-        if self._volume_role:
-            columns["volume"] = layout.columns[self._volume_role]
-        lines = layout.lines(max(bars))
-        powers = {name: layout.powers.get(name, 0) for name in PRICES}
-        powers["volume"] = layout.powers.get(self._volume_role or "", 0)
-        audit.require_as_written(
-            lines, layout.separator, self._mark, columns, bars, powers=powers, by_header=by_header
-        )
+        yield from super().pieces()
 
     def _convert(self, cells: Cells, places: Integers) -> Iterator[BarBatch]:
         times, stamps = self._clock.text(cells), self._clock.stamps(cells)
@@ -104,49 +89,50 @@ class CsvFile:
         if priceless.any() and "volume" in numbers:
             priceless &= ~true_rows(pc.not_equal(bars["volume"], zeros))
         empty = priceless & ((stamps.wall != NONE) | true_rows(pc.equal(times, "")))
-        self.source.tallies["Rows with a date and no prices, left out"] += int(
-            np.count_nonzero(empty & (stamps.wall != NONE))
-        )
-        good = ~empty
-
-        def reject(rows: Mask, text: pa.Array, cause: str) -> None:
-            found = np.flatnonzero(rows & good)
-            self.source.reject(places[found], (cause.format(text[i].as_py()[:60]) for i in found))
-            good[found] = False
+        block = Block(self.source, places)
+        block.leave_out(dated := empty & (stamps.wall != NONE), "Rows with a date and no prices")
+        good = block.good
+        good &= ~empty
 
         if (timeless := stamps.wall == NONE).any():
             serial = true_rows(pc.match_substring_regex(times, r"^\d{5}([.,]\d+)?$"))
-            reject(serial, times, "{!r} is a spreadsheet's day number: format the column as dates")
-        reject(timeless, times, "{!r} is not a date or time from 1970 to 2262")
+            cause = "{!r} is a spreadsheet's day number: format the column as dates"
+            block.reject(serial, cause, times)
+            block.reject(timeless, "{!r} is not a date or time from 1970 to 2262", times)
         for name, column in numbers.items():
-            wrong = true_rows(column.values.is_null())
+            text, wrong = cells[roles[name]], true_rows(column.values.is_null())
             wrong = wrong if name in bars else wrong & ~column.blank
-            reject(wrong, cells[roles[name]], f"its {name} is {{!r}}, which is not a number")
+            block.reject(wrong, f"its {name} is {{!r}}, which is not a number", text)
             if name in bars and column.too_fine.any():
-                self._require_precision(name, cells[roles[name]].filter(column.too_fine)[0].as_py())
-        symbols = self._symbols(cells)
+                self.require_precision(name, measure(name), text.filter(column.too_fine)[0].as_py())
+        symbols = pc.utf8_trim(cells["symbol"], PADDING) if "symbol" in cells else None
         if symbols is not None:
-            reject(true_rows(pc.equal(symbols, "")), symbols, "it has no symbol")
+            block.reject(is_blank(symbols), "it has no symbol")
         if not good.any():
             return
         self._require_one_instrument(cells)
-        closes = self._clock.closes(cells, stamps, good, lambda it, why: reject(it, times, why))
+        closes = self._clock.closes(cells, stamps, good, partial(block.reject, shown=times))
         good &= ~self._unfinished(closes, stamps.wall, good)
         self._remark_on_volumes(cells, bars["volume"], unknown, good)
         table = pa.table({**bars, "ts_init": pa.array(closes, TIMESTAMP), "place": places})
-        announced = good | (empty & (stamps.wall != NONE))
-        actions = list(_actions(numbers, stamps.wall, announced))
+        table = table if good.all() else table.filter(good)
+        self._audit(table, {name: roles[name] for name in bars if name in roles}, cells, good)
+        actions, length = list(_actions(numbers, stamps.wall, good | dated)), self._clock.length
         if symbols is None:
-            table = table if good.all() else table.filter(good)
-            yield BarBatch(
-                self._asset(self.symbol), self._clock.length, table, [it for _, it in actions]
-            )
+            yield BarBatch(self._asset(self.symbol), length, table, [it for _, it in actions])
             return
-        rows = pa.table({"symbol": symbols, "row": np.arange(len(places))}).filter(good)
-        groups = rows.group_by("symbol", use_threads=False).aggregate([("row", "list")])
-        for symbol, members in zip(groups["symbol"].to_pylist(), groups["row_list"], strict=True):
+        for symbol, rows in by_key(symbols.filter(good), table):
+            self._require_symbol(symbol)
             own = [action for row, action in actions if symbols[row].as_py() == symbol]
-            yield BarBatch(self._asset(symbol), self._clock.length, table.take(members.values), own)
+            yield BarBatch(self._asset(symbol), length, rows, own)
+
+    def _audit(self, bars: pa.Table, roles: dict[str, str], cells: Cells, good: Mask) -> None:
+        """`bars` were made of the `good` rows of `cells`. `roles` gives each column's cells."""
+        reading = SecondReading(self.source, bars["place"].to_numpy())
+        for name, role in roles.items():
+            text, power = cells[role], self.layout.powers.get(role, 0)
+            written = Written.in_text(text if good.all() else text.filter(good), self._mark, power)
+            reading.require_numbers(name, written, bars[name])
 
     def _numbers(self, role: str, cells: pa.Array) -> Numbers:
         power = self.layout.powers.get(role, 0)
@@ -160,7 +146,8 @@ class CsvFile:
         # Where later bars follow, it is the file's time that is wrong.
         if rows.any() and not self._clock.is_last(int(wall[rows].max())):
             rows[:] = False
-        self.source.tallies[UNFINISHED] += int(rows.sum())
+        if count := int(rows.sum()):
+            self.source.tallies[UNFINISHED] += count
         return rows
 
     def _remark_on_volumes(self, cells: Cells, volumes: pa.Array, blank: Mask, good: Mask) -> None:
@@ -188,17 +175,8 @@ class CsvFile:
 
     @cached_property
     def _mark(self) -> str:
-        if self.options.decimal:
-            return self.options.decimal
-        roles = [*PRICES, "volume"]
-        mark, doubtful = self.layout.evidence(roles, lambda cells: decimal_mark(cells.values()))
-        always_point = self.layout.separator == "," or self.layout.export == METATRADER
-        if mark is None and doubtful and not (always_point and "." in doubtful):
-            raise self.layout.question(
-                f"the number {doubtful!r} does not show which mark is the decimal one",
-                "--decimal . or --decimal ,",
-            )
-        return mark or "."
+        point = self.layout.separator == "," or self.layout.export == METATRADER
+        return self._decimal_mark([*PRICES, "volume"], point_is_decimal=point)
 
     @cached_property
     def _volume_role(self) -> str | None:
@@ -229,25 +207,6 @@ class CsvFile:
                 )
         stated = "symbol" in self.layout.columns or bool(named and not options.symbol)
         return self.source.asset(self.path, symbol, market=market, stated=stated)
-
-    def _symbols(self, cells: Cells) -> pa.Array | None:
-        if "symbol" not in cells:
-            return None
-        symbols = pc.utf8_trim(cells["symbol"], PADDING)
-        if self.options.symbol and {*pc.unique(symbols).to_pylist()} - {"", self.options.symbol}:
-            raise DataError(
-                f"{self.path}: its symbol column names others than {self.options.symbol!r}. "
-                "Leave out --symbol, or skip that column with --columns."
-            )
-        return symbols
-
-    def _require_precision(self, name: str, cell: str) -> None:
-        kind = "size" if name == "volume" else "price"
-        if getattr(self.options, f"{kind}_precision") is None:
-            raise self.layout.question(
-                f"its {name} {cell!r} has more decimal places than a catalog holds",
-                f"--{kind}-precision, to round to the real number of places",
-            )
 
 
 def _actions(

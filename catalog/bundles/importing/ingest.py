@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, NotRequired, TypedDict
+from typing import Annotated
 
-from drydock.catalog.bundles.importing.csv_source import CsvSource
+from drydock.catalog.bundles.importing.file_source import FileSource
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan, ImportedSeries, ImportedTicks
-from drydock.catalog.bundles.importing.source import BarSource
+from drydock.catalog.bundles.importing.plan import ACTIONS, AssetPlan
+from drydock.catalog.bundles.importing.report import IngestDetails, IngestReport
+from drydock.catalog.bundles.importing.source import ImportSource
 from drydock.catalog.bundles.importing.staging import AssetRows, stage
 from drydock.catalog.bundles.importing.zipline import zipline_source
 from drydock.catalog.bundles.options import BundleOptions
-from drydock.catalog.bundles.quality.series import SeriesQuality, quality_section
 from drydock.catalog.bundles.quality.validation import assess, quality_faults
 from drydock.catalog.bundles.tracker import fingerprints
 from drydock.catalog.database import history, names
@@ -29,15 +29,8 @@ from drydock.catalog.dataset.hours import keep_calendar
 from drydock.catalog.dataset.selection import refuse_legacy
 from drydock.catalog.engine.custody import Custody
 from drydock.catalog.engine.job import Attempt, Context
-from drydock.catalog.engine.options import (
-    Argument,
-    CatalogCredentials,
-    DryRun,
-    Option,
-    Text,
-    verb,
-)
-from drydock.catalog.engine.report import Failure, Report, Section
+from drydock.catalog.engine.options import Argument, CatalogCredentials, DryRun, Option, Text, verb
+from drydock.catalog.engine.report import Failure
 from drydock.catalog.engine.run import run
 from drydock.catalog.engine.single_commit import SingleCommitJob
 from drydock.catalog.errors import DataError, MissingError, RefusedError, explaining_storage
@@ -55,67 +48,6 @@ from drydock.catalog.storage.secrets import scrub
 from drydock.catalog.storage.store import Entry, Store
 
 MOST_STEPS = 100
-
-
-@dataclass(kw_only=True)
-class IngestReport(Report):
-    job = "ingest"
-
-    bundle: str
-    source: str
-    source_type: str | None = None
-    series: list[ImportedSeries] = field(default_factory=list)
-    ticks: list[ImportedTicks] = field(default_factory=list)
-    instruments_added: dict[str, str] = field(default_factory=dict)
-    actions_added: int = 0
-    rows_skipped: int = 0
-    skipped: list[Failure] = field(default_factory=list)
-    """The first of them."""
-
-    quality: list[SeriesQuality] = field(default_factory=list)
-
-    @property
-    def bars_added(self) -> int:
-        return sum(one.added for one in self.series)
-
-    @property
-    def ticks_added(self) -> int:
-        return sum(one.added for one in self.ticks)
-
-    def title(self) -> str:
-        return f"{self.job} {self.source} into {self.bundle}"
-
-    def figures(self) -> dict[str, str | int]:
-        bars = {
-            "Bars added": self.bars_added,
-            "Bars already present": sum(one.present for one in self.series),
-        }
-        ticks = {
-            "Ticks added": self.ticks_added,
-            "Ticks already present": sum(one.present for one in self.ticks),
-        }
-        return {
-            "Catalog": self.catalog,
-            **(bars if self.series or not self.ticks else {}),
-            **(ticks if self.ticks else {}),
-            "Bad rows skipped": self.rows_skipped,
-            "Instruments added": len(self.instruments_added),
-            "Splits and dividends added": self.actions_added,
-        }
-
-    def sections(self) -> list[Section]:
-        columns = ["Bar type", "Precision", "First close", "Last close", "Added", "Present"]
-        return [
-            Section("Bars", columns, [list(asdict(one).values()) for one in self.series]),
-            Section(
-                "Ticks",
-                ["Type", "ID", "Precision", "First", "Last", "Added", "Present"],
-                [list(asdict(one).values()) for one in self.ticks],
-            ),
-            Section("New instruments", ["ID", "Class"], list(self.instruments_added.items())),
-            Section("Skipped", ["Row", "Cause"], [(it.path, it.message) for it in self.skipped]),
-            quality_section(self.quality),
-        ]
 
 
 @dataclass(frozen=True)
@@ -155,19 +87,6 @@ def ingest(given: IngestOptions) -> IngestReport:
     return report
 
 
-class IngestDetails(TypedDict):
-    """What the journal keeps with an import, for `clean`."""
-
-    unmixed: list[str]
-    """The added files of market data that hold nothing but this import's."""
-
-    supplied: dict[str, list[str]]
-    """By bar type, the first and last close in the source."""
-
-    ticks: NotRequired[dict[str, list[str]]]
-    """The same for ticks, by directory."""
-
-
 class Ingest(SingleCommitJob[IngestReport]):
     def __init__(
         self,
@@ -186,7 +105,7 @@ class Ingest(SingleCommitJob[IngestReport]):
         report, path, options = self.report, Path(self.report.source), self._options
         try:
             with explaining_storage(path):
-                self.reader = reader = zipline_source(path, options) or CsvSource(path, options)
+                self.reader = reader = zipline_source(path, options) or FileSource(path, options)
             versions, self.inputs = _versions(reader), list(_fingerprints(reader))
             self._plans = _plan(report, reader, self.store, self._workspace, self.steps)
             if versions != _versions(reader):
@@ -240,9 +159,8 @@ def register(
 def _catalog(name: str, catalog: Location | None, options: StorageOptions) -> Store:
     require_name(name)
     if catalog is None:
-        catalog = (BundleMetadata.get(name) or {}).get(
-            "catalog"
-        ) or drydock_home() / "bundles" / name
+        bundle = BundleMetadata.get(name) or {}
+        catalog = bundle.get("catalog") or drydock_home() / "bundles" / name
     store = open_store(catalog, options)
     names.require_free(name, store)
     require_migrated(store)
@@ -266,14 +184,14 @@ def _source(
     return path, options
 
 
-def _versions(reader: BarSource) -> list[object]:
+def _versions(reader: ImportSource) -> list[object]:
     return [
         LocalStore(path).files() if path.is_dir() else LocalStore(path.parent).stat(path.name)
         for path in reader.inputs()
     ]
 
 
-def _fingerprints(reader: BarSource) -> Iterator[FileRecord]:
+def _fingerprints(reader: ImportSource) -> Iterator[FileRecord]:
     root = reader.path if reader.path.is_dir() else reader.path.parent
     found = {
         os.path.relpath(path / file.path if path.is_dir() else path, root): file
@@ -284,7 +202,7 @@ def _fingerprints(reader: BarSource) -> Iterator[FileRecord]:
 
 
 def _plan(
-    report: IngestReport, reader: BarSource, store: Store, workspace: Workspace, steps: Steps
+    report: IngestReport, reader: ImportSource, store: Store, workspace: Workspace, steps: Steps
 ) -> list[AssetPlan]:
     custody = Custody(store)
 
@@ -310,11 +228,8 @@ def _plan(
             *bad,
         ]
     elif not plans:
-        raise DataError(
-            " ".join(
-                ["it holds no bars or ticks. Check that it is the right source.", *_told(reader)]
-            )
-        )
+        cause = "it holds no bars or ticks. Check that it is the right source."
+        raise DataError(" ".join([cause, *_told(reader)]))
     else:
         report.rows_skipped, report.skipped = reader.bad_rows, bad
     directories = Counter(
@@ -325,11 +240,11 @@ def _plan(
     return plans
 
 
-def _told(reader: BarSource) -> list[str]:
+def _told(reader: ImportSource) -> list[str]:
     return reader.notices + [f"{what}: {n:,}." for what, n in reader.tallies.items() if n]
 
 
-def _describe(report: IngestReport, reader: BarSource, plans: Sequence[AssetPlan]) -> None:
+def _describe(report: IngestReport, reader: ImportSource, plans: Sequence[AssetPlan]) -> None:
     report.source_type = reader.kind
     for plan in plans:
         report.series += plan.series
@@ -347,7 +262,11 @@ def _describe(report: IngestReport, reader: BarSource, plans: Sequence[AssetPlan
 
 
 def _record(
-    report: IngestReport, reader: BarSource, files: Sequence[FileRecord], store: Store, steps: Steps
+    report: IngestReport,
+    reader: ImportSource,
+    files: Sequence[FileRecord],
+    store: Store,
+    steps: Steps,
 ) -> None:
     assert report.run_id
     name = report.bundle

@@ -17,6 +17,7 @@ CHOICES = {
     "stamp": ("open", "close"),
     "date_order": ("dmy", "mdy", "ymd"),
     "decimal": (".", ","),
+    "price_type": ("LAST", "BID", "ASK", "MID"),
     "instrument_class": ("equity", "spot", "perpetual", "future"),
 }
 POSITIVE = re.compile(r"(?=.*[1-9])[0-9]{1,13}(\.[0-9]{1,16})?")
@@ -64,7 +65,7 @@ class ImportOptions:
     skip_bad_rows: Annotated[bool, Option("Import the good rows, and report the others.")] = False
 
     def __post_init__(self) -> None:
-        for name, allowed in (CHOICES | {"price_type": ("LAST", "BID", "ASK", "MID")}).items():
+        for name, allowed in CHOICES.items():
             if getattr(self, name) not in (None, *allowed):
                 raise self._refusal(name, " or ".join(map(repr, allowed)))
         for name in ("price_precision", "size_precision"):

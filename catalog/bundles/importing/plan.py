@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-import numpy as np
 import pyarrow as pa
 
+from drydock.catalog.bundles.importing.bar_series import BarAddition
 from drydock.catalog.bundles.importing.instruments import (
     as_defined,
     new_instrument,
@@ -17,13 +17,9 @@ from drydock.catalog.bundles.importing.instruments import (
     precision_for,
 )
 from drydock.catalog.bundles.importing.options import ImportOptions, bar_spec
+from drydock.catalog.bundles.importing.report import ImportedSeries, ImportedTicks
 from drydock.catalog.bundles.importing.source import Action, Definition
-from drydock.catalog.bundles.importing.staging import (
-    BAR,
-    AssetRows,
-    SpooledBars,
-    differing,
-)
+from drydock.catalog.bundles.importing.staging import BAR, AssetRows, SpooledBars
 from drydock.catalog.bundles.importing.ticks.series import FileTicks, add_ticks
 from drydock.catalog.dataset.instruments import (
     Instrument,
@@ -39,14 +35,8 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import columns, ts_init
 from drydock.catalog.formats.families import Family, Precision, custom_family, data_type_text
-from drydock.catalog.formats.identity import pair
 from drydock.catalog.formats.instants import format_instant
-from drydock.catalog.formats.intervals import (
-    ALL_TIME,
-    Interval,
-    coverage_of,
-    hull,
-)
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull
 from drydock.catalog.formats.rules import check_identifier, check_rows
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.writer import Draft
@@ -58,28 +48,6 @@ ACTIONS = custom_family("CorporateAction")
 ACTION_SCHEMA = columns(
     "instrument_id kind value ts_event:time ts_init:time data_type"
 ).with_metadata({"type_name": ACTIONS.name})
-
-
-@dataclass(frozen=True)
-class ImportedSeries:
-    bar_type: str
-    precision: str
-    start: str
-    end: str
-    added: int
-    present: int
-    """Bars that the catalog held already, with the same values."""
-
-
-@dataclass(frozen=True)
-class ImportedTicks:
-    type: str
-    instrument_id: str
-    precision: str
-    start: str
-    end: str
-    added: int
-    present: int
 
 
 @dataclass
@@ -162,33 +130,21 @@ class AssetPlan:
     def _edit(self, directory: Directory) -> DirectoryEdit:
         return DirectoryEdit(self.store, self.workspace, FileNames(directory), custody=self.custody)
 
-    def _held(self, directory: Directory, span: Interval) -> list[Spool]:
-        """Through an edit that is never finished, so that a file that gains no row stays."""
-        return [draft.rows for draft in self._edit(directory).rows(span)]
-
     def _add_bars(self, bar_type: str, precision: Precision, series: SpooledBars) -> None:
-        span = series.rows.span
-        assert span
-        directory, wanted = self._directory(BAR, bar_type), Checksums()
-        wanted.include(series.checksums)
-        rows = series.rows
-        if there := self._held(directory, span):
-            held = Spool.joined(there).sorted()
-            rows = Spool(self.workspace, _absent(bar_type, series.rows, held, wanted))
-        edit = self._edit(directory)
-        covered = edit.coverage()
-        edit.add([Draft(directory.path, BAR.schema(bar_type, precision), rows, span)], wanted)
-        self.changes.append(change := edit.finish())
-        self._note_unmixed(change, covered)
-        (start, end), present = map(format_instant, span), series.rows.rows - rows.rows
-        self.series.append(ImportedSeries(bar_type, str(precision), start, end, rows.rows, present))
+        directory, bars = self._directory(BAR, bar_type), BarAddition(self.store, bar_type, series)
+        change = bars.change(BAR.schema(bar_type, precision), lambda: self._edit(directory))
+        self._add_change(directory, change)
+        self.notices += bars.notices
+        start, end = map(format_instant, bars.span)
+        self.series.append(
+            ImportedSeries(bar_type, str(precision), start, end, bars.added, bars.present)
+        )
 
     def _add_ticks(self, name: str, precision: Precision, files: Sequence[FileTicks]) -> None:
         family = files[0].family
         directory, schema = self._directory(family, name), family.schema(name, precision)
         change, added = add_ticks(files, schema, lambda: self._edit(directory))
-        self.changes.append(change)
-        self._note_unmixed(change, self._edit(directory).coverage())
+        self._add_change(directory, change)
         start, end = map(format_instant, hull(it.rows.span for it in files if it.rows.span))
         labels, present = str(Precision.of(schema)), sum(it.rows.rows for it in files) - added
         self.ticks.append(ImportedTicks(family.directory, name, labels, start, end, added, present))
@@ -213,17 +169,20 @@ class AssetPlan:
         if new:
             self.new_instruments[name] = family.name
 
-    def _note_unmixed(self, change: Change, covered: Sequence[Interval]) -> None:
+    def _add_change(self, directory: Directory, change: Change) -> None:
+        self.changes.append(change)
+        covered = self._edit(directory).coverage()
         for path in (file.added.path for file in change.added):
             if not any(map((coverage_of(path) or ALL_TIME).intersects, covered)):
                 self.unmixed.append(path)
 
     def _add_actions(self, name: str, actions: Sequence[Action]) -> None:
         directory = self._directory(ACTIONS, name)
+        span = Interval(min(actions).time, max(actions).time)
         held = {
             Action(time, kind, value)
-            for there in self._held(directory, Interval(min(actions).time, max(actions).time))
-            for table in there
+            for draft in self._edit(directory).rows(span)
+            for table in draft.rows
             for time, kind, value in zip(
                 ts_init(table).tolist(),
                 table["kind"].to_pylist(),
@@ -248,23 +207,3 @@ class AssetPlan:
         edit = self._edit(directory)
         edit.add([Draft(directory.path, table.schema, rows, rows.span)], Checksums.of([table]))
         self.changes.append(edit.finish())
-
-
-def _absent(bar_type: str, rows: Spool, held: Spool, checksums: Checksums) -> Iterator[pa.Table]:
-    """The bars that the catalog lacks. One that it holds with other values is an error."""
-    for table in rows:
-        times = ts_init(table)
-        if theirs := list(held.between(Interval(int(times[0]), int(times[-1])))):
-            there = pa.concat_tables(theirs)
-            places = pair(times.view(np.uint64), ts_init(there).view(np.uint64))
-            present = places >= 0
-            ours = table.filter(present)
-            if len(other := np.flatnonzero(differing(ours, there.take(places[present])))):
-                raise DataError(
-                    f"{bar_type}: the catalog holds a different bar at "
-                    f"{format_instant(int(ts_init(ours)[other[0]]))}. Import into another bundle, "
-                    "or first take out the old bars with drydock delete."
-                )
-            checksums.remove(ours)
-            table = table.filter(~present)
-        yield table

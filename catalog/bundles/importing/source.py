@@ -57,7 +57,7 @@ class BarBatch(NamedTuple):
     asset: Asset
     length: int
     bars: pa.Table
-    """Decimal OHLCV, `ts_init` at the close, and a `place` for `BarSource.describe`."""
+    """Decimal OHLCV, `ts_init` at the close, and a `place` for `ImportSource.describe`."""
 
     actions: Sequence[Action] = ()
 
@@ -89,7 +89,7 @@ class Definition(NamedTuple):
 Piece = BarBatch | TickBatch | Definition
 
 
-class BarSource(ABC):
+class ImportSource(ABC):
     """Raises `DataError` for a file that it cannot read, or that leaves something open."""
 
     kind: str

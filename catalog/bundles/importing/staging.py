@@ -17,8 +17,8 @@ from drydock.catalog.bundles.importing.source import (
     UNFINISHED,
     Action,
     Asset,
-    BarSource,
     Definition,
+    ImportSource,
     Piece,
     TickBatch,
 )
@@ -68,7 +68,7 @@ class AssetRows:
     """`places` for mark and index prices, which are finer than those at which anything trades."""
 
 
-def stage(source: BarSource, pieces: Iterable[Piece], workspace: Workspace) -> list[AssetRows]:
+def stage(source: ImportSource, pieces: Iterable[Piece], workspace: Workspace) -> list[AssetRows]:
     assets: dict[Asset, AssetRows] = {}
     now = time.time_ns()
     for piece in read_ahead(pieces):
@@ -84,7 +84,7 @@ def stage(source: BarSource, pieces: Iterable[Piece], workspace: Workspace) -> l
         if len(bars := _acceptable(source, _rounded(source, bars))):
             series = staged.series.setdefault(piece.length, SpooledBars(Spool(workspace)))
             series.rows.append(bars)
-            series.checksums.add(as_bars(bars))
+            series.checksums.add(_as_bars(bars))
             _measure_places(staged, bars)
     for staged in assets.values():
         for series in staged.series.values():
@@ -112,7 +112,7 @@ def _take_ticks(staged: AssetRows, piece: TickBatch, workspace: Workspace) -> No
         _measure_places(staged, rows)
 
 
-def as_bars(table: pa.Table) -> pa.Table:
+def _as_bars(table: pa.Table) -> pa.Table:
     """In Nautilus's columns. Like `ts_init`, `ts_event` is the close."""
     arrays = [table[name] for name in (*FIELDS, "ts_init", "ts_init")]
     return pa.Table.from_arrays(arrays, schema=BAR.columns)
@@ -123,7 +123,7 @@ def differing(ours: pa.Table, theirs: pa.Table) -> Mask:
     return true_rows(unequal)
 
 
-def _closed(source: BarSource, bars: pa.Table, length: int, now: int) -> pa.Table:
+def _closed(source: ImportSource, bars: pa.Table, length: int, now: int) -> pa.Table:
     """A bar that is still open will change, and the catalog would then refuse its final values."""
     closes = ts_init(bars)
     if not (late := closes > now).any():
@@ -138,7 +138,7 @@ def _closed(source: BarSource, bars: pa.Table, length: int, now: int) -> pa.Tabl
     return bars.filter(~late)
 
 
-def _rounded(source: BarSource, bars: pa.Table) -> pa.Table:
+def _rounded(source: ImportSource, bars: pa.Table) -> pa.Table:
     """To the precision that the user gave. First, since noise can put a close above its high."""
     vanished, zero = np.zeros(len(bars), bool), pa.scalar(0, DECIMAL)
     for name in FIELDS:
@@ -155,7 +155,7 @@ def _rounded(source: BarSource, bars: pa.Table) -> pa.Table:
     return bars.filter(~vanished) if vanished.any() else bars
 
 
-def _acceptable(source: BarSource, bars: pa.Table) -> pa.Table:
+def _acceptable(source: ImportSource, bars: pa.Table) -> pa.Table:
     faults = {f"Nautilus rejects a {rule}": rows for rule, rows in broken_rules(bars).items()}
     zero = pa.scalar(0, DECIMAL)
     flat = pc.and_(pc.equal(bars["high"], zero), pc.equal(bars["low"], zero))
@@ -166,7 +166,7 @@ def _acceptable(source: BarSource, bars: pa.Table) -> pa.Table:
     good = np.ones(len(bars), bool)
     for cause, rows in faults.items():
         if len(found := np.flatnonzero(rows & good)):
-            causes = (f"{cause} ({_shown(bars, row)})" for row in found.tolist())
+            causes = (f"{cause} ({shown(bars, row)})" for row in found.tolist())
             source.reject(bars["place"].to_numpy()[found], causes)
             good[found] = False
     return bars if good.all() else bars.filter(good)
@@ -190,7 +190,7 @@ def _measure_places(staged: AssetRows, rows: pa.Table) -> None:
                     staged.noise.setdefault(kind, f"{value.normalize():f}")
 
 
-def _without_repeats(source: BarSource, series: SpooledBars) -> Iterator[pa.Table]:
+def _without_repeats(source: ImportSource, series: SpooledBars) -> Iterator[pa.Table]:
     """An exact copy of a bar is dropped. Another bar for the same close is a bad row."""
     last = None
     for table in series.rows:
@@ -210,11 +210,11 @@ def _without_repeats(source: BarSource, series: SpooledBars) -> Iterator[pa.Tabl
                 (f"it closes with a different bar ({source.describe(it)})" for it in rivals),
             )
             source.tallies["Exact copies of another row, left out"] += int((~other).sum())
-            series.checksums.remove(as_bars(repeats))
+            series.checksums.remove(_as_bars(repeats))
             table = table.filter(first)
         last = table.slice(len(table) - 1)
-        yield as_bars(table.slice(carried))
+        yield _as_bars(table.slice(carried))
 
 
-def _shown(bars: pa.Table, row: int) -> str:
+def shown(bars: pa.Table, row: int = 0) -> str:
     return ", ".join(f"{name} {bars[name][row].as_py().normalize():f}" for name in FIELDS)

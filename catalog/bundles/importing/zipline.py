@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.importing.audit import require_as_stored
+from drydock.catalog.bundles.importing.audit import SecondReading, Written
 from drydock.catalog.bundles.importing.bcolz import (
     Stored,
     damaged,
@@ -23,7 +23,7 @@ from drydock.catalog.bundles.importing.bcolz import (
     read_json,
 )
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.bundles.importing.source import Asset, BarBatch, BarSource
+from drydock.catalog.bundles.importing.source import Asset, BarBatch, ImportSource
 from drydock.catalog.bundles.importing.zipline_assets import assets_file, read_actions, read_assets
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.calendars import (
@@ -56,7 +56,7 @@ ZERO_VOLUME = "Daily bars with volume 0, which zipline also stores for one above
 OVERFLOW = "Bars with a value of 4,294,967,295, which is an overflow that zipline stored"
 
 
-def zipline_source(path: Path, options: ImportOptions) -> BarSource | None:
+def zipline_source(path: Path, options: ImportOptions) -> ImportSource | None:
     """The store at `path`. In a bundle's directory, that is its newest finished ingestion."""
     if path.suffix.lower() in HDF5_SUFFIXES:
         return Hdf5Source(path, path.parent, options)
@@ -73,7 +73,7 @@ def zipline_source(path: Path, options: ImportOptions) -> BarSource | None:
     return Hdf5Source(files[0], path, options) if files else None
 
 
-class ZiplineSource(BarSource):
+class ZiplineSource(ImportSource):
     def __init__(self, path: Path, folder: Path, options: ImportOptions) -> None:
         super().__init__(path, options)
         for name in FOR_CSV:
@@ -144,9 +144,10 @@ class ZiplineSource(BarSource):
         self.tallies[ZERO_PRICE] += int(np.count_nonzero(zero))
         self.tallies[OVERFLOW] += int(np.count_nonzero(overflow))
         bars = {name: self._decimals(stored[name], scales[name]) for name in FIELDS}
+        reading = SecondReading(self, places := sid * MINUTES + closes // MINUTE)
         for name, decimals in bars.items():
-            require_as_stored(name, stored[name], scales[name], decimals)
-        bars |= {"ts_init": pa.array(closes, TIMESTAMP), "place": sid * MINUTES + closes // MINUTE}
+            reading.require_numbers(name, Written.in_units(stored[name], scales[name]), decimals)
+        bars |= {"ts_init": pa.array(closes, TIMESTAMP), "place": places}
         return BarBatch(self._asset(sid), length, pa.table(bars), self.actions.pop(sid, ()))
 
     def _decimals(self, stored: Stored, scale: int) -> pa.Array:

@@ -1,1 +1,1 @@
-"""Whether market data is any good, judged for each instrument and bar type."""
+"""A bundle's verdicts, summed up from what `check` found. `catalog.quality` judges the rows."""

@@ -14,7 +14,7 @@ from drydock.catalog.storage.store import Store
 def compare_checksums(name: str, store: Store, only_new: bool) -> Audit:
     """With `only_new`, a file that has been recorded is not hashed without cause.
 
-    The manifest decides. It takes over the hashes that only the database has, as 0.1 left them.
+    The manifest decides. Hashes that release 0.1 kept only in the database are handed to it.
     """
     catch_up(name, store)
     recorded = history.current_files(name)

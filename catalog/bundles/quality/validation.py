@@ -26,10 +26,7 @@ from drydock.catalog.database.metadata import BundleMetadata
 from drydock.catalog.dataset.hours import keep_calendar, own_calendar
 from drydock.catalog.dataset.selection import refuse_legacy
 from drydock.catalog.engine.findings import Finding
-from drydock.catalog.engine.options import (
-    CatalogCredentials,
-    verb,
-)
+from drydock.catalog.engine.options import CatalogCredentials, verb
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.errors import RefusedError, StorageError
 from drydock.catalog.formats.calendars import ROUND_THE_CLOCK

@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from drydock.catalog.bundles.importing.source import BarSource
+from drydock.catalog.bundles.importing.source import ImportSource
 from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.columns import DECIMAL, LEVEL, LEVELS, Mask, true_rows, words
 from drydock.catalog.formats.families import Family
@@ -20,7 +20,7 @@ Columns = dict[str, Any]
 
 
 class Block:
-    def __init__(self, source: BarSource, places: Integers) -> None:
+    def __init__(self, source: ImportSource, places: Integers) -> None:
         self.source, self.places = source, places
         self.good = np.ones(len(places), bool)
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from drydock.catalog.bundles.importing.csv_layout import PADDING, CellTable
 from drydock.catalog.bundles.importing.csv_numbers import read_numbers
 from drydock.catalog.bundles.importing.csv_times import LAST_DAY, NONE, read_stamps, to_utc
-from drydock.catalog.bundles.importing.source import BarSource
+from drydock.catalog.bundles.importing.source import ImportSource
 from drydock.catalog.bundles.importing.ticks.block import ZERO, Block, is_blank
 from drydock.catalog.bundles.importing.ticks.layouts import TickLayout
 from drydock.catalog.formats.calendars import Integers
@@ -39,10 +39,12 @@ class Dialect(Protocol):
     @property
     def table(self) -> CellTable: ...
 
+    def require_precision(self, name: str, kind: str, cell: str) -> None: ...
+
 
 class TextBlock(Block):
     def __init__(
-        self, source: BarSource, places: Integers, cells: dict[str, pa.Array], file: Dialect
+        self, source: ImportSource, places: Integers, cells: dict[str, pa.Array], file: Dialect
     ) -> None:
         super().__init__(source, places)
         self.cells, self.file, self.vendor = cells, file, file.layout.vendor
@@ -57,7 +59,7 @@ class TextBlock(Block):
         self, role: str, kind: str, *, optional: bool = False, rounding: bool = True
     ) -> tuple[pa.Array, Mask]:
         """The "price" or "size" in each cell, and which cells are blank. Those give 0."""
-        cells, options = self.cells[role], self.source.options
+        cells = self.cells[role]
         if optional and (empty := is_blank(cells)).any():  # Spares the slow reading.
             cells = pc.if_else(empty, "0", cells)
         values, blank, too_fine = read_numbers(cells, self.file.mark)
@@ -65,12 +67,8 @@ class TextBlock(Block):
             wrong = true_rows(values.is_null()) & ~(blank & optional)
             self.reject(wrong, f"its {role} is {{!r}}, which is not a number", cells)
             values = values.fill_null(ZERO)
-        if too_fine.any() and rounding and getattr(options, f"{kind}_precision") is None:
-            raise self.file.table.question(
-                f"its {role} {cells.filter(too_fine)[0].as_py()!r} has more decimal places than "
-                "a catalog holds",
-                f"--{kind}-precision, to round to the real number of places",
-            )
+        if too_fine.any() and rounding:
+            self.file.require_precision(role, kind, cells.filter(too_fine)[0].as_py())
         self.source.tallies["Values rounded to the 16 places of a catalog"] += int(too_fine.sum())
         return self.measured(values, kind, rounding), blank | empty if optional else blank
 

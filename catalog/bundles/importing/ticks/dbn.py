@@ -17,8 +17,8 @@ from drydock.catalog.bundles.importing.archives import AGAIN
 from drydock.catalog.bundles.importing.source import (
     Asset,
     BarBatch,
-    BarSource,
     Definition,
+    ImportSource,
     Piece,
     TickBatch,
 )
@@ -33,6 +33,7 @@ from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.parallel import read_ahead
 
 BLOCK_BYTES = 4 << 20
+DECODED_RECORDS = 8
 LONGEST_METADATA = 1 << 30
 Symbols = dict[int, list[tuple[int, int, str]]]
 """By an instrument's number: a first day, the day after the last, and its symbol between."""
@@ -41,7 +42,9 @@ Symbols = dict[int, list[tuple[int, int, str]]]
 class DbnFile:
     """A record's place is `first_place` plus its number, from 1."""
 
-    def __init__(self, source: BarSource, path: Path, first_place: int, defined: Symbols) -> None:
+    def __init__(
+        self, source: ImportSource, path: Path, first_place: int, defined: Symbols
+    ) -> None:
         """`defined` is shared by a source's files, and filled by those of definitions."""
         self.source, self.path, self.first_place = source, path, first_place
         self._defined = defined
@@ -57,23 +60,24 @@ class DbnFile:
         if self.schema == "definition":
             yield from self._definitions()
             return
-        schema, first, sample = SCHEMAS[self.schema], self.first_place + 1, None
+        schema, first = SCHEMAS[self.schema], self.first_place + 1
         end = min(self._metadata.end or 0, LAST_INSTANT) - 1
         period = Interval(self._metadata.start, end) if not self._metadata.limit else None
         for records in read_ahead(self._records()):
+            if first == self.first_place + 1:
+                sample = records[:DECODED_RECORDS]
+                audit.require_as_decoded(self._decoded(sample.tobytes()), sample)
             block = Block(self.source, np.arange(first, first := first + len(records)))
             times = records["ts_event" if schema.length else "ts_recv"].astype(np.int64)
             block.reject((times < 0) | (times > LAST_INSTANT - DAY), "it has no valid time")
             assets, codes = self._assets(records, times, block)
-            audited, sample = sample is not None, sample or self._decoded(records[:64].tobytes())
             for convert in schema.conversions:
                 part = Block(self.source, block.places)
                 part.good = block.good.copy()
                 name, columns, _, sequencer = convert(part, records)
                 stamps = dict.fromkeys(("ts_event", "ts_init"), times + schema.length)
                 table = part.table(family := FAMILIES[name], columns | stamps)
-                if not audited:
-                    audit.require_as_decoded(sample, table, self.first_place, self.source.options)
+                audit.require_as_recorded(self.source, table, records, block.places)
                 for code, rows in by_key(pa.array(codes[part.good]), table):
                     if schema.length:
                         yield BarBatch(assets[code], schema.length, rows.drop_columns("ts_event"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,13 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from drydock.catalog.bundles.importing.csv_exports import SMALL_CHANGE, stated_power
+from drydock.catalog.bundles.importing.csv_exports import SMALL_CHANGE, plain_name, stated_power
+from drydock.catalog.bundles.importing.csv_header import columns_by_role, table_width
 from drydock.catalog.bundles.importing.csv_layout import (
     HEAD_LINES,
     PADDING,
     SEPARATORS,
     CsvLayout,
     first_lines,
+    split_lines,
 )
 from drydock.catalog.bundles.importing.options import ImportOptions
 from drydock.catalog.errors import DataError
@@ -50,7 +51,7 @@ DATE_IN_NAME = re.compile(r"(?<!\d)(20\d\d-\d\d)(-\d\d)?(?!\d)")
 @dataclass(frozen=True)
 class TickLayout:
     content: str
-    """Which of `text_file.CONVERSIONS` makes its rows."""
+    """Which of `conversions.CONVERSIONS` makes its rows."""
 
     header: str = ""
     """The columns in order, as `name` or, where its name does not give its role, `name=role`."""
@@ -129,8 +130,7 @@ SPOT_ROW = re.compile(r"(?i)\d+,[\d.]+,[\d.]+,([\d.]+|\d+,\d+),\d{13,16}(,(true|
 
 
 def role_of(name: str) -> str | None:
-    """A unit in brackets, as in `Price (USD)`, is not part of the name."""
-    return ROLES.get(re.sub(r"[(\[].*|[\W_]", "", name.lower()))
+    return ROLES.get(plain_name(name))
 
 
 def content_of(names: Sequence[str]) -> str | None:
@@ -144,16 +144,7 @@ def content_of(names: Sequence[str]) -> str | None:
 
 
 def columns_of(path: Path, names: Sequence[str], given: bool) -> dict[str, int]:
-    columns: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if (role := role_of(name)) is None:
-            if given and name.strip() not in ("", "-"):
-                raise DataError(f"--columns names {name!r}. Use -, or {', '.join(_NAMES)}.")
-        elif columns.setdefault(role, index) != index:
-            raise DataError(
-                f"{path}: columns {columns[role] + 1} and {index + 1} both hold the {role}. "
-                f"{NAME_THEM}"
-            )
+    columns = columns_by_role(path, names, map(role_of, names), _NAMES if given else None)
     for name in (names[index] for index in columns.values()):
         if SMALL_CHANGE.search(name) or stated_power(name):
             raise DataError(
@@ -175,7 +166,7 @@ def find_layout(path: Path, options: ImportOptions) -> tuple[TickLayout, CsvLayo
     if not given and (known := _vendor_layout(path, lines[0], cells[0])):
         layout, above = known
         width, separator = len(layout.names), _separator(lines[0])
-        return layout, CsvLayout(path, options.encoding, separator, above, width, layout.columns)
+        return layout, CsvLayout(path, layout.columns, options.encoding, separator, above, width)
 
     header = next((i for i, row in enumerate(cells) if content_of(row)), None)
     if (content := content_of(given or ([] if header is None else cells[header]))) is None:
@@ -197,16 +188,11 @@ def find_layout(path: Path, options: ImportOptions) -> tuple[TickLayout, CsvLayo
     if first is None:
         raise DataError(f"{path}: none of its first {HEAD_LINES} lines is a row. Export it again.")
     separator = _separator(lines[first if header is None else header])
-    rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
+    rows = split_lines(lines, separator)
     names = given or rows[header or 0]
     columns = columns_of(path, names, bool(given))
-    # Rows may end in a separator that the header lacks, or the other way round.
-    if not (widths := [len(row) for row in rows[first:] if len(row) > max(columns.values())]):
-        raise DataError(f"{path}, line {first + 1}: it has too few cells for {','.join(names)}.")
-    width = max(widths, key=widths.count)
-    if not given and any(any(row[len(names) :]) for row in rows[first:] if len(row) == width):
-        width = len(names)
-    return TickLayout(content), CsvLayout(path, options.encoding, separator, first, width, columns)
+    width = table_width(path, rows, first, names, columns, bool(given))
+    return TickLayout(content), CsvLayout(path, columns, options.encoding, separator, first, width)
 
 
 def period_in_name(path: Path) -> Interval | None:

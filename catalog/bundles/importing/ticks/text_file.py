@@ -1,4 +1,4 @@
-"""One CSV or Parquet file of ticks. What the file leaves open is asked for, never guessed."""
+"""One CSV or Parquet file of ticks."""
 
 from __future__ import annotations
 
@@ -14,10 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from drydock.catalog.bundles.importing.csv_layout import Cells, CellTable, CsvLayout, stem_of
-from drydock.catalog.bundles.importing.csv_numbers import decimal_mark
+from drydock.catalog.bundles.importing.cell_file import CellFile
+from drydock.catalog.bundles.importing.csv_layout import (
+    Cells,
+    CellTable,
+    CsvLayout,
+    Ragged,
+    stem_of,
+)
 from drydock.catalog.bundles.importing.csv_times import date_order
-from drydock.catalog.bundles.importing.source import Asset, BarSource, TickBatch
+from drydock.catalog.bundles.importing.source import Asset, ImportSource, TickBatch
 from drydock.catalog.bundles.importing.ticks import audit
 from drydock.catalog.bundles.importing.ticks.block import by_key, is_blank
 from drydock.catalog.bundles.importing.ticks.cells import TextBlock
@@ -36,19 +42,14 @@ from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.columns import whole
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.formats.reader import BATCH_ROWS
-from drydock.catalog.parallel import read_ahead
-
-NUMBERS = ("price", "size", "bid_price", "ask_price", "bid_size", "ask_size")
 
 
 @dataclass(frozen=True)
 class ParquetCells(CellTable):
     """A Parquet file, read as `CsvLayout` reads. A float gives its shortest decimal."""
 
-    columns: dict[str, int]
-
     def blocks(
-        self, roles: Collection[str], ragged: object = None
+        self, roles: Collection[str], ragged: Ragged | None = None
     ) -> Iterator[tuple[Cells, Integers]]:
         with _parquet(self.path) as file:
             names = file.schema_arrow.names
@@ -57,8 +58,18 @@ class ParquetCells(CellTable):
                 cells = {k: batch[it].cast(pa.string()).fill_null("") for k, it in wanted.items()}
                 yield cells, np.arange(first, first := first + len(batch))
 
+    def first_rows(self, count: int) -> list[list[str]]:
+        with _parquet(self.path) as file:
+            batch = next(file.iter_batches(count))
+        read = set(self.columns.values())
+        columns = (
+            it.cast(pa.string()).fill_null("").to_pylist() if index in read else [""] * len(it)
+            for index, it in enumerate(batch.columns)
+        )
+        return list(map(list, zip(*columns, strict=True)))
 
-def tick_file(source: BarSource, path: Path, first_place: int) -> TickFile | None:
+
+def tick_file(source: ImportSource, path: Path, first_place: int) -> TickFile | None:
     """None for a file that is not of ticks."""
     if path.suffix.lower() != ".parquet":
         found = find_layout(path, source.options)
@@ -73,36 +84,15 @@ def tick_file(source: BarSource, path: Path, first_place: int) -> TickFile | Non
     return TickFile(source, first_place, TickLayout(content), cells)
 
 
-class TickFile:
-    """A row's place is `first_place` plus its line."""
-
+class TickFile(CellFile):
     def __init__(
-        self,
-        source: BarSource,
-        first_place: int,
-        layout: TickLayout,
-        table: CsvLayout | ParquetCells,
+        self, source: ImportSource, first_place: int, layout: TickLayout, table: CellTable
     ) -> None:
-        self.source, self.first_place, self.layout, self.table = source, first_place, layout, table
-        self.path, self.options = table.path, source.options
+        super().__init__(source, table, first_place)
+        self.layout = layout
         self._period = period_in_name(self.path) if layout.vendor else None
         named = BINANCE_NAME.fullmatch(self.path.name)
         self._stated = named[1] if named else None
-
-    def pieces(self) -> Iterator[TickBatch]:
-        def ragged(line: int, cells: int) -> None:
-            cause = f"it has {cells} cells, unlike the table's other rows"
-            self.source.reject(np.array([self.first_place + line]), [cause])
-
-        audited = False
-        for cells, lines in read_ahead(self.table.blocks(self.table.columns, ragged)):
-            batches = list(self._convert(cells, self.first_place + lines))
-            if batches and not audited:
-                audit.require_as_written(
-                    self.table, self.mark, batches, self.first_place, self.options
-                )
-                audited = True
-            yield from batches
 
     def _convert(self, cells: Cells, places: Integers) -> Iterator[TickBatch]:
         block = TextBlock(self.source, places, cells, self)
@@ -112,6 +102,8 @@ class TickFile:
         for name, columns, rows, sequencer in CONVERSIONS[self.layout.content](block):
             keys = {it: block.text(it) for it in ("exchange", "symbol") if it in cells}
             table = block.table(family := FAMILIES[name], columns | keys, rows)
+            if len(table):
+                audit.require_as_written(self.source, name, table, cells, places, self.mark)
             for market, some in _grouped(table, "exchange"):
                 for symbol, own in _grouped(some, "symbol"):
                     asset = self._asset(symbol, market or self.layout.market)
@@ -124,25 +116,16 @@ class TickFile:
                 "spot and derivatives share a symbol, so it does not give the instrument's ID",
                 "--instrument-id, such as BTCUSDT.BINANCE or BTCUSDT-PERP.BINANCE",
             )
-        if symbol and options.symbol not in (None, symbol):
-            raise DataError(
-                f"{self.path}: its symbol column names others than {options.symbol!r}. "
-                "Leave out --symbol, or skip that column with --columns."
-            )
+        if symbol:
+            self._require_symbol(symbol)
         name = options.symbol or stated or stem_of(self.path)
         return self.source.asset(self.path, name, market=market, stated=bool(stated))
 
     @cached_property
     def mark(self) -> str:
-        if self.options.decimal or self.layout.vendor or isinstance(self.table, ParquetCells):
+        if self.layout.vendor or not isinstance(self.table, CsvLayout):
             return self.options.decimal or "."
-        mark, doubtful = self.table.evidence(NUMBERS, lambda cells: decimal_mark(cells.values()))
-        if mark is None and doubtful and not (self.table.separator == "," and "." in doubtful):
-            raise self.table.question(
-                f"the number {doubtful!r} does not show which mark is the decimal one",
-                "--decimal . or --decimal ,",
-            )
-        return mark or "."
+        return self._decimal_mark(audit.NUMBERS, point_is_decimal=self.table.separator == ",")
 
     @cached_property
     def date_order(self) -> str | None:
@@ -151,15 +134,7 @@ class TickFile:
             unix = re.match(r"\d{9}|\d{8} ", dates[0].as_py())
             return ("ymd", None) if unix else date_order(dates)
 
-        if self.options.date_order:
-            return self.options.date_order
-        order, doubtful = self.table.evidence(TIME_ROLES, judge)
-        if order is None and doubtful:
-            raise self.table.question(
-                f"the date {doubtful!r} does not show whether the day or the month comes first",
-                "--date-order dmy, mdy or ymd",
-            )
-        return order
+        return self.options.date_order or self.table.date_order(TIME_ROLES, judge)
 
 
 def _grouped(table: pa.Table, name: str) -> Iterator[tuple[str | None, pa.Table]]:

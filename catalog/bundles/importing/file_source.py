@@ -1,4 +1,4 @@
-"""A file of bars or ticks, a directory of them, or zipline's csvdir."""
+"""A CSV, Parquet or DBN file of bars or ticks, a directory of them, or zipline's csvdir."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from drydock.catalog.bundles.importing.archives import checksum_file, require_ch
 from drydock.catalog.bundles.importing.csv_file import CSVDIR_LENGTHS, CsvFile
 from drydock.catalog.bundles.importing.csv_layout import first_lines
 from drydock.catalog.bundles.importing.options import ImportOptions
-from drydock.catalog.bundles.importing.source import BarSource, Piece
+from drydock.catalog.bundles.importing.source import ImportSource, Piece
 from drydock.catalog.bundles.importing.ticks.dbn import DbnFile, Symbols
 from drydock.catalog.bundles.importing.ticks.text_file import TickFile, tick_file
 from drydock.catalog.errors import DataError
@@ -23,7 +23,7 @@ UNREAD_LISTED = 100
 SourceFile = CsvFile | TickFile | DbnFile
 
 
-class CsvSource(BarSource):
+class FileSource(ImportSource):
     kind = "csv"
 
     def __init__(self, path: Path, options: ImportOptions) -> None:
