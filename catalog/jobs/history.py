@@ -10,7 +10,7 @@ from drydock.catalog.dataset.selection import require_catalog
 from drydock.catalog.engine.options import Argument, CatalogOptions, Option, Text, verb
 from drydock.catalog.engine.report import Report, Section
 from drydock.catalog.formats.families import DATA
-from drydock.catalog.formats.instants import SECOND, format_instant
+from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.journal.records import PENDING, SCHEDULED, TRASH, Commit, commits
 from drydock.catalog.journal.runs import newest_first, no_such_run, undone_by
 from drydock.catalog.storage.store import Store
@@ -98,7 +98,7 @@ def _summary(
     return RunSummary(
         first.run,
         first.job,
-        format_instant(first.time // SECOND * SECOND).replace(".000000000", ""),
+        f"{format_instant(first.time)[:19]}Z",
         state,
         _data(added.path for commit in everything for added in commit.added),
         _data(entry.path for commit in everything for entry in commit.retired),

@@ -25,7 +25,7 @@ from drydock.catalog.engine.options import (
 )
 from drydock.catalog.engine.report import Failure, Report, Section, format_size
 from drydock.catalog.errors import MissingError, RefusedError
-from drydock.catalog.formats.instants import SECOND, format_instant
+from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.journal.records import DamagedStateError
 from drydock.catalog.snapshots import taking
 from drydock.catalog.snapshots.listing import Choice
@@ -52,7 +52,7 @@ class Snapshot(Report):
             notices=list(notices),
             name=record.name,
             path=str(record.folder(store)),
-            time=format_instant(record.time // SECOND * SECOND).replace(".000000000", ""),
+            time=f"{format_instant(record.time)[:19]}Z",
             selection=record.selection,
             files=len(record.files),
             bytes=sum(file.size for file in record.files),
