@@ -135,8 +135,6 @@ class History:
 
     def begin(self, name, weights, fault, repeats=0.2):
         lately = [job for job in self.jobs[-4:] if job.troubled and job.again]
-        # Undo knows only its own catalog's promotions, so two catalogs never write one row.
-        lately = [j for j in lately if j.name != "write" or j.catalog == self.stores[name].uri]
         if lately and self.random.random() < repeats:
             job = self.random.choice(lately).again(name)
         else:
@@ -207,7 +205,7 @@ class History:
         busy = any(job.name == "promote" and not job.ended for job in self.current.values())
         if not runs or self.random.random() < 0.5:
             run = f"run{len(self.staged)}"
-            writes = [job for job in self.jobs if job.name == "write" and job.catalog == catalog]
+            writes = [job for job in self.jobs if job.name == "write"]
             rows = {identifier: self.some_rows() for identifier in IDENTIFIERS}
             if writes and self.random.random() < 0.5:  # A backfill has brought the same rows.
                 rows = {key: sorted(i.writes) for key, i in writes[-1].intents.items() if i.writes}
@@ -362,7 +360,10 @@ class History:
             self.close(job, took_effect=False)
         else:
             self.counts["outcome", "failed or was killed"] += 1
-            assert job.troubled, "the job failed with nothing in its way"
+            # To one catalog, the files that another removes from a shared directory are damage.
+            shared = len({store.uri for store in self.stores.values()}) > 1
+            damaged = shared and "it is recorded, and gone" in str(outcome)
+            assert job.troubled or damaged, "the job failed with nothing in its way"
 
     def close(self, job, took_effect=None):
         for identifier, outcomes in self.outcomes.items():
