@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -10,12 +12,14 @@ import pyarrow as pa
 
 from drydock.catalog.formats.columns import TIMESTAMP, ts_init, whole
 from drydock.catalog.formats.families import Precision
-from drydock.catalog.formats.fixed_point import where
+from drydock.catalog.formats.fixed_point import Rows
 from drydock.catalog.formats.instants import LAST_INSTANT
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.formats.reader import Footer, read_footer, read_tables
-from drydock.catalog.formats.rules import RowError, reject
+from drydock.catalog.formats.rules import counting_from, require_instants, require_values
 from drydock.catalog.storage.store import Entry, Store
+
+K = TypeVar("K")
 
 NO_SCHEMA = pa.schema([])
 """That of a zero-byte coverage file."""
@@ -74,32 +78,47 @@ def describe(
 def checked_times(table: pa.Table, first_row: int) -> npt.NDArray[np.int64]:
     """The `ts_init` of a file's rows from `first_row` on, or a `RowError` if one is no instant."""
     column = whole(table["ts_init"])
-    times = ts_init(table)
-    try:
-        if column.null_count:
-            reject("ts_init", column, where(column.is_null()), "a value is required")
-        if len(outside := np.flatnonzero(times < 0)):
-            stored = column.view(pa.int64()) if column.type == TIMESTAMP else column
-            reject("ts_init", stored, outside, "it is not from 1970 to 2262")
-    except RowError as error:
-        raise error.at(first_row + error.row) from None
-    return times
+    with counting_from(first_row):
+        require_values("ts_init", column)
+        require_instants("ts_init", column)
+    return ts_init(table)
+
+
+def scan_spans(
+    tables: Iterable[pa.Table],
+    parts: Callable[[pa.Table, int], Iterable[tuple[K, Rows | slice | None]]],
+) -> tuple[dict[K, Interval], bool]:
+    """The span of each part of a file's rows, and whether the rows are in order.
+
+    `parts` is given each table and the number of its first row. It names the parts that the table
+    has rows of, each with those rows, or with None if it has them all.
+    """
+    spans: dict[K, Interval] = {}
+    done, latest, in_order = 0, 0, True
+    for table in tables:
+        times = checked_times(table, done)
+        in_order &= bool(latest <= times[0] and (times[1:] >= times[:-1]).all())
+        with counting_from(done):
+            for part, rows in parts(table, done):
+                own = times if rows is None else times[rows]
+                span = Interval(int(own.min()), int(own.max()))
+                spans[part] = hull([span, spans.get(part, span)])
+        done, latest = done + len(times), times[-1]
+    return spans, in_order
 
 
 def _read_spans(store: Store, entry: Entry, sizes: list[int]) -> tuple[list[Interval | None], bool]:
     """Each row group's span, and whether the rows are in order, from one pass over `ts_init`."""
-    spans: list[Interval | None] = [None] * len(sizes)
-    ends, done, latest, in_order = np.cumsum(sizes), 0, 0, True
-    for table in read_tables(store, entry, ["ts_init"]):
-        times = checked_times(table, done)
-        in_order &= bool(latest <= times[0] and (times[1:] >= times[:-1]).all())
-        first, last = ends.searchsorted([done, done + len(times) - 1], "right")
-        for index, part in enumerate(np.split(times, ends[first:last] - done), int(first)):
-            if len(part):
-                found = Interval(int(part.min()), int(part.max()))
-                spans[index] = hull([found, spans[index] or found])
-        done, latest = done + len(times), times[-1]
-    return spans, in_order
+    ends = np.cumsum(sizes)
+
+    def row_groups(table: pa.Table, done: int) -> Iterator[tuple[int, slice]]:
+        first, last = ends.searchsorted([done, done + len(table) - 1], "right").tolist()
+        for index in range(first, min(last + 1, len(sizes))):
+            if sizes[index]:
+                yield index, slice(max(ends[index] - sizes[index] - done, 0), ends[index] - done)
+
+    spans, in_order = scan_spans(read_tables(store, entry, ["ts_init"]), row_groups)
+    return [spans.get(index) for index in range(len(sizes))], in_order
 
 
 def _has_times(schema: pa.Schema) -> bool:

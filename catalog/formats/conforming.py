@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from drydock.catalog.errors import DataError
-from drydock.catalog.formats.columns import TIMESTAMP, is_text, labels_of
+from drydock.catalog.formats.columns import DECIMAL, SCALE, TIMESTAMP, is_text, labels_of
 from drydock.catalog.formats.families import Family, Kind
-from drydock.catalog.formats.rules import RowError
+from drydock.catalog.formats.fixed_point import where
+from drydock.catalog.formats.rules import RowError, check_decimal_text, reject
+
+# Arrow's cast from text wraps round instead of failing when a number has too many digits.
+FITS_DECIMAL = (
+    r"^[+-]?(0*\d{0,22}(\.\d{0,16}0{0,16})?|\d{0,20}(\.\d{0,20})?[eE](-[0-3]?\d|\+?[01]?\d))$"
+)
+TOO_MANY_DIGITS = f"a catalog holds 22 digits and {SCALE} decimal places"
 
 
 def is_legacy(schema: pa.Schema) -> bool:
@@ -51,7 +57,7 @@ def widened(columns: dict[str, pa.ChunkedArray], rows: int, schema: pa.Schema) -
         column = columns[name] if name in columns else pa.nulls(rows, kind)
         if column.type != kind:
             try:
-                column = (column.cast(pa.string()) if is_text(kind) else column).cast(kind)
+                column = _cast(column, kind)
             except (pa.ArrowException, ValueError) as error:
                 raise DataError(
                     f"its {name} column does not fit {kind} ({error}). Correct it in a copy."
@@ -72,11 +78,18 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def cast_exactly(
-    name: str, values: pa.Array, cast: Callable[[pa.Array], pa.Array], cause: str
+    name: str, values: pa.Array, kind: pa.DataType, cause: str | None = None
 ) -> pa.Array:
-    """Arrow's checked cast, or a `RowError`. Arrow does not say which row, so halving finds it."""
+    """The same values as `kind`, or a `RowError` that gives the `cause` for the first misfit.
+
+    Arrow does not say which row failed, so halving finds it.
+    """
+    if kind == DECIMAL and values.type == pa.string():
+        check_decimal_text(name, values)
+        too_long = where(pc.invert(pc.match_substring_regex(values, FITS_DECIMAL)))
+        reject(name, values, too_long, TOO_MANY_DIGITS)
     try:
-        return cast(values)
+        return _cast(values, kind)
     except (pa.ArrowException, ValueError):
         if not len(values):  # The type is at fault, not a row.
             raise
@@ -84,7 +97,7 @@ def cast_exactly(
     while fails - fits > 1:
         middle = (fits + fails) // 2
         try:
-            cast(values[:middle])
+            _cast(values[:middle], kind)
             fits = middle
         except (pa.ArrowException, ValueError):
             fails = middle
@@ -92,4 +105,13 @@ def cast_exactly(
         shown = values[fits].value if pa.types.is_timestamp(values.type) else values[fits].as_py()
     except UnicodeDecodeError:
         shown = values[fits:][:1].cast(pa.binary())[0].as_py()
+    cause = cause or (TOO_MANY_DIGITS if kind == DECIMAL else f"it does not fit {kind}")
     raise RowError(name, fits, f"it holds {shown!r:.80}, and {cause}")
+
+
+def _cast(values: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    if kind == DECIMAL:  # The wider type has room for whatever is then found not to fit.
+        values = values.cast(pa.decimal256(76, SCALE))
+    elif kind != pa.string() and is_text(kind):
+        values = values.cast(pa.string())
+    return values.cast(kind)

@@ -1,4 +1,7 @@
-"""What Nautilus's constructors demand, beyond what its decoders do."""
+"""What Nautilus's constructors demand, beyond what its decoders do.
+
+Rows that users write or import must meet it. Rows that Nautilus itself stored are kept as they are.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,11 +15,19 @@ import pyarrow.compute as pc
 from drydock.catalog.formats.columns import DECIMAL, SCALE, Mask, true_rows, whole
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.fixed_point import LIMITS, where
-from drydock.catalog.formats.rules import DECIMAL_TEXT, RowError, measures, reject
+from drydock.catalog.formats.record_rules import check_records
+from drydock.catalog.formats.rules import (
+    DECIMAL_TEXT,
+    INSTRUMENT_PRICES,
+    INSTRUMENT_SIZES,
+    RowError,
+    check_rows,
+    measures,
+    reject,
+    require_values,
+)
 
 POSITIVE = ("price_increment", "size_increment", "multiplier", "lot_size", "strike_price")
-PRICES = ("price_increment", "strike_price", "max_price", "min_price")
-SIZES = ("size_increment", "multiplier", "lot_size", "max_quantity", "min_quantity")
 ASCII_NAMES = ("underlying", "exchange", "isin", "strategy_type")
 NAMES = ("raw_symbol", "currency", "base_currency", "quote_currency", "settlement_currency")
 CHOICES = {
@@ -30,10 +41,13 @@ BAR_RULES = {
 }
 
 
-def check_constraints(family: Family, table: pa.Table) -> None:
-    """Raise a `RowError` for a row, already accepted by `check_rows`, that Nautilus cannot make."""
+def check_new_rows(family: Family, table: pa.Table) -> None:
+    """Raise a `RowError` for a row that Nautilus could not decode, or could not have made."""
+    check_rows(family, table)
     if family.kind is Kind.INSTRUMENT:
         _check_instruments(table)
+    elif family.kind is Kind.RECORD:
+        check_records(family.name, table)
     elif family.name == "Bar":
         for name, side, others in BAR_RULES.values():
             for other in others:
@@ -50,8 +64,7 @@ def check_constraints(family: Family, table: pa.Table) -> None:
         prices = whole(table["price"])
         reject("price", prices, where(pc.and_(rests, prices.is_null())), "an order needs a price")
     elif family.labelled == ("price",):  # A null would read back as the undefined price.
-        name, prices = table.column_names[0], whole(table[0])
-        reject(name, prices, where(prices.is_null()), "a value is required")
+        require_values(table.column_names[0], whole(table[0]))
     elif family.name == "OrderBookDepth":
         for column in measures(table):
             if column.kind == "size" and len(empty := where(_is_zero(column.values))):
@@ -89,7 +102,7 @@ def _check_instruments(table: pa.Table) -> None:
 
 
 def _instrument_faults(row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for kind, names in (("price", PRICES), ("size", SIZES)):
+    for kind, names in (("price", INSTRUMENT_PRICES), ("size", INSTRUMENT_SIZES)):
         least, greatest = LIMITS[kind]
         for name in filter(row.__contains__, names):
             if name in POSITIVE and Decimal(row[name]) <= 0:

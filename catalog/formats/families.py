@@ -34,6 +34,8 @@ MARKET_DIRECTORIES = {
 }
 WITHOUT_IDENTIFIER = {"AccountState", "ExecutionMassStatus"}
 SIZE_COLUMNS = {"size", "bid_size", "ask_size", "volume"}
+PLACES = "(?:[0-9]|1[0-6])"
+"""A pattern for the decimal places that a precision may have."""
 
 
 class Kind(Enum):
@@ -54,7 +56,7 @@ class Precision(NamedTuple):
         labels = labels_of(schema)
         stated = [labels.get(f"{kind}_precision") for kind in cls._fields]
         for text in stated:
-            if text is not None and not re.fullmatch(r"[0-9]|1[0-6]", text):
+            if text is not None and not re.fullmatch(PLACES, text):
                 raise DataError(
                     f"its precision is {text!r}, and a catalog holds 0 to 16 decimal places. "
                     "Correct the label in a copy of the file."

@@ -36,9 +36,20 @@ STEP_LENGTHS = {
 }
 
 
+def instrument_of(identifier: str) -> str:
+    """The instrument ID of a bar type. Any other identifier is its own."""
+    bar_type = BAR_TYPE.fullmatch(identifier)
+    return bar_type[1] if bar_type else identifier
+
+
+def as_in_path(identifier: str) -> str:
+    """Without the characters that Nautilus loses when it names a directory."""
+    return identifier.replace("/", "").replace("^", "_")
+
+
 def directory_name(identifier: str) -> str:
     """The directory in which Nautilus looks for an identifier. Two identifiers may share one."""
-    name = quote(identifier.replace("/", "").replace("^", "_"), KEPT_IN_DIRECTORY)
+    name = quote(as_in_path(identifier), KEPT_IN_DIRECTORY)
     if name in ("", ".", "..") or "\\" in identifier:
         raise DataError(
             f"Nautilus cannot store the identifier {identifier!r}. "

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from drydock.catalog.formats.columns import JSON, is_text, plain
 from drydock.catalog.formats.fixed_point import where
-from drydock.catalog.formats.rules import TRADE_ID_BYTES, reject
+from drydock.catalog.formats.rules import check_trade_ids, reject
 
 _UNSIGNED = r"(\d[\d_]*\.?\d*|\.\d+)([eE][+-]?\d{1,2})?"
 _STRING = r'\s*"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"\s*'
@@ -54,10 +54,6 @@ FORMS = {
     "trader_id account_id": ("-", "two parts with a hyphen between"),
     "strategy_id": ("-|^EXTERNAL$", "two parts with a hyphen between"),
     "client_order_id venue_order_id": (r"^\s*[!-~][\x00-\x7f]*$", "ASCII text, not blank"),
-    "trade_id": (
-        rf"^[\x01-\x7f]{{1,{TRADE_ID_BYTES}}}$",
-        f"1 to {TRADE_ID_BYTES} ASCII characters",
-    ),
     "position_id": (r"\S", "more than blank"),
     "tags linked_order_ids commissions": (TEXT_LIST, "a JSON list of strings"),
     "info exec_algorithm_params": (TEXT_MAP, "a JSON object of strings"),
@@ -81,6 +77,8 @@ def check_records(family: str, records: pa.Table) -> None:
             pattern, form = RULES[name]
             wrong = where(pc.invert(pc.match_substring_regex(text, pattern)))
             reject(name, text, wrong, f"it must be {form}")
+        elif name == "trade_id":
+            check_trade_ids(text)
         elif field.type == JSON:
             _check_json(name, text)
 

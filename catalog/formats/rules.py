@@ -1,6 +1,10 @@
-"""What Nautilus's decoders accept. One row that breaks these makes a whole query fail."""
+"""What Nautilus's decoders accept. One row that breaks these makes a whole query fail.
+
+Every stored row is held to them. Rows that are new to Nautilus must also meet `constraints`.
+"""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +44,9 @@ ENUM_NAMES: dict[tuple[str, str], tuple[str | None, ...]] = {
 }
 MANTISSA, EXPONENT = r"[+-]?(\d+\.?\d*|\.\d+)", r"([eE][+-]?\d{1,2})"
 DECIMAL_TEXT = rf"^{MANTISSA}{EXPONENT}?$"
-INSTRUMENT_NUMBERS = {
-    *("price_increment", "size_increment", "multiplier", "lot_size", "strike_price"),
-    *("max_quantity", "min_quantity", "max_price", "min_price", "margin_init", "margin_maint"),
-}
+INSTRUMENT_PRICES = ("price_increment", "strike_price", "max_price", "min_price")
+INSTRUMENT_SIZES = ("size_increment", "multiplier", "lot_size", "max_quantity", "min_quantity")
+INSTRUMENT_NUMBERS = {*INSTRUMENT_PRICES, *INSTRUMENT_SIZES, "margin_init", "margin_maint"}
 TRADE_ID_BYTES = 36
 FUNDING_MINUTES = 65_535
 
@@ -58,6 +61,15 @@ class RowError(DataError):
     def at(self, row: int) -> "RowError":
         """The same fault, with its row counted in the whole file rather than in one batch."""
         return RowError(self.field, row, self.cause)
+
+
+@contextmanager
+def counting_from(first_row: int) -> Iterator[None]:
+    """For work on a batch that begins at that row of its file."""
+    try:
+        yield
+    except RowError as error:
+        raise error.at(first_row + error.row) from None
 
 
 class Measures(NamedTuple):
@@ -102,12 +114,10 @@ def check_rows(family: Family, table: pa.Table) -> None:
     """Raise a `RowError` for a value, in a table of current types, that Nautilus cannot decode."""
     for field, chunks in zip(family.columns or table.schema, table.columns, strict=True):
         column = whole(chunks)
-        if column.null_count and (not field.nullable or field.name == "ts_init"):
-            reject(field.name, column, where(column.is_null()), "a value is required")
+        if not field.nullable or field.name == "ts_init":
+            require_values(field.name, column)
         if field.type == TIMESTAMP:
-            if len(column) and words(column).view(np.int64).min() < 0:
-                signed = column.view(pa.int64())
-                reject(field.name, signed, where(pc.less(signed, 0)), "it is not from 1970 to 2262")
+            require_instants(field.name, column)
         elif field.type == ENUM and (names := ENUM_NAMES.get((family.name, field.name))):
             _check_names(field.name, column, names)
         elif family.kind is Kind.INSTRUMENT and field.name in INSTRUMENT_NUMBERS:
@@ -115,7 +125,7 @@ def check_rows(family: Family, table: pa.Table) -> None:
     if family.kind is Kind.MARKET_DATA:
         check_measures(table)
     if family.name == "TradeTick":
-        _check_trade_ids(whole(table["trade_id"]))
+        check_trade_ids(whole(table["trade_id"]))
     elif family.name == "FundingRateUpdate":
         check_decimal_text("rate", whole(table["rate"]))
         minutes = whole(table["interval"])
@@ -128,6 +138,19 @@ def check_precision(table: pa.Table, precision: Precision) -> None:
     for column in measures(table):
         digits = getattr(precision, column.kind)
         _reject(column, off_step(column.values, digits), f"the precision is {digits}")
+
+
+def require_values(field: str, column: pa.Array) -> None:
+    if column.null_count:
+        reject(field, column, where(column.is_null()), "a value is required")
+
+
+def require_instants(field: str, column: pa.Array) -> None:
+    """Of timestamps, or of the 64-bit integers in which 1.x kept them."""
+    if len(column) and words(column).view(np.int64).min() < 0:
+        signed = column.view(pa.int64())
+        shown = signed if column.type == TIMESTAMP else column
+        reject(field, shown, where(pc.less(signed, 0)), "it is not from 1970 to 2262")
 
 
 def check_decimal_text(field: str, text: pa.Array) -> None:
@@ -165,7 +188,7 @@ def _check_names(field: str, column: pa.Array, names: tuple[str | None, ...]) ->
         reject(field, column, where(unknown), f"it must be one of {', '.join(known)}")
 
 
-def _check_trade_ids(ids: pa.Array) -> None:
+def check_trade_ids(ids: pa.Array) -> None:
     """Nautilus aborts the whole process on a bad one."""
     if not len(ids):
         return

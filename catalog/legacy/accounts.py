@@ -14,11 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.checksums import Checksums, mismatch, row_hashes
-from drydock.catalog.formats.columns import is_text, ts_init, whole
+from drydock.catalog.formats.columns import is_text, plain, ts_init, whole
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
 from drydock.catalog.formats.families import FAMILIES
-from drydock.catalog.formats.fixed_point import where
-from drydock.catalog.formats.rules import RowError, reject
+from drydock.catalog.formats.rules import RowError, require_values
 from drydock.catalog.legacy.alterations import Altered
 from drydock.catalog.legacy.amounts import EXACT, exact_texts, require_same_amounts
 from drydock.catalog.legacy.precision import NOISE_RATIO
@@ -76,7 +75,7 @@ def _events(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 def _grouped(table: pa.Table, first_row: int) -> pa.Table:
     """The event's own columns once, and each of the others as a list of its rows' values."""
-    rows = {name: _plain(table[name]) for name in (*EVENT, *PARTS) if name in table.column_names}
+    rows = {name: plain(table[name]) for name in (*EVENT, *PARTS) if name in table.column_names}
     numbers = _event_numbers(rows)
     order = numbers.argsort(kind="stable")
     offsets = np.searchsorted(numbers[order], np.arange(numbers.max() + 2)).astype(np.int32)
@@ -89,10 +88,6 @@ def _grouped(table: pa.Table, first_row: int) -> pa.Table:
     }
     _require_same_rows(rows, events)
     return pa.table(events | {SOURCE_ROW: firsts + first_row})
-
-
-def _plain(column: pa.ChunkedArray) -> pa.Array:
-    return whole(column.cast(pa.string()) if is_text(column.type) else column)
 
 
 def _event_numbers(rows: dict[str, pa.Array]) -> np.ndarray[Any, np.dtype[np.intp]]:
@@ -140,7 +135,7 @@ def _documents(entries: Entries, batch: SourceRows) -> pa.Array:
     try:
         for key in ("currency", *entries.amounts):
             name, column = f"{entries.prefix}_{key}", values[key]
-            reject(name, column, where(column.is_null()), "a value is required")
+            require_values(name, column)
             if key in entries.amounts:
                 texts[key] = exact_texts(name, column, precisions, batch.alterations)
     except RowError as error:

@@ -51,8 +51,8 @@ def cast_for(
     if any(test(source) and test(kind) for test in numeric) or (
         pa.types.is_floating(source) and kind == pa.float64()
     ):
-        return partial(exactly, target.name, kind)
-    return partial(exactly, target.name, kind) if _same_items(source, kind) else None
+        return partial(cast_exactly, target.name, kind=kind)
+    return partial(cast_exactly, target.name, kind=kind) if _same_items(source, kind) else None
 
 
 def _same_items(source: pa.DataType, target: pa.DataType) -> bool:
@@ -68,20 +68,11 @@ def _same_items(source: pa.DataType, target: pa.DataType) -> bool:
 def as_text(name: str, column: pa.Array) -> pa.Array:
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
-    return exactly(name, pa.string(), column)
-
-
-def exactly(name: str, kind: pa.DataType, column: pa.Array) -> pa.Array:
-    return cast_exactly(name, column, lambda part: part.cast(kind), f"it does not fit {kind}")
+    return cast_exactly(name, column, pa.string())
 
 
 def _from_text(target: pa.Field, column: pa.Array) -> pa.Array:
-    text = as_text(target.name, column)
-    if target.type == JSON:
-        return pa.ExtensionArray.from_storage(JSON, text)
-    if target.type == ENUM:
-        return exactly(target.name, ENUM, text.dictionary_encode())
-    return exactly(target.name, target.type, text)
+    return cast_exactly(target.name, as_text(target.name, column), target.type)
 
 
 def _names(field: str, codes: Codes, names: pa.Array, column: pa.Array) -> pa.Array:

@@ -12,9 +12,9 @@ from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.columns import DECIMAL, SCALE, is_text, whole
 from drydock.catalog.formats.families import Family, Kind, Precision, measure
-from drydock.catalog.formats.fixed_point import Rows, where
+from drydock.catalog.formats.fixed_point import Rows
 from drydock.catalog.formats.identifiers import BarType
-from drydock.catalog.formats.rules import RowError, check_measures, check_rows, reject
+from drydock.catalog.formats.rules import RowError, check_measures, check_rows, require_values
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.legacy.alterations import Alterations, Altered
 from drydock.catalog.legacy.casts import as_text
@@ -26,6 +26,11 @@ from drydock.catalog.legacy.shape import SOURCE_ROW, SourceRows
 from drydock.catalog.legacy.supplied import RELABEL, ROUND
 
 BOOKS = ("OrderBookDelta", "OrderBookDepth")
+RAW_COLUMNS = (
+    *("bid_size", "size", "volume", "value", "close_price"),
+    *("bid_size_0", "ref_price", "quantity"),
+)
+"""Every type that has prices or sizes has one of these."""
 
 
 @dataclass
@@ -91,7 +96,7 @@ def by_identifier(origin: Origin, table: pa.Table) -> Iterator[tuple[str | None,
         return
     column = as_text(origin.identifier_column, whole(table[origin.identifier_column]))
     if origin.converter.shape.identity_key:
-        reject(origin.identifier_column, column, where(column.is_null()), "a value is required")
+        require_values(origin.identifier_column, column)
     encoded = column.dictionary_encode("encode")
     identifiers = encoded.dictionary.to_pylist()
     if len(identifiers) == 1:
@@ -207,16 +212,7 @@ class _Builder:
 
 def _raw_unit(origin: Origin) -> int:
     """One unit of the file's raws at scale 16, if they are 64-bit. Prices and sizes agree."""
-    for name in (
-        "bid_size",
-        "size",
-        "volume",
-        "value",
-        "close_price",
-        "bid_size_0",
-        "ref_price",
-        "quantity",
-    ):
+    for name in RAW_COLUMNS:
         if (index := origin.schema.get_field_index(name)) >= 0:
             kind = origin.schema.field(index).type
             return NARROW_UNIT if getattr(kind, "value_type", kind) in NARROW else 0

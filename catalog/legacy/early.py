@@ -15,7 +15,7 @@ from drydock.catalog.formats.instants import DAY, EPOCH, LAST_INSTANT
 from drydock.catalog.legacy import instruments
 from drydock.catalog.legacy.adjustments import respelling
 from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.legacy.casts import as_text, exactly
+from drydock.catalog.legacy.casts import as_text
 from drydock.catalog.legacy.shape import Derived, Shape, SourceRows
 
 LATER = {shape.family.name: shape for shape in instruments.SHAPES}
@@ -27,7 +27,7 @@ BLANK = ("", "None")
 def _end_of_expiry_date(batch: SourceRows) -> pa.Array:
     """The last day could be traded, and 2.x would refuse orders after an earlier instant."""
     dates = as_text("expiry_date", batch.column("expiry_date"))
-    dates = cast_exactly("expiry_date", dates, lambda it: it.cast(pa.date32()), "it is not a date")
+    dates = cast_exactly("expiry_date", dates, pa.date32(), "it is not a date")
     detail = "expiration_ns, as the last instant of expiry_date in UTC"
     batch.alterations.note(Altered.ASSUMED, detail, len(dates))
     days = pc.max_element_wise(dates.view(pa.int32()).cast(pa.int64()), -2, skip_nulls=False)
@@ -59,7 +59,7 @@ def _number(name: str, kind: pa.DataType, parse: Callable[[str], float], blank: 
         is_blank = pc.is_in(text, pa.array(BLANK))
         detail = f"{name}, which was blank, as {blank}"
         batch.alterations.note(Altered.FILLED, detail, is_blank.true_count)
-        return exactly(name, kind, pc.if_else(is_blank, str(blank), text))
+        return cast_exactly(name, pc.if_else(is_blank, str(blank), text), kind)
 
     def read_again(batch: SourceRows) -> pa.Array:
         texts = batch.column(name).to_pylist()

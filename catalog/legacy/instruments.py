@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.columns import TIMESTAMP
+from drydock.catalog.formats.conforming import cast_exactly
 from drydock.catalog.formats.families import INSTRUMENT_FAMILIES
 from drydock.catalog.formats.instants import LAST_INSTANT
 from drydock.catalog.legacy.adjustments import JSON_NULL, UPPER_CASE, on_text, respelling
 from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.legacy.casts import as_text, exactly
+from drydock.catalog.legacy.casts import as_text
 from drydock.catalog.legacy.shape import Adjustment, Derived, Shape, SourceRows
 
 
@@ -41,7 +42,7 @@ def _least_stake(batch: SourceRows) -> pa.Array:
     return pa.array([least_step(min(it, 2)) + "0" * (it - 2) for it in precisions])
 
 
-ISO_DATE = Adjustment(on_text(lambda text: exactly("a date", TIMESTAMP, text)))
+ISO_DATE = Adjustment(on_text(lambda text: cast_exactly("a date", text, TIMESTAMP)))
 FORMER_ASSET_CLASSES = {
     **dict.fromkeys(("METAL", "ENERGY"), "COMMODITY"),
     **dict.fromkeys(("BETTING", "SPORTS_BETTING"), "ALTERNATIVE"),

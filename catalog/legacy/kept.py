@@ -71,7 +71,7 @@ class Keeper:
         return source
 
     def finish(self) -> list[NewFile]:
-        """The verified file, named by its content. None if the columns hold no value."""
+        """The verified file, named by its content, or no file if the columns hold no value."""
         if self._writer:
             self._writer.close()
         if not self._values:

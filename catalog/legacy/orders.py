@@ -7,12 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from drydock.catalog.formats.columns import TIMESTAMP, is_text
+from drydock.catalog.formats.conforming import cast_exactly
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.rules import reject
 from drydock.catalog.legacy.adjustments import on_text
 from drydock.catalog.legacy.alterations import Altered
-from drydock.catalog.legacy.casts import as_text, exactly, is_bytes
+from drydock.catalog.legacy.casts import as_text, is_bytes
 from drydock.catalog.legacy.records import record_shape
 from drydock.catalog.legacy.shape import Adjustment, Derived, SourceRows
 from drydock.catalog.legacy.vocabulary import require_same_words
@@ -70,7 +71,7 @@ def _column(key: str, batch: SourceRows) -> pa.Array:
 def _value(key: str, option: pa.Array, batch: SourceRows) -> pa.Array:
     text = pc.coalesce(_unless(option, "None"), _column(key, batch))
     if key == EXPIRY:
-        return exactly(key, pa.uint64(), _unless(text, "0")).view(TIMESTAMP)
+        return cast_exactly(key, _unless(text, "0"), pa.uint64()).view(TIMESTAMP)
     if key != "trigger_type":
         return text
     respelled = pc.replace_substring(text, "LAST_TRADE", "LAST_PRICE")

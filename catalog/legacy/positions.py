@@ -26,10 +26,8 @@ MEASURES = {
 
 
 def _precisions(kind: str, batch: SourceRows) -> list[int | None]:
-    ids, supplied = (
-        batch.column("instrument_id").to_pylist(),
-        getattr(batch.supplied.precision, kind),
-    )
+    ids = batch.column("instrument_id").to_pylist()
+    supplied = getattr(batch.supplied.precision, kind)
     digits = {
         name: getattr(batch.instruments.precision_of(name), kind) if supplied is None else supplied
         for name in set(ids)

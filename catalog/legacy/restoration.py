@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -19,7 +19,7 @@ from drydock.catalog.formats.columns import DECIMAL, ENUM, LEVELS, TIMESTAMP, la
 from drydock.catalog.formats.conforming import cast_exactly
 from drydock.catalog.formats.families import Family, Kind
 from drydock.catalog.formats.legacy_layouts import Place, spells
-from drydock.catalog.formats.rules import DECIMAL_TEXT, RowError
+from drydock.catalog.formats.rules import DECIMAL_TEXT, counting_from
 from drydock.catalog.legacy import custom
 from drydock.catalog.legacy.casts import is_bytes
 from drydock.catalog.legacy.registry import SHAPES
@@ -76,11 +76,9 @@ def _fixed(name: str, stored: pa.ChunkedArray, kind: pa.DataType, first_row: int
     column = whole(stored)
     if column.type == pa.binary_view():
         column = column.cast(pa.large_binary())
-    try:
-        cause = "its length is not that of the raws in the first row"
-        raws = cast_exactly(name, column, partial(pa.Array.cast, target_type=kind), cause)
-    except RowError as error:
-        raise error.at(first_row + error.row) from None
+    cause = "its length is not that of the raws in the first row"
+    with counting_from(first_row):
+        raws = cast_exactly(name, column, kind, cause)
     # Checksums are taken after this, so it needs a second opinion of its own.
     if not raws.cast(column.type).equals(column):
         raise mismatch(f"the raws of {name} are not the bytes that the file holds")

@@ -34,7 +34,7 @@ class Derived(NamedTuple):
     """A column that is computed, not carried over."""
 
     uses: Collection[str]
-    """The source columns that it accounts for. Any other with no place is reported as dropped."""
+    """The source columns that it accounts for. Any other that has no place goes to `kept`."""
 
     compute: Callable[[SourceRows], pa.Array]
     second_reading: Callable[[SourceRows], pa.Array] | None = None

@@ -206,6 +206,15 @@ def test_only_an_adapters_prices_and_sizes_are_snapped(old, new):
     assert counted(report, Altered.SNAPPED) == {"high, at precision 2": 1}
 
 
+@pytest.mark.parametrize(
+    "text", ["34028236692093846346337.4607431768211457", f"{2**128 + 1}e-16", "1e30"]
+)
+def test_text_with_too_many_digits_fails_instead_of_wrapping_round(old, new, text):
+    put_changed(old, CYTHON / "custom_binance_bar", quote_volume=["1.5", text])
+    with pytest.raises(JobFailedError, match=r"quote_volume, row 1.*22 digits"):
+        migrate(old, new)
+
+
 def test_a_64_bit_databento_file_converts(old, new):
     price, undefined = (190_100_000_000).to_bytes(8, "little"), b"\xff" * 8
     put_changed(

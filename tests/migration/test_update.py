@@ -8,6 +8,7 @@ import shutil
 import time
 from contextlib import suppress
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -257,21 +258,46 @@ def test_rows_that_another_writer_added_first(old, new, migrated, tmp_path):
         update(old, new)
 
 
-@pytest.mark.parametrize("written", [2, 4, 100, -1])
-def test_a_file_that_is_being_written_waits(old, new, migrated, written):
+@pytest.mark.parametrize("written", [0, 2, 100])
+def test_a_file_that_is_growing_waits(old, new, migrated, monkeypatch, written):
     path = record(old, [20, 21])
-    content = (old / path).read_bytes()
-    (old / path).write_bytes(content[:written])
+    content, sizes = (old / path).read_bytes(), itertools.count(written + 1)
+    (old / path).write_bytes(content[: next(sizes)])
     record(old, [30])
-    report = update(old, new)
+    with monkeypatch.context() as recorder:
+        clock = SimpleNamespace(
+            time=time.time, sleep=lambda _: (old / path).write_bytes(content[: next(sizes)])
+        )
+        recorder.setattr(arrivals, "time", clock)
+        report = update(old, new)
     assert (report.waiting, report.migrated_rows) == ([path], 1)
     assert "is not up to date" in report.notices[0]
-    os.utime(old / path, (time.time() - 3600,) * 2)
-    with pytest.raises(JobFailedError, match=path):
-        update(old, new)
     (old / path).write_bytes(content)
     assert update(old, new).waiting == []
     assert_as_one_migration(old, new)
+
+
+@pytest.mark.parametrize("age", [-3600, 0, 3600])
+@pytest.mark.parametrize("written", [2, 4, 100, -1])
+def test_a_file_that_a_stopped_recorder_cut_short_fails(old, new, migrated, written, age):
+    path = record(old, [20, 21])
+    content = (old / path).read_bytes()
+    (old / path).write_bytes(content[:written])
+    os.utime(old / path, (time.time() - age,) * 2)
+    record(old, [30])
+    with pytest.raises(JobFailedError, match=f"{path}.*only paused") as failed:
+        update(old, new)
+    assert (failed.value.report.waiting, failed.value.report.migrated_rows) == ([], 1)
+    (old / path).write_bytes(content)
+    update(old, new)
+    assert_as_one_migration(old, new)
+
+
+def test_a_coverage_file_from_a_fast_clock_does_not_wait(old, new, migrated):
+    (path := old / QUOTES / file_name(Interval(START + 20, START + 29))).touch()
+    os.utime(path, (time.time() + 3600,) * 2)
+    assert update(old, new).waiting == []
+    assert Catalog(new).intervals("quotes", EURUSD)[-1] == (START + 20, START + 29)
 
 
 def test_a_file_that_had_no_bytes_yet_is_filled(old, new, migrated):

@@ -196,6 +196,13 @@ LEVEL = {"price": Decimal(1), "size": Decimal(1), "count": 1, "order_id": 0}
             "value, row 1",
         ),
         ("instruments", [pair()], "type_name, row 0"),
+        ("instruments", [pair(type_name=["Equity"])], "type_name, row 0"),
+        ("custom/A", {"ts_init": [1], "data_type": ['{"type_name":["A"]}']}, "keeps the name"),
+        (
+            "custom/A",
+            {"ts_init": [1], "data_type": ['{"type_name":"A","identifier":5}']},
+            "keeps the name",
+        ),
         ("currency_pair", [pair(id="A.SIM"), pair(price_increment="0.1")], "increment, row 1"),
         ("currency_pair", [pair(multiplier="0")], "multiplier.*positive"),
         ("currency_pair", [pair(raw_symbol=" ")], "raw_symbol.*blank"),
@@ -209,6 +216,30 @@ LEVEL = {"price": Decimal(1), "size": Decimal(1), "count": 1, "order_id": 0}
 def test_what_nautilus_would_reject_is_refused(catalog, data_type, table, message):
     with pytest.raises(RefusedError, match=message):
         catalog.write(data_type, table)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("order_side", "BOUGHT"),
+        ("last_px", "1,5"),
+        ("commission", "1.50"),
+        ("event_id", "7"),
+        ("trade_id", " "),
+        ("info", '{"fee": 1}'),
+    ],
+)
+def test_a_record_that_nautilus_cannot_decode_is_refused(catalog, name, value):
+    fill = rows_of(Catalog(CORPUS / "current").query("order_filled"))[0]
+    with pytest.raises(RefusedError, match=f"{name}, row 1"):
+        catalog.write("order_filled", [fill, fill | {name: value}])
+    assert catalog.write("order_filled", [fill]).rows == 1
+
+
+@pytest.mark.parametrize("metadata", [{"size": Decimal(1)}, {"size": float("nan")}, ["a"], "a"])
+def test_metadata_that_is_no_json_object_is_refused(catalog, metadata):
+    with pytest.raises(RefusedError, match="not a JSON object"):
+        catalog.write("custom/A", {"ts_event": [1], "ts_init": [1]}, metadata=metadata)
 
 
 def test_rows_are_counted_across_batches(catalog, monkeypatch):

@@ -8,11 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from drydock.catalog.dataset.instruments import Instruments, skipped_by_backtests
-from drydock.catalog.dataset.selection import (
-    EMPTY_LIST,
-    refuse_legacy,
-    require_catalog,
-)
+from drydock.catalog.dataset.selection import EMPTY_LIST, refuse_legacy, require_catalog
 from drydock.catalog.engine.edit_report import EditReport
 from drydock.catalog.engine.job import Attempt
 from drydock.catalog.engine.mends import Mend
@@ -117,6 +113,6 @@ def _on_definitions(attempt: Attempt, request: Request, labels: set[Precision]) 
     if len(found) > 1:
         yield f"{name} had a definition already. Both are kept, and the later one counts."
     latest = max(reversed(found), key=lambda it: it.ts_init, default=None)
-    for label in sorted(labels, key=str) if latest else ():
+    for label in sorted(labels, key=str):
         if latest and (message := skipped_by_backtests(label, latest.precision)):
             yield f"{name}: {message} Use --precision {latest.precision}, or write its definition."

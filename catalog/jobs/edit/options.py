@@ -8,14 +8,20 @@ from typing import Annotated, Self
 from drydock.catalog.dataset.selection import Names, chosen
 from drydock.catalog.engine.options import CatalogOptions, DryRun, End, Option, Start, Text, Texts
 from drydock.catalog.errors import DataError, RefusedError
-from drydock.catalog.formats.families import FAMILIES, Family, Kind, Precision, families_named
-from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
+from drydock.catalog.formats.families import (
+    FAMILIES,
+    PLACES,
+    Family,
+    Kind,
+    Precision,
+    families_named,
+)
+from drydock.catalog.formats.identifiers import BAR_TYPE, instrument_of
 from drydock.catalog.formats.instants import LAST_INSTANT, Duration, parse_duration
 from drydock.catalog.formats.intervals import ALL_TIME, Interval
 from drydock.catalog.formats.rules import check_identifier
 
 TIMED = (Kind.MARKET_DATA, Kind.CUSTOM)
-PLACES = "([0-9]|1[0-6])?"
 
 
 @dataclass(frozen=True)
@@ -93,17 +99,15 @@ class Request:
 
     def names(self, text: str | None) -> bool:
         """Whether it is the identifier, or a bar type of it."""
-        bar_type = BAR_TYPE.fullmatch(text or "")
-        return text == self.old or bool(bar_type and bar_type[1] == self.old)
+        return text is not None and self.old in (text, instrument_of(text))
 
     def renamed(self, text: str) -> str:
         return self.new + text.removeprefix(self.old) if self.new and self.names(text) else text
 
     @property
     def instrument_id(self) -> str:
-        """As it will be."""
-        name = self.new or self.old
-        return BarType.parse(name).instrument_id if BAR_TYPE.fullmatch(name) else name
+        """The instrument's ID once the edit is made."""
+        return instrument_of(self.new or self.old)
 
     def takes(self, family: Family) -> bool:
         """Whether its rows may be shifted or relabelled."""
@@ -116,7 +120,7 @@ class Request:
 def _precision(text: str | None) -> Precision:
     if text is None:
         return Precision()
-    match = re.fullmatch(f"{PLACES}(?:/{PLACES})?", str(text).strip())
+    match = re.fullmatch(f"({PLACES})?(?:/({PLACES})?)?", str(text).strip())
     if not (match and any(match.groups())):
         raise RefusedError(
             f"{text!r} is not a precision. Give the decimal places of prices and of sizes, each "

@@ -10,9 +10,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from drydock.catalog.dataset.selection import (
-    Directory,
-)
+from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.engine.closes import bars_in, conflicts, time_bar_type
 from drydock.catalog.engine.duplicates import sift
 from drydock.catalog.engine.edit import DirectoryEdit

@@ -105,9 +105,8 @@ class EditPlan:
     def _homes(self, family: Family) -> Iterator[tuple[str, str]]:
         old = self._request.old
         mixed = family.name == "Bar" or family.kind is Kind.CUSTOM
-        for name in dict.fromkeys(
-            [old, *(bar_types_of(self._store, old, family) if mixed else ())]
-        ):
+        bar_types = bar_types_of(self._store, old, family) if mixed else ()
+        for name in dict.fromkeys([old, *bar_types]):
             yield self._aliases.home(family.path(name)), name
 
     def _take_own(self, directory: Directory, name: str) -> bool:

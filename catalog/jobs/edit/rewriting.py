@@ -23,13 +23,13 @@ JSON_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 TIMES = ("ts_event", "ts_init")
 
 
-def edited_schema(request: Request, family: Family, schema: pa.Schema, own: bool) -> pa.Schema:
-    """A file that is not the identifier's `own` only names it."""
+def edited_schema(request: Request, family: Family, schema: pa.Schema, timed: bool) -> pa.Schema:
+    """With the new name in its labels and, for a `timed` piece, the new precision."""
     before = labels_of(schema)
     labels = {key: _renamed_text(request, text) for key, text in before.items()}
     if labels.get("bar_type") != before.get("bar_type"):
         labels |= identity_labels("bar_type", labels["bar_type"])
-    for kind in family.labelled if own and schema.names else ():
+    for kind in family.labelled if timed and schema.names else ():
         if (places := getattr(request.precision, kind)) is not None:
             labels[f"{kind}_precision"] = str(places)
     changed = {key.encode(): it.encode() for key, it in labels.items() if it != before.get(key)}

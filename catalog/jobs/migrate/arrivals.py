@@ -10,24 +10,23 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
+from drydock.catalog.dataset.relisting import FILES_MOVED
 from drydock.catalog.engine.report import Failure
-from drydock.catalog.errors import MissingError
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, union
 from drydock.catalog.formats.legacy_layouts import Place
 from drydock.catalog.jobs.migrate.choices import Choices
 from drydock.catalog.jobs.migrate.plan import Planned, plan_files
 from drydock.catalog.jobs.migrate.receipts import Receipts
+from drydock.catalog.jobs.migrate.source_files import defines_instruments
 from drydock.catalog.jobs.migrate.strays import strays
-from drydock.catalog.jobs.migrate.survey import Survey, defines_instruments, survey
+from drydock.catalog.jobs.migrate.survey import Survey, survey
 from drydock.catalog.storage.store import Entry, Store
 
 LOOKS = 5
 PAUSE_SECONDS = 0.5
-ABANDONED_SECONDS = 600
-"""A file that lacks its footer, and has not been written to for this long, is damaged."""
-
 FOOTER_END = b"PAR1"
+STALLED = "If the recorder has only paused in writing it, run again."
 
 
 class Arrival(NamedTuple):
@@ -40,14 +39,13 @@ class Arrival(NamedTuple):
 
 @dataclass
 class Arrivals:
-    found: Survey
-    planned: list[Planned]
+    survey: Survey
 
     directories: dict[str, list[Arrival]] = field(default_factory=dict)
     """Those of the destination that new files feed, with the old files that bear on them."""
 
     waiting: list[str] = field(default_factory=list)
-    """Files that are still being written, or that moved while they were read."""
+    """Files that were seen to grow, change or move, and are left for the next update."""
 
     failures: list[Failure] = field(default_factory=list)
 
@@ -58,12 +56,20 @@ def arrivals(
     receipts: Receipts,
     within: Collection[str] | None = None,
 ) -> Arrivals:
-    """In all of the source, or `within` some of its directories. It gives a writer a moment."""
-    for _ in range(LOOKS - 1):
-        if not (found := _look(source, choices, receipts, within)).waiting:
-            return found
+    """In all of the source, or `within` some of its directories.
+
+    A writer is given a moment to finish. A file that is then unreadable, and has not changed in
+    that time, fails. So once the recorder has stopped, no file is left waiting.
+    """
+    first = source.files()
+    found = _look(source, first, choices, receipts, within, unchanged=())
+    for looks_left in reversed(range(LOOKS - 1)):
+        if not found.waiting:
+            break
         time.sleep(PAUSE_SECONDS)
-    return _look(source, choices, receipts, within)
+        unchanged = () if looks_left else set(first)
+        found = _look(source, source.files(), choices, receipts, within, unchanged)
+    return found
 
 
 def meeting(spans: Sequence[Interval], span: Interval) -> Iterator[int]:
@@ -79,9 +85,15 @@ def meets(spans: Sequence[Interval], span: Interval) -> bool:
 
 
 def _look(
-    source: Store, choices: Choices, receipts: Receipts, within: Collection[str] | None
+    source: Store,
+    listing: list[Entry],
+    choices: Choices,
+    receipts: Receipts,
+    within: Collection[str] | None,
+    unchanged: Collection[Entry],
 ) -> Arrivals:
-    listing, known = source.files(), set[Entry]()
+    """A file that is among the `unchanged` is no longer waited for."""
+    known: set[Entry] = set()
     revisited: dict[Family | None, list[Interval]] = {}
     new: dict[str, Entry] = {}
 
@@ -108,14 +120,18 @@ def _look(
     ):
         found = survey(source, choices, listing, needed)
         planned = plan_files(found, choices)
-    result, listed = Arrivals(found, planned), {entry.path: entry for entry in listing}
+    result, listed = Arrivals(found), {entry.path: entry for entry in listing}
     # Until a writer's first bytes arrive, its file looks like a coverage file.
-    empty = (entry for entry in new.values() if not entry.size)
+    empty = (entry for entry in new.values() if not entry.size and entry not in unchanged)
     waiting = {it.path for it in empty if time.time() - it.modified < LOOKS * PAUSE_SECONDS / 2}
     for problem in found.problems:
         entry = listed.get(problem.path)
-        if entry and _is_in_flux(source, entry):
+        unfinished = entry is not None and _is_unfinished(source, entry)
+        moved = entry is not None and source.stat(entry.path) != entry
+        if moved or (unfinished and entry not in unchanged):
             waiting.add(problem.path)
+        elif unfinished and entry not in known:
+            result.failures.append(Failure(problem.path, f"{problem.message} {STALLED}"))
         elif entry not in known:
             result.failures.append(problem)
     result.failures += (stray for stray in strays(planned) if stray.path in new)
@@ -151,14 +167,11 @@ def revisited_spans(
     return {family: union(found) for family, found in spans.items()}
 
 
-def _is_in_flux(source: Store, entry: Entry) -> bool:
+def _is_unfinished(source: Store, entry: Entry) -> bool:
+    """Whether it has some bytes, and not yet the footer that a writer adds last."""
+    if entry.size <= len(FOOTER_END):  # A Parquet file also begins with those four bytes.
+        return entry.size > 0
     try:
-        if source.stat(entry.path) != entry:
-            return True
-        if not entry.size or time.time() - entry.modified > ABANDONED_SECONDS:
-            return False
-        # A Parquet file also begins with those four bytes.
-        bare = entry.size <= len(FOOTER_END)
-        return bare or source.read(entry.path, entry.size - len(FOOTER_END)) != FOOTER_END
-    except MissingError:
-        return True
+        return source.read(entry.path, entry.size - len(FOOTER_END)) != FOOTER_END
+    except FILES_MOVED:
+        return False

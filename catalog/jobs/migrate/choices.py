@@ -8,18 +8,17 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from drydock.catalog.errors import RefusedError
-from drydock.catalog.formats.families import Precision
+from drydock.catalog.formats.families import PLACES, Precision
 from drydock.catalog.legacy.supplied import Supplied, require_off_step
 
 FROM_PATH = "path"
 """The identity that means: as the directory spells it."""
 
-DIGITS = "(?:[0-9]|1[0-6])"
 # By field of `Choices`: its option, and what a value looks like.
 FACTS = {
     "type_names": ("--type-name", r"[^\W\d][\w-]*", "a class name, such as VWAPSignal"),
     "identities": ("--identity", r".*\S.*", "an identifier, such as EUR/USD.SIM"),
-    "precisions": ("--precision", f"{DIGITS}(/{DIGITS})?", "PRICE or PRICE/SIZE, each 0 to 16"),
+    "precisions": ("--precision", f"{PLACES}(/{PLACES})?", "PRICE or PRICE/SIZE, each 0 to 16"),
     "pnl_currencies": ("--pnl-currency", r'[^\s"]+', "a currency code, such as BTC"),
 }
 

@@ -111,7 +111,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
             self._tally = forecast(files, self.report.merges)
             self.report.notices += columns_to_keep(files)
             return []
-        begun = require_usable(old, new, self._options.resume)  # It may have, since the preflight.
+        begun = require_usable(old, new, self._options.resume)  # Again, now under the lock.
         done = earlier_progress(old, new, self._choices, self.report) if begun else Progress()
         begin(old, new, self._choices)
         directories = (it.directory for file in files for it in file.targets.values())

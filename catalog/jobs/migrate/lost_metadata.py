@@ -12,7 +12,7 @@ from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
 from drydock.catalog.formats.families import Kind, Precision
-from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
+from drydock.catalog.formats.identifiers import BAR_TYPE, as_in_path, instrument_of
 from drydock.catalog.formats.legacy_layouts import Place, as_early_directory
 from drydock.catalog.jobs.migrate.choices import FROM_PATH
 from drydock.catalog.jobs.migrate.partition_names import MAPPINGS
@@ -26,15 +26,6 @@ class Identity(NamedTuple):
     identifier: str
     evidence: str | None
     """What confirms the path. None if nothing does."""
-
-
-def _as_in_path(identifier: str) -> str:
-    return identifier.replace("/", "").replace("^", "_")
-
-
-def _instrument_of(identifier: str) -> str:
-    is_bar_type = BAR_TYPE.fullmatch(identifier)
-    return BarType.parse(identifier).instrument_id if is_bar_type else identifier
 
 
 def _may_have_lost_a_character(instrument_id: str) -> bool:
@@ -69,8 +60,8 @@ class IntactFiles:
         """Every instrument ID in the catalog, by how a path spells it."""
         known = defaultdict(set)
         for identifiers in self._beside.values():
-            for instrument_id in map(_instrument_of, identifiers):
-                known[_as_in_path(instrument_id)].add(instrument_id)
+            for instrument_id in map(instrument_of, identifiers):
+                known[as_in_path(instrument_id)].add(instrument_id)
         return known
 
     @cached_property
@@ -97,9 +88,9 @@ class IntactFiles:
             )
         if trust_path:
             return Identity(name, None)
-        spelled = _instrument_of(name) if key == "bar_type" else name
-        siblings = {i for i in self._beside[directory] if _as_in_path(i) == _as_in_path(name)}
-        elsewhere = self._instruments.get(_as_in_path(spelled), ())
+        spelled = instrument_of(name) if key == "bar_type" else name
+        siblings = {i for i in self._beside[directory] if as_in_path(i) == as_in_path(name)}
+        elsewhere = self._instruments.get(as_in_path(spelled), ())
         candidates = sorted(siblings or {i + name.removeprefix(spelled) for i in elsewhere})
         if len(candidates) > 1:
             raise DataError(
@@ -118,7 +109,7 @@ class IntactFiles:
     def precision(self, directory: str, origin: Origin) -> tuple[Precision, str] | None:
         """The labels that a file lacks and what gave them, or None if only its values can."""
         identifier, kinds = origin.identifier or "", origin.converter.shape.labelled
-        defined = self._defined.precision_of(_instrument_of(identifier))
+        defined = self._defined.precision_of(instrument_of(identifier))
         found, evidence = {defined}, "the instrument"
         if defined == Precision():
             found, evidence = self._beside[directory].get(identifier, set()), "the files beside it"

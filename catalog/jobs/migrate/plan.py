@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -18,7 +18,8 @@ from drydock.catalog.formats.families import Family, Kind, Precision
 from drydock.catalog.formats.identifiers import BAR_TYPE, BarType
 from drydock.catalog.formats.intervals import Interval, coverage_of, hull
 from drydock.catalog.jobs.migrate.choices import Choices
-from drydock.catalog.jobs.migrate.survey import SourceFile, Survey
+from drydock.catalog.jobs.migrate.source_files import SourceFile
+from drydock.catalog.jobs.migrate.survey import Survey
 from drydock.catalog.legacy.origin import Origin
 
 SHARE_TASKS_ABOVE_FILES = 100
@@ -156,6 +157,11 @@ def _empty_schema(origin: Origin, identifier: str | None) -> pa.Schema:
 
 
 def units(files: Sequence[Planned]) -> list[FileSet]:
+    return linked(files, lambda target: target)
+
+
+def linked(files: Sequence[Planned], key: Callable[[Target], Hashable]) -> list[FileSet]:
+    """Sets of files whose targets have a `key` in common, directly or through other files."""
     leader = list(range(len(files)))
 
     def find(index: int) -> int:
@@ -163,10 +169,10 @@ def units(files: Sequence[Planned]) -> list[FileSet]:
             index = leader[index]
         return index
 
-    first: dict[Target, int] = {}
+    first: dict[Hashable, int] = {}
     for index, file in enumerate(files):
         for target in file.targets.values():
-            earlier, later = sorted((find(first.setdefault(target, index)), find(index)))
+            earlier, later = sorted((find(first.setdefault(key(target), index)), find(index)))
             leader[later] = earlier
     grouped: dict[int, list[Planned]] = defaultdict(list)
     for index, file in enumerate(files):

@@ -9,15 +9,11 @@ from dataclasses import dataclass, replace
 from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.engine.report import Failure
 from drydock.catalog.formats.families import Kind
-from drydock.catalog.formats.identifiers import BarType
+from drydock.catalog.formats.identifiers import instrument_of
 from drydock.catalog.formats.spool import temporary_workspace
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate.choices import Choices
-from drydock.catalog.jobs.migrate.destination import (
-    OTHER_OPTIONS,
-    Progress,
-    recorded_choices,
-)
+from drydock.catalog.jobs.migrate.destination import OTHER_OPTIONS, Progress, recorded_choices
 from drydock.catalog.jobs.migrate.plan import Planned, overlapping_directories, plan_files
 from drydock.catalog.jobs.migrate.report import Merge, MigrationReport, Move
 from drydock.catalog.jobs.migrate.stages import convert, note_merge, planned_tally
@@ -66,7 +62,7 @@ def preflight(
 
 
 def refuse_strays(old: Store, found: Survey, files: Sequence[Planned]) -> list[Merge]:
-    """Adds them to the survey's problems, and gives the merges that remain."""
+    """Adds copies and backups to the survey's problems. Returns the merges of the other files."""
     named = strays(files)
     paths = {stray.path for stray in named}
     with temporary_workspace() as workspace:
@@ -91,7 +87,7 @@ def without_instrument(files: Sequence[Planned], instruments: Instruments) -> li
     return sorted(
         f"{family.directory} {name}"
         for family, name in series
-        if not instruments.get(BarType.parse(name).instrument_id if family.name == "Bar" else name)
+        if not instruments.get(instrument_of(name))
     )
 
 

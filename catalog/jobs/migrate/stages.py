@@ -133,10 +133,7 @@ def _outputs(target: Target, sharing: list[conversion.ConvertedRows], tally: Tal
     alike: list[list[conversion.ConvertedRows]] = []
     for series in sharing:
         for group in alike:
-            if (group[0].identifier, group[0].schema.metadata) == (
-                series.identifier,
-                series.schema.metadata,
-            ) and group[0].schema.equals(series.schema):
+            if _can_merge(group[0], series):
                 group.append(series)
                 break
         else:
@@ -150,6 +147,11 @@ def _outputs(target: Target, sharing: list[conversion.ConvertedRows], tally: Tal
         draft = Draft(target.directory, first.schema, rows.sorted(), target.coverage)
         outputs.append(Output([draft], _expected([first, *others], draft.rows)))
     return outputs
+
+
+def _can_merge(one: conversion.ConvertedRows, other: conversion.ConvertedRows) -> bool:
+    same_labels = one.schema.metadata == other.schema.metadata
+    return one.identifier == other.identifier and same_labels and one.schema.equals(other.schema)
 
 
 def note_merge(destination: str, files: int, tally: Tally) -> None:

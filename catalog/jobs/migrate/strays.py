@@ -27,7 +27,7 @@ from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate.plan import Planned, units
 from drydock.catalog.jobs.migrate.report import Merge
-from drydock.catalog.jobs.migrate.survey import SourceFile
+from drydock.catalog.jobs.migrate.source_files import SourceFile
 from drydock.catalog.legacy.origin import Origin
 
 SET_ASIDE = re.compile(

@@ -85,7 +85,7 @@ class Update(Job[str, UpdateReport]):
         self._choices = choices_for_update(new, self._given, self._receipts.sources)
         look = partial(arrivals, old, self._choices, self._receipts)
         found = self._arrivals = self.steps.run("preflight", old.uri, look)
-        report.skipped, report.unmigrated = found.found.skipped, found.found.unmigrated
+        report.skipped, report.unmigrated = found.survey.skipped, found.survey.unmigrated
         report.failures, report.waiting = [*found.failures], [*found.waiting]
         new_files = [
             (path, it.file) for path, fed in found.directories.items() for it in fed if it.is_new
@@ -93,7 +93,7 @@ class Update(Job[str, UpdateReport]):
         moves = Counter((file.source.entry.directory, path) for path, file in new_files)
         report.directories = [Move(*directories, count) for directories, count in moves.items()]
         files = [file for _, file in new_files]
-        report.without_instrument = without_instrument(files, found.found.instruments)
+        report.without_instrument = without_instrument(files, found.survey.instruments)
         if context.run:
             record_choices(new, self._choices)
             if new.stat(UNFINISHED_MIGRATION):
@@ -154,8 +154,8 @@ class Update(Job[str, UpdateReport]):
         if report.waiting:
             report.notices.append(
                 f"{report.catalog} is not up to date: {len(report.waiting):,} files of the source "
-                "are still being written or moved. Run again. If the recorder has stopped, they "
-                "were cut short: restore them, or leave them out with --exclude."
+                "are still being written or moved. The next update takes them. Before the last "
+                "one, stop the recorder."
             )
         if run and self.store.stat(UNFINISHED_MIGRATION):
             if report.failures:
@@ -241,7 +241,7 @@ class Update(Job[str, UpdateReport]):
         return replace(change, added=[*change.added, *kept], seen=directory.files, details=details)
 
     def _converted(self, attempt: Attempt, arrival: Arrival, found: Arrivals) -> stages.Converted:
-        entry, instruments = arrival.file.source.entry, found.found.instruments
+        entry, instruments = arrival.file.source.entry, found.survey.instruments
         try:
             try:
                 converted = stages.convert(

@@ -23,12 +23,7 @@ from drydock.catalog.formats.conforming import cast_exactly
 from drydock.catalog.formats.families import Precision, measure
 from drydock.catalog.formats.fixed_point import where
 from drydock.catalog.formats.instants import WRONG_UNITS, wrong_unit
-from drydock.catalog.formats.rules import (
-    INSTRUMENT_NUMBERS,
-    RowError,
-    check_decimal_text,
-    reject,
-)
+from drydock.catalog.formats.rules import INSTRUMENT_NUMBERS, RowError, reject, require_values
 
 NOISE = 2.0**-50
 FLOAT_DIGITS = 15
@@ -37,8 +32,6 @@ SURE_STEPS = 1e14
 WHOLE_FLOATS = 2.0**53
 NEVER_CAST_TO = (pa.bool_(), pa.float16(), pa.float32())  # Arrow would lose values unasked.
 NUMBERS_AS_TEXT = {"rate", *INSTRUMENT_NUMBERS}
-# Arrow's cast from text wraps round instead of failing when a number has too many digits.
-FITS_DECIMAL = r"^[+-]?(0*\d{0,22}(\.\d{0,16}0{0,16})?|\d(\.\d{0,20})?[eE](-[0-3]?\d|\+?[01]?\d))$"
 
 
 class InputCaster:
@@ -57,8 +50,8 @@ class InputCaster:
             else:
                 required = ", ".join(each.name for each in schema if not each.nullable)
                 raise DataError(f"there is no {field.name} column. It needs {required}.")
-            if array.null_count and not field.nullable:
-                reject(field.name, array, where(array.is_null()), "a value is required")
+            if not field.nullable:
+                require_values(field.name, array)
             arrays.append(array)
         return pa.Table.from_arrays(arrays, schema=schema)
 
@@ -82,17 +75,17 @@ class InputCaster:
             reject(name, values, large, "a float may have lost its last digits: give integers")
         elif kind in NEVER_CAST_TO or pa.types.is_temporal(values.type):
             raise _wrong_type(name, values, f"be {kind}")
-        return cast_exactly(name, values, lambda part: part.cast(kind), f"it does not fit {kind}")
+        return cast_exactly(name, values, kind)
 
     def _decimals(self, name: str, values: pa.Array) -> pa.Array:
         if pa.types.is_floating(values.type):
             places = getattr(self.precision, measure(name.rpartition(".")[2]))
             return self._from_floats(name, values, SCALE if places is None else places)
         if values.type == pa.string():
-            return _from_text(name, pc.utf8_trim_whitespace(values))
-        if not (pa.types.is_integer(values.type) or pa.types.is_decimal(values.type)):
+            values = pc.utf8_trim_whitespace(values)
+        elif not (pa.types.is_integer(values.type) or pa.types.is_decimal(values.type)):
             raise _wrong_type(name, values, "hold decimals, text or numbers")
-        return cast_exactly(name, values, _to_decimal, f"a catalog holds {SCALE} decimal places")
+        return cast_exactly(name, values, DECIMAL)
 
     def _from_floats(self, name: str, values: pa.Array, places: int) -> pa.Array:
         _require_double(name, values)
@@ -109,7 +102,7 @@ class InputCaster:
         decimals = decimals.view(pa.decimal128(38, places)).cast(DECIMAL)
         if not sure.all():
             spelled = _float_text(name, pc.if_else(sure, None, values))
-            decimals = pc.coalesce(_from_text(name, spelled), decimals)
+            decimals = pc.coalesce(cast_exactly(name, spelled, DECIMAL), decimals)
         return decimals
 
     def _levels(self, name: str, values: pa.Array) -> pa.Array:
@@ -165,18 +158,7 @@ def _text(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
                 json.loads("null" if document is None else document, parse_constant=int)
             except (ValueError, RecursionError):
                 reject(name, values, np.array([row]), "it is not JSON")
-    return cast_exactly(name, values, lambda part: part.cast(kind), "the column has too many names")
-
-
-def _from_text(name: str, values: pa.Array) -> pa.Array:
-    check_decimal_text(name, values)
-    cause = f"a catalog holds 22 digits and {SCALE} decimal places"
-    reject(name, values, where(pc.invert(pc.match_substring_regex(values, FITS_DECIMAL))), cause)
-    return cast_exactly(name, values, _to_decimal, cause)
-
-
-def _to_decimal(values: pa.Array) -> pa.Array:
-    return values.cast(pa.decimal256(76, SCALE)).cast(DECIMAL)
+    return cast_exactly(name, values, kind, "the column has too many names")
 
 
 def _float_text(name: str, values: pa.Array) -> pa.Array:
@@ -199,7 +181,7 @@ def _require_double(name: str, values: pa.Array) -> None:
 
 def _instants(name: str, values: pa.Array) -> pa.Array:
     if pa.types.is_integer(values.type):
-        signed = cast_exactly(name, values, lambda part: part.cast(pa.int64()), "it is after 2262")
+        signed = cast_exactly(name, values, pa.int64(), "it is after 2262")
         _require_nanoseconds(name, signed)
         return signed.view(TIMESTAMP)
     if pa.types.is_timestamp(values.type) and values.type.tz is None:
@@ -210,7 +192,7 @@ def _instants(name: str, values: pa.Array) -> pa.Array:
     if not (pa.types.is_timestamp(values.type) or values.type == pa.string()):
         raise _wrong_type(name, values, "hold timestamps or integer nanoseconds")
     cause = "it is not a time from 1970 to 2262 with its zone, such as 2024-01-31T09:30:00Z"
-    return cast_exactly(name, values, lambda part: part.cast(TIMESTAMP), cause)
+    return cast_exactly(name, values, TIMESTAMP, cause)
 
 
 def _require_nanoseconds(name: str, numbers: pa.Array) -> None:

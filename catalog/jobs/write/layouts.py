@@ -26,7 +26,7 @@ from drydock.catalog.formats.columns import (
     plain,
 )
 from drydock.catalog.formats.families import Family, Kind, Precision, data_type_text, measure
-from drydock.catalog.formats.identifiers import BarType
+from drydock.catalog.formats.identifiers import instrument_of
 from drydock.catalog.formats.reader import naming, read_footer
 from drydock.catalog.formats.rules import RowError, check_identifier
 from drydock.catalog.jobs.write.conversion import spelled_places
@@ -73,12 +73,9 @@ class FileLayouts:
         _refuse_extra_columns(family, table)
         neighbour = self._neighbour(family, identifier)
         if identifier and family.labelled:
-            instrument = (
-                BarType.parse(identifier).instrument_id if key == "bar_type" else identifier
-            )
-            agreed(
-                "instrument", {"its identifier": instrument} | _statements(table, "instrument_id")
-            )
+            instrument = instrument_of(identifier)
+            stated = {"its identifier": instrument} | _statements(table, "instrument_id")
+            agreed("instrument", stated)
             defined = Instruments(self._store).precision_of(instrument)
             stated_by = [precision, Precision.of(pa.schema([], labels)), defined]
             stated_by.append(Precision.of(neighbour) if neighbour else Precision())
@@ -102,7 +99,7 @@ class FileLayouts:
         for row, (name, identifier) in enumerate(
             zip(classes, table["id"].to_pylist(), strict=True)
         ):
-            if name not in by_name:
+            if str(name) not in by_name:
                 cause = f"it holds {name!r}, and must be one of {', '.join(by_name)}"
                 raise RowError("type_name", row, cause)
             groups.setdefault((str(name), str(identifier)), []).append(row)
@@ -111,7 +108,7 @@ class FileLayouts:
             agreed("identifier", {"the call": self._identifier, "the id column": identifier})
             check_identifier(family, identifier)
             _refuse_extra_columns(family, ours)
-            self._neighbour(family, identifier)
+            self._neighbour(family, identifier)  # For its refusal of 1.x files, and its notice.
             yield FileLayout(family, identifier, family.schema(identifier), ours, np.array(rows))
 
     def custom(
@@ -150,20 +147,27 @@ class FileLayouts:
             text = sole_text("data_type", table["data_type"])
             with suppress(ValueError, TypeError):
                 stated = dict(json.loads(text or ""))
-            if "type_name" not in stated:
+            names = stated.get("type_name"), stated.get("identifier") or ""
+            if not all(isinstance(name, str) for name in names):
                 raise DataError("Nautilus keeps the name data_type for itself. Rename that column.")
         agreed("type", {"the call": family.name, "the data_type column": stated.get("type_name")})
         sources = {"the call": self._identifier, "the data_type column": stated.get("identifier")}
         identifier = agreed("identifier", sources)
-        return identifier, data_type_text(family, identifier, metadata or stated.get("metadata"))
+        metadata = metadata or stated.get("metadata")
+        try:
+            json.dumps(metadata and {**metadata}, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"the metadata is not a JSON object ({error}). Give a dict of text and numbers."
+            ) from error
+        return identifier, data_type_text(family, identifier, metadata)
 
     def _neighbour(self, family: Family, identifier: str | None) -> pa.Schema | None:
         """The schema of the directory's last file, if it is this identifier's and is current."""
         directory = family.path(identifier)
         files = visible_files(self._store, directory)
-        if not (
-            filled := [entry for entry in files if entry.size and entry.directory == directory]
-        ):
+        filled = [entry for entry in files if entry.size and entry.directory == directory]
+        if not filled:
             return None
         with naming(filled[-1]):
             footer = read_footer(self._store, filled[-1])

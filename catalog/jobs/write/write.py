@@ -22,12 +22,12 @@ from drydock.catalog.engine.single_commit import SingleCommitJob
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
-from drydock.catalog.formats.constraints import check_constraints
+from drydock.catalog.formats.constraints import check_new_rows
 from drydock.catalog.formats.families import Family, Kind, Precision, families_named
 from drydock.catalog.formats.instants import Instant, format_instant
 from drydock.catalog.formats.intervals import Interval, coverage_of, is_data_file
 from drydock.catalog.formats.reader import BATCH_ROWS, naming
-from drydock.catalog.formats.rules import RowError, check_precision, check_rows
+from drydock.catalog.formats.rules import RowError, check_precision
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoding
 from drydock.catalog.jobs.write.audit import require_same_ends, require_same_values
@@ -218,26 +218,24 @@ def _layouts(
 def _converted(layout: FileLayout, report: WriteReport) -> list[pa.Table]:
     family = layout.family
     precision = Precision.of(layout.schema) if family.labelled else Precision()
-    converter = InputCaster(precision)
+    caster = InputCaster(precision)
     tables: list[pa.Table] = []
     for first in range(0, layout.table.num_rows, BATCH_ROWS):
         try:
-            table = converter.table(layout.table.slice(first, BATCH_ROWS), layout.schema)
-            check_rows(family, table)
+            table = caster.table(layout.table.slice(first, BATCH_ROWS), layout.schema)
+            check_new_rows(family, table)
             if family.labelled:
                 check_precision(table, precision)
-            check_constraints(family, table)
             _check_order(table, ts_init(tables[-1])[-1] if tables else 0)
         except RowError as error:
             row = first + error.row
-            raise error.at(
-                row if layout.positions is None else int(layout.positions[row])
-            ) from None
+            row = row if layout.positions is None else int(layout.positions[row])
+            raise error.at(row) from None
         require_same_values(layout.table.slice(first, BATCH_ROWS), table)
         tables.append(table)
-    if converter.snapped:
+    if caster.snapped:
         report.notices.append(
-            f"{converter.snapped:,} floats were off their step by noise, and were rounded to it."
+            f"{caster.snapped:,} floats were off their step by noise, and were rounded to it."
         )
     return tables
 

@@ -20,12 +20,11 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.books import made_rows
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
-from drydock.catalog.formats.constraints import check_constraints
+from drydock.catalog.formats.constraints import check_new_rows
 from drydock.catalog.formats.families import Family
 from drydock.catalog.formats.identity import equal_rows, pair, row_keys, windows
 from drydock.catalog.formats.instants import format_instant
 from drydock.catalog.formats.intervals import Interval, hull, missing, overlapping
-from drydock.catalog.formats.rules import check_rows
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.ties import require_tie_order
 from drydock.catalog.formats.writer import Draft
@@ -80,8 +79,7 @@ class FileTicks:
 
     def _checked(self, table: pa.Table) -> pa.Table:
         table = pa.Table.from_arrays(table.columns, schema=self.family.columns)
-        check_rows(self.family, table)
-        check_constraints(self.family, table)
+        check_new_rows(self.family, table)
         return table
 
 
