@@ -1,13 +1,16 @@
 """The Cython position events, which keep quantities, prices and PnL as floats."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import mismatch
-from drydock.catalog.formats.columns import is_text, whole
+from drydock.catalog.formats.columns import is_text, plain, whole
 from drydock.catalog.formats.currencies import CURRENCY_PRECISIONS
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.legacy.alterations import Altered
@@ -15,6 +18,8 @@ from drydock.catalog.legacy.amounts import exact_texts, require_same_amounts
 from drydock.catalog.legacy.records import record_shape
 from drydock.catalog.legacy.shape import Derived, Shape, SourceRows
 from drydock.catalog.legacy.vocabulary import price_or_size, source_column
+
+T = TypeVar("T")
 
 # By current column: the source column, and which of the instrument's precisions it has.
 MEASURES = {
@@ -25,14 +30,18 @@ MEASURES = {
 }
 
 
+def _looked_up(names: pa.Array, look_up: Callable[[str], T]) -> list[T]:
+    """An answer for each row, asking once for each distinct name."""
+    encoded = plain(names).dictionary_encode("encode")
+    answers = np.fromiter(map(look_up, encoded.dictionary.to_pylist()), object)
+    return list(answers[encoded.indices.to_numpy()])
+
+
 def _precisions(kind: str, batch: SourceRows) -> list[int | None]:
-    ids = batch.column("instrument_id").to_pylist()
-    supplied = getattr(batch.supplied.precision, kind)
-    digits = {
-        name: getattr(batch.instruments.precision_of(name), kind) if supplied is None else supplied
-        for name in set(ids)
-    }
-    return [digits[name] for name in ids]
+    if (supplied := getattr(batch.supplied.precision, kind)) is not None:
+        return [supplied] * batch.table.num_rows
+    defined = batch.instruments.precision_of
+    return _looked_up(batch.column("instrument_id"), lambda name: getattr(defined(name), kind))
 
 
 def _measure(source: str, kind: str, batch: SourceRows) -> pa.Array:
@@ -44,12 +53,14 @@ def _stated_currencies(batch: SourceRows) -> list[str | None]:
     """The writer dropped the PnL's own currency. Its `currency` column is the quote currency."""
     if batch.supplied.pnl_currency:
         return [batch.supplied.pnl_currency] * batch.table.num_rows
-    instruments = map(batch.instruments.get, batch.column("instrument_id").to_pylist())
-    return [instrument and instrument.pnl_currency for instrument in instruments]
+    return _looked_up(
+        batch.column("instrument_id"),
+        lambda name: known.pnl_currency if (known := batch.instruments.get(name)) else None,
+    )
 
 
 def _money(name: str, floats: pa.Array, batch: SourceRows) -> pa.Array:
-    stated, quoted = _stated_currencies(batch), batch.column("currency").to_pylist()
+    stated, quoted = _stated_currencies(batch), _looked_up(batch.column("currency"), lambda it: it)
     codes = [known or quote for known, quote in zip(stated, quoted, strict=True)]
     precisions = [CURRENCY_PRECISIONS.get(code) for code in codes]
     texts = exact_texts(name, floats, precisions, batch.alterations)
@@ -80,8 +91,9 @@ def _audit(floats: Iterable[str], batch: SourceRows, records: pa.Table) -> None:
             name, batch.column(source_column(name, batch.table.schema) or name), texts
         )
         if name in MEASURES:
-            pairs = zip(texts.to_pylist(), _precisions(price_or_size(name), batch), strict=True)
-            if any(text and len(text.partition(".")[2]) < (digits or 0) for text, digits in pairs):
+            places = pc.binary_length(pc.ascii_ltrim(texts, "-0123456789"))  # With the point.
+            digits = pa.array(_precisions(price_or_size(name), batch), pa.int8())
+            if pc.and_(pc.greater(digits, 0), pc.less_equal(places, digits)).true_count:
                 raise mismatch(f"{name} has fewer decimal places than its instrument")
     detail = "the currency of the PnL, as the quote currency: the instrument is not in the catalog"
     batch.alterations.note(Altered.ASSUMED, detail, _stated_currencies(batch).count(None))

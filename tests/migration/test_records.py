@@ -344,3 +344,12 @@ def test_records_with_type_metadata_and_integer_times_convert(family, old, new, 
 
     assert stored(new) == expected
     require_decodable(new, tmp_path)
+
+
+@pytest.mark.parametrize("price", [7.0, -7.5, 7.25])
+def test_an_amount_with_too_few_places_is_caught(old, new, monkeypatch, price):
+    put_changed(old, CYTHON / "position_opened", quantity=[2.0], last_qty=[2.0], last_px=[price])
+    spell = amounts._spell
+    monkeypatch.setattr(amounts, "_spell", lambda name, value, _: spell(name, value, None))
+    with pytest.raises(JobFailedError, match="last_px has fewer decimal places"):
+        migrate(old, new, precisions={"position_opened": "3/0"})

@@ -85,8 +85,8 @@ def _together(
     for file in files:
         entry = file.source.entry
         require_unchanged(store, entry)
-        own = file.source.held or read_tables(store, entry)
-        tables += own if tables else cross_read(store, entry, own, workspace)
+        stored = file.source.held or read_tables(store, entry)
+        tables += stored if tables else cross_read(store, entry, stored, workspace)
     alterations, joined = Alterations(), pa.concat_tables(tables).combine_chunks()
     paths, counts = [it.source.entry.path for it in files], [it.source.rows for it in files]
     keeper, defines = Keeper(origin, paths, counts), origin.family.kind is Kind.INSTRUMENT

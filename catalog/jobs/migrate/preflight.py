@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -55,7 +56,7 @@ def preflight(
     report.without_instrument = without_instrument(files, found.instruments)
     report.notices = [
         f"Files overlap in {directory}, as in the source, so Nautilus cannot add to it. "
-        f"To merge them, run: drydock repair {new.uri}"
+        f"To merge them, run: drydock repair {shlex.quote(new.uri)}"
         for directory in overlapping_directories(files)
     ]
     return MigrationPlan(files, found.instruments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -160,5 +161,5 @@ def _require_catalog(store: Store, entries: list[Entry]) -> None:
     if any(entry.path.startswith(f"{PENDING}/") for entry in entries):
         raise RefusedError(
             f"{store.uri} has a change under way or cut short. "
-            f"Let it finish, or run: drydock repair {store.uri}"
+            f"Let it finish, or run: drydock repair {shlex.quote(store.uri)}"
         )
