@@ -123,8 +123,12 @@ def is_data_file(path: str) -> bool:
 
 def coverage_of(path: str) -> Interval | None:
     """The interval in a file's name, or None if the name holds no valid one."""
-    match = FILE_NAME.fullmatch(path.rpartition("/")[2])
-    if match is None:
+    return _interval_in(path.rpartition("/")[2])
+
+
+@lru_cache(maxsize=16_384)  # A name is read several times, and identifiers share their names.
+def _interval_in(name: str) -> Interval | None:
+    if (match := FILE_NAME.fullmatch(name)) is None:
         return None
     try:
         start, end = _second(match[1]) + int(match[2]), _second(match[3]) + int(match[4])
@@ -133,7 +137,7 @@ def coverage_of(path: str) -> Interval | None:
     return Interval(start, end) if 0 <= start <= end else None
 
 
-@lru_cache(maxsize=16_384)  # Identifiers share their files' bounds.
+@lru_cache(maxsize=16_384)
 def _second(stamp: str) -> int:
     clock = int(stamp[11:13]) * 3600 + int(stamp[14:16]) * 60 + int(stamp[17:])
     return (date.fromisoformat(stamp[:10]).toordinal() - EPOCH) * DAY + clock * SECOND

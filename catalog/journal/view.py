@@ -44,7 +44,7 @@ def visible_files(store: Store, directory: str) -> list[Entry]:
     It takes no lock, so a file may be retired before it is read: list again on `MissingError`.
     """
     require_migrated(store)
-    listed = _parquet_files(store, directory)
+    listed = _parquet_files(store, everything := store.files(directory))
     journal = None
     for attempt in range(LISTING_ATTEMPTS):
         hidden: set[str] = set()
@@ -56,7 +56,9 @@ def visible_files(store: Store, directory: str) -> list[Entry]:
         # busy writer's new file, and then the journal tells the two apart.
         earlier, journal = journal, _latest_records(store) if attempt else None
         quiet = not pending and earlier is not None and earlier == journal
-        before, listed = listed, _parquet_files(store, directory)
+        before = listed
+        if (now := store.files(directory)) != everything:
+            listed = _parquet_files(store, everything := now)
         if before == listed or (quiet and set(before) <= set(listed)):
             return [entry for entry in before if entry.path not in hidden]
     raise TransientError(f"{store.uri}/{directory} keeps changing. Try again in a moment.")
@@ -87,9 +89,9 @@ def _any_overlap(files: Sequence[Entry]) -> bool:
     return any(len(group) > 1 for found in groups for group in found)
 
 
-def _parquet_files(store: Store, directory: str) -> list[Entry]:
+def _parquet_files(store: Store, listed: Sequence[Entry]) -> list[Entry]:
     files = []
-    for entry in store.files(directory):
+    for entry in listed:
         if is_data_file(entry.path):
             files.append(entry)
         elif left_by(entry.path):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from operator import itemgetter
+from itertools import pairwise, starmap
+from operator import attrgetter
+from typing import NamedTuple
 
 from drydock.catalog.dataset.selection import Directory
 from drydock.catalog.errors import RefusedError
@@ -105,10 +106,11 @@ def with_work(
         files = taken_files(named.items(), policy)
         if policy.ensure_contiguous_files and break_in(files):
             return True
-        if not untidy_groups(files, policy.periods(directory.files)):
+        if not (groups := untidy_groups(files, suited := policy.periods(directory.files))):
             return False
         finished = policy.finished(store, directory.path, calendar)
-        groups = untidy_groups(files, policy.periods(directory.files, finished))
+        if (kept := policy.periods(directory.files, finished)) != suited:
+            groups = untidy_groups(files, kept)
         return any(group not in finished for group in groups)
 
     verdicts = ordered_map(is_due, directories, store.concurrency)
@@ -124,21 +126,34 @@ def break_in(files: Files) -> tuple[Entry, Entry] | None:
     return next(((a, b) for a, b in pairwise(files) if files[a].end + 1 != files[b].start), None)
 
 
+class _Placed(NamedTuple):
+    entry: Entry
+    span: Interval
+    reach: Interval
+    """The periods that laying it out would touch."""
+
+    tidy: bool = True
+    """Whether it may stay as it is, if it has those periods to itself."""
+
+
 def untidy_groups(files: Files, periods: Periods) -> list[Files]:
     """Groups of files that share periods or overlap, other than a lone file that may stay."""
 
-    def reach(entry: Entry) -> Interval:
-        start, end = span = files[entry]
+    def placed(entry: Entry, span: Interval) -> _Placed:
+        first = periods.at(span.start)
         if not entry.size:  # It is folded into a neighbour, which may lie in the next period.
-            return periods.over(Interval(max(start - 1, 0), end + 1))
-        return periods.over(span) if periods.splits(entry) else periods.at(start)
+            return _Placed(
+                entry, span, periods.over(Interval(max(span.start - 1, 0), span.end + 1))
+            )
+        if span.end > first.end and periods.splits(entry):
+            return _Placed(entry, span, periods.over(span), tidy=False)
+        return _Placed(entry, span, first, coverage_of(entry.path) == span)
 
-    def is_tidy(entry: Entry) -> bool:
-        in_one = reach(entry) == periods.at(files[entry].start)
-        return not entry.size or (in_one and coverage_of(entry.path) == files[entry])
+    def reach(cluster: list[_Placed]) -> Interval:
+        return cluster[0].reach if len(cluster) == 1 else hull(it.reach for it in cluster)
 
-    clusters = [(hull(map(reach, it)), it) for it in overlapping(files, files.__getitem__)]
-    sharing = overlapping(sorted(clusters, key=itemgetter(0)), itemgetter(0))
-    groups = ([entry for _, cluster in group for entry in cluster] for group in sharing)
-    untidy = (group for group in groups if len(group) > 1 or not is_tidy(group[0]))
-    return [{entry: files[entry] for entry in sorted(it, key=files.__getitem__)} for it in untidy]
+    clusters = overlapping(starmap(placed, files.items()), attrgetter("span"))
+    sharing = overlapping(sorted(clusters, key=reach), reach)
+    groups = ([file for cluster in group for file in cluster] for group in sharing)
+    untidy = (group for group in groups if len(group) > 1 or not group[0].tidy)
+    return [{f.entry: f.span for f in sorted(group, key=attrgetter("span"))} for group in untidy]
