@@ -8,6 +8,7 @@ machine with what is measured. `drydock migrate` runs against a `drydock serve` 
 
 import argparse
 import json
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from support.proxy import Proxy
 from support.servers import Place, Servers
 
 DELAY_SECONDS = 0.03
+DATA_FILE = re.compile(r"Z\.parquet")
 ARGUMENTS = "import json, sys; old, old_options, new, new_options = json.loads(sys.argv[1])\n"
 NAUTILUS = """
 from nautilus_trader.persistence import ParquetDataCatalog
@@ -54,8 +56,8 @@ TOOLS = {
 }
 
 
-def run(tool: str, folder: Path, from_s3: bool) -> tuple[Usage, float]:
-    """Its usage and its requests per file. Each run has a new server, as a full one is slower."""
+def run(tool: str, folder: Path, from_s3: bool) -> tuple[Usage, str]:
+    """Its usage and its requests. Each run has a new server, as a full one is slower."""
     files = sum(1 for _ in folder.rglob("*.parquet"))
     with Servers() as servers:
         new = servers.place("s3")
@@ -66,7 +68,9 @@ def run(tool: str, folder: Path, from_s3: bool) -> tuple[Usage, float]:
             usage = TOOLS[tool](old, replace(new, port=proxy.server_port))
         if (written := len(new.store().files("data"))) != files:
             raise SystemExit(f"{tool} wrote {written} files of {files}")
-    return usage, len(proxy.requests) / files
+    for_files = sum(1 for _, target in proxy.requests if DATA_FILE.search(target))
+    others = len(proxy.requests) - for_files
+    return usage, f"{for_files / files:.2f} requests a file and {others} others"
 
 
 def main() -> None:
@@ -88,8 +92,7 @@ def main() -> None:
                 usage = median([usage for usage, _ in runs])
                 seconds[tool] = usage.seconds
                 print(
-                    f"  {tool}: {usage}, {runs[0][1]:.1f} requests a file, "
-                    f"{seconds['Nautilus'] / usage.seconds:.1f}x",
+                    f"  {tool}: {usage}, {runs[0][1]}, {seconds['Nautilus'] / usage.seconds:.1f}x",
                     flush=True,
                 )
 
