@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from itertools import chain, count
 
 from drydock.catalog.database.connection import rows, transaction
@@ -55,7 +56,7 @@ def require_free(name: str, store: Store, *, rename: bool = False) -> None:
     if former and not rename and rows(chosen, [former]):
         raise RefusedError(
             f"{store.uri} is the bundle {former!r}. Use that name, or rename it with: "
-            f"drydock bundle add {name} {store.uri}"
+            f"drydock bundle add {name} {shlex.quote(store.uri)}"
         )
 
 

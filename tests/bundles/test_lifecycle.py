@@ -163,6 +163,10 @@ def test_an_empty_newest_ingestion_is_passed_over(tmp_path):
     assert BundleMetadata.get("bundle")["data_version"] == "2025-12-02T06;30;00.123456"
 
 
+def test_a_source_in_the_home_of_no_user_is_refused():
+    assert "There is no file or directory" in refusal("~no-such-user/ALFA.csv")
+
+
 def test_a_registered_source_is_read_with_its_options(tmp_path):
     path = csv_file(tmp_path, FIVE_LINES)
     bundles.register("bundle", path, tmp_path / "catalog", ImportOptions(calendar="NYSE"))
@@ -211,7 +215,7 @@ def test_a_catalog_has_one_name_and_remove_leaves_its_files(tmp_path):
     assert [it["bundle_name"] for it in BundleMetadata.list_bundles()] == ["fx", "my-catalog-2"]
     with pytest.raises(DrydockError, match="is taken"):
         bundles.add("fx", other)
-    with pytest.raises(DrydockError, match="is the bundle 'fx'"):
+    with pytest.raises(DrydockError, match=r"is the bundle 'fx'.* add more '.*my catalog'"):
         bundles.ingest("more", SOURCES / "hdf5_daily", root)
     with pytest.raises(DrydockError, match="cannot name a bundle"):
         bundles.ingest("../more", SOURCES / "hdf5_daily")

@@ -23,8 +23,8 @@ from drydock.catalog.formats.families import Family, Kind, family_at
 from drydock.catalog.formats.instants import Instant, format_instant, parse_instant
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
 from drydock.catalog.journal.change import Change
+from drydock.catalog.journal.ownership import holds
 from drydock.catalog.journal.records import Added, Commit
-from drydock.catalog.journal.recovery import holds
 from drydock.catalog.storage.store import Entry
 
 

@@ -38,7 +38,7 @@ from drydock.catalog.formats.calendars import calendar_named, usual_spelling, ve
 from drydock.catalog.formats.families import BY_DIRECTORY
 from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
-from drydock.catalog.home import drydock_home
+from drydock.catalog.home import drydock_home, expanded
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.records import Added, require_migrated
 from drydock.catalog.steps import Steps
@@ -176,7 +176,7 @@ def _source(
             raise RefusedError(f"Nothing has been imported into {name!r} yet. Give a source.")
         source = str(last.pop("source"))
         options = ImportOptions(**last | options.given())
-    path = Path(source).expanduser().absolute()
+    path = expanded(os.fspath(source)).absolute()
     if not (path.is_file() or path.is_dir()):
         raise RefusedError(scrub(f"There is no file or directory at {source}. Give a local one."))
     if options.calendar:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -152,8 +153,9 @@ def record_verdicts(name: str, checking: Checking, checked: CheckReport) -> Vali
     if unsure := [one.identifier for one in report.series if one.verdict == PARTLY_CHECKED]:
         report.notices.append(
             f"Missing days were not checked for {len(unsure):,} series, such as {unsure[0]}: no "
-            f"calendar covers them. Set one with: drydock bundle add {name} {checked.catalog} "
-            f"--calendar NAME (such as XNYS, 24/5 or {ROUND_THE_CLOCK})"
+            f"calendar covers them. Set one with: drydock bundle add {name} "
+            f"{shlex.quote(checked.catalog)} --calendar NAME "
+            f"(such as XNYS, 24/5 or {ROUND_THE_CLOCK})"
         )
     report.notices += checked.notices
     with transaction() as database:
