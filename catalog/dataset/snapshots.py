@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -62,7 +63,7 @@ class SnapshotRecord:
         except (DamagedStateError, KeyError, TypeError, ValueError, AttributeError) as error:
             raise DamagedStateError(
                 f"{store.uri}/{record_path(name)} is damaged. Restore it from a backup, or give "
-                f"the snapshot up with: drydock snapshot remove {store.uri} {name}"
+                f"the snapshot up with: drydock snapshot remove {shlex.join([store.uri, name])}"
             ) from error
 
     def folder(self, store: Store) -> Path:

@@ -42,8 +42,8 @@ from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.ties import Tables, require_tie_order
 from drydock.catalog.formats.writer import DEFAULT_ENCODING, Draft, Encoded, Encoding
 from drydock.catalog.journal.change import Change, NewFile, finish
+from drydock.catalog.journal.ownership import holds
 from drydock.catalog.journal.records import Added
-from drydock.catalog.journal.recovery import holds
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 

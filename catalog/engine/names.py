@@ -37,11 +37,11 @@ class FileNames:
         touched = hull([*old, *new] or [ALL_TIME])
         staying = [span for span in self._present.values() if span and span.intersects(touched)]
         self._present |= come
-        covered, uncovered = _beyond(new, old + staying), _beyond(old, new + staying)
+        covered, uncovered = beyond(new, old + staying), beyond(old, new + staying)
         details = {**change.details, "covered": covered, "uncovered": uncovered}
         return replace(change, details=details)
 
 
-def _beyond(spans: list[Interval], others: list[Interval]) -> list[Interval]:
+def beyond(spans: list[Interval], others: list[Interval]) -> list[Interval]:
     """What `spans` cover and `others` do not."""
     return missing(ALL_TIME, missing(ALL_TIME, spans) + others)

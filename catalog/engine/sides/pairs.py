@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -21,7 +21,6 @@ from drydock.catalog.formats.intervals import (
     Interval,
     coverage_of,
     hull,
-    missing,
     overlapping,
     union,
 )
@@ -118,11 +117,6 @@ class DirectoryPair:
         names = coverages(self.source, [entry for entry in self.theirs.files if entry.size])
         ends = [min(name.end, start - 1) for name in names.values() if name.start < start]
         return bool(ends) and (self.our_bounds.start < start or not self.reaches(max(ends)))
-
-
-def beyond(spans: Sequence[Interval], others: Sequence[Interval]) -> list[Interval]:
-    """What `spans` cover and `others` do not."""
-    return [gap for span in spans for gap in missing(span, others)]
 
 
 def source_directories(

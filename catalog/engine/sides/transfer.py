@@ -14,6 +14,7 @@ from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.edit_report import EditDetails
 from drydock.catalog.engine.job import Attempt
 from drydock.catalog.engine.merge import merge
+from drydock.catalog.engine.names import beyond
 from drydock.catalog.engine.sides.agreements import Agreements
 from drydock.catalog.engine.sides.comparison import (
     Comparison,
@@ -22,7 +23,7 @@ from drydock.catalog.engine.sides.comparison import (
     closes_in,
     require_other_closes,
 )
-from drydock.catalog.engine.sides.pairs import Counterparts, DirectoryPair, beyond, unselected
+from drydock.catalog.engine.sides.pairs import Counterparts, DirectoryPair, unselected
 from drydock.catalog.engine.sides.reading import cut_to, read_ours, read_theirs, same_bytes
 from drydock.catalog.engine.sources import read_contents, require_rules
 from drydock.catalog.errors import DataError, FileError

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from drydock.catalog.dataset.relisting import FILES_MOVED, persistently
 from drydock.catalog.dataset.selection import require_catalog
+from drydock.catalog.engine.names import beyond
 from drydock.catalog.engine.options import verb
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.engine.sides.agreements import Agreements
@@ -19,7 +20,6 @@ from drydock.catalog.engine.sides.pairs import (
     Counterparts,
     DirectoryPair,
     Extent,
-    beyond,
     paired,
     source_directories,
 )
