@@ -86,7 +86,7 @@ def snapshot_records(store: Store) -> Iterator[SnapshotRecord]:
 
 def folders_of(store: Store) -> Path:
     """Where this machine keeps the folders of a catalog's named snapshots."""
-    if store.location[0] == "file":
+    if store.on_disk:
         return Path(store.uri, SNAPSHOTS)
     return drydock_home() / "snapshots" / blake3(json.dumps(store.location).encode()).hexdigest(8)
 
@@ -111,7 +111,7 @@ def good_copy(store: Store, wanted: str) -> tuple[Store, Entry] | None:
 
 
 def is_snapshot(store: Store) -> bool:
-    return store.location[0] == "file" and Path(store.uri, MARK).exists()
+    return store.on_disk and Path(store.uri, MARK).exists()
 
 
 def refuse_snapshot(store: Store) -> None:
@@ -137,7 +137,7 @@ def free_dead_pins(store: Store) -> None:
 
 def pin_hosts(store: Store) -> list[LocalStore]:
     """Where a temporary snapshot may be, the best place first. Links need the catalog's disk."""
-    own = [LocalStore(Path(store.uri))] if store.location[0] == "file" else []
+    own = [LocalStore(Path(store.uri))] if store.on_disk else []
     return [*own, LocalStore(drydock_home() / "snapshots")]
 
 

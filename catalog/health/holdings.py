@@ -52,7 +52,7 @@ class Holdings:
         self.bytes = sum(entry.size for files in self._listed.values() for entry in files)
 
         # Threads only slow a disk's work down, which is all in Python.
-        workers = 1 if store.location[0] == "file" else store.concurrency
+        workers = 1 if store.on_disk else store.concurrency
         found = list(ordered_map(self._look, self._listed, workers))
         self.feeds = [feed for feed, _ in found if feed]
         self.damage = confirmed(self._manifest, [it for _, damage in found for it in damage])

@@ -203,7 +203,7 @@ class _Retention:
         if max(times, default=0) > limit:
             return False
         # On a machine's own disk, all of those times are by the one clock.
-        witnesses = [*records[-1:], *self._recoveries[run]] if store.location[0] == "file" else []
+        witnesses = [*records[-1:], *self._recoveries[run]] if store.on_disk else []
         ages = (_age_by_uptime(store, record) for record in witnesses)
         if any(age is not None and age < self._length for age in ages):
             self._report.tell(

@@ -30,7 +30,7 @@ RIVAL_POLLS, RIVAL_POLL_SECONDS = 5, 0.02
 
 def is_shareable(store: Store) -> bool:
     """Only a disk has links."""
-    return store.location[0] == "file"
+    return store.on_disk
 
 
 def real_root(store: Store) -> Path:

@@ -73,7 +73,7 @@ class Folder:
     def __init__(self, store: Store, root: Path) -> None:
         self.root, self.copied_bytes = root, 0
         self._store, self._local = store, LocalStore(root)
-        self._on_disk = store.location[0] == "file"
+        self._on_disk = store.on_disk
         self._trash: dict[str, list[Entry]] = {}
         self._turn = threading.Lock()
 

@@ -92,7 +92,7 @@ def create(store: Store, name: str, choice: Choice, steps: Steps) -> tuple[Snaps
         except AlreadyExistsError:
             if SnapshotRecord.read(store, name).id != record.id:  # Else a request was sent twice.
                 raise _taken(store, name) from None
-        if store.location[0] != "file":
+        if not store.on_disk:
             try:
                 _require_spared(store, scene, steps, locked)
             except BaseException:
@@ -183,7 +183,7 @@ def _fill(
         for _ in folder.fill(scene.files):
             steps.advance(1)
     folder.mark(name)
-    if folder.copied_bytes and store.location[0] == "file":
+    if folder.copied_bytes and store.on_disk:
         size = format_size(folder.copied_bytes)
         scene.notices.append(f"{size} were copied, as they cannot be linked into {root.parent}.")
     return folder, scene

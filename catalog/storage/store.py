@@ -73,6 +73,11 @@ class Store(ABC):
     def location(self) -> tuple[str, ...]:
         """The root's parts, the same however it was spelled; a parent's are a prefix."""
 
+    @property
+    def on_disk(self) -> bool:
+        """Whether it is on a local or mounted disk, and so has paths, links and times to set."""
+        return self.location[0] == "file"
+
     @abstractmethod
     def files(self, directory: str = "") -> list[Entry]:
         """Every file at any depth below `directory`, sorted by path. Empty if there is none."""

@@ -163,7 +163,7 @@ def _is_hidden(path: str) -> bool:
 
 
 def local_root(store: Store) -> Path | None:
-    return Path(os.path.normpath(store.uri)) if store.location[0] == "file" else None
+    return Path(os.path.normpath(store.uri)) if store.on_disk else None
 
 
 def _is_called(run: str, name: str) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from drydock.catalog.errors import AlreadyExistsError, RefusedError, explaining_storage
-from drydock.catalog.journal.ownership import is_shareable
+from drydock.catalog.journal.ownership import is_shareable, real_root
 from drydock.catalog.journal.records import JOURNAL
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.store import STATE, Store
@@ -22,13 +22,13 @@ NOTE_SUFFIX = ".drydock-sharer"
 
 def real_path(catalog: Store, directory: str) -> str:
     """The same for every name that links give the directory, in any catalog."""
-    return os.path.realpath(_root(catalog) / directory) if is_shareable(catalog) else directory
+    return os.path.realpath(real_root(catalog) / directory) if is_shareable(catalog) else directory
 
 
 def announce_sharing(catalog: Store, directories: Iterable[str]) -> None:
     """Call it before the catalog comes to rely on rows that it has found in these directories."""
     for directory in directories if is_shareable(catalog) else ():
-        root, real = _root(catalog), Path(real_path(catalog, directory))
+        root, real = real_root(catalog), Path(real_path(catalog, directory))
         if not real.is_relative_to(root):
             way = os.fsencode(os.path.relpath(root, real) if root.drive == real.drive else root)
             if not catalog.stat(note := f"{directory}/{blake3(way).hexdigest(8)}{NOTE_SUFFIX}"):
@@ -40,7 +40,7 @@ def sharers(catalog: Store, real_paths: Iterable[str]) -> list[Store]:
     """The other catalogs that own these directories, or have left a note in one."""
     if not is_shareable(catalog):
         return []
-    root, found = _root(catalog), set[Path]()
+    root, found = real_root(catalog), set[Path]()
     for real in map(Path, real_paths):
         with explaining_storage(real):
             found.update(_noted(real))
@@ -59,7 +59,3 @@ def _noted(directory: Path) -> Iterator[Path]:
                 f"this directory, delete {note}."
             )
         yield other
-
-
-def _root(catalog: Store) -> Path:
-    return Path(*catalog.location[1:])
