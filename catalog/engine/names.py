@@ -4,7 +4,7 @@ import threading
 from dataclasses import replace
 
 from drydock.catalog.dataset.selection import Directory
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, hull, missing
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, beyond, coverage_of, hull
 from drydock.catalog.journal.change import Change, free_path
 from drydock.catalog.storage.store import Entry
 
@@ -40,8 +40,3 @@ class FileNames:
         covered, uncovered = beyond(new, old + staying), beyond(old, new + staying)
         details = {**change.details, "covered": covered, "uncovered": uncovered}
         return replace(change, details=details)
-
-
-def beyond(spans: list[Interval], others: list[Interval]) -> list[Interval]:
-    """What `spans` cover and `others` do not."""
-    return missing(ALL_TIME, missing(ALL_TIME, spans) + others)

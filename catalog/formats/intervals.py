@@ -106,6 +106,11 @@ def missing(wanted: Interval, covered: Iterable[Interval]) -> list[Interval]:
     return [*gaps, Interval(start, wanted.end)] if start <= wanted.end else gaps
 
 
+def beyond(spans: Iterable[Interval], others: Iterable[Interval]) -> list[Interval]:
+    """What `spans` cover and `others` do not, as a `union`."""
+    return missing(ALL_TIME, [*missing(ALL_TIME, spans), *others])
+
+
 def file_name(coverage: Interval, suffix: str = "") -> str:
     """Nautilus ignores a `suffix`, so it can tell apart two files of one interval."""
     stamps = [format_instant(ns).replace(":", "-").replace(".", "-") for ns in coverage]

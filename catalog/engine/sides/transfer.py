@@ -14,7 +14,6 @@ from drydock.catalog.engine.edit import DirectoryEdit
 from drydock.catalog.engine.edit_report import EditDetails
 from drydock.catalog.engine.job import Attempt
 from drydock.catalog.engine.merge import merge
-from drydock.catalog.engine.names import beyond
 from drydock.catalog.engine.sides.agreements import Agreements
 from drydock.catalog.engine.sides.comparison import (
     Comparison,
@@ -30,7 +29,7 @@ from drydock.catalog.errors import DataError, FileError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.families import FAMILIES
 from drydock.catalog.formats.instants import LAST_INSTANT, format_instant
-from drydock.catalog.formats.intervals import Interval, missing
+from drydock.catalog.formats.intervals import Interval, beyond, missing
 from drydock.catalog.formats.reader import naming
 from drydock.catalog.formats.writer import Draft, Encoded
 from drydock.catalog.journal.change import Change, NewFile

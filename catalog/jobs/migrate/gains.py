@@ -20,7 +20,7 @@ from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import ts_init
 from drydock.catalog.formats.families import Precision
-from drydock.catalog.formats.intervals import ALL_TIME, Interval, missing, union
+from drydock.catalog.formats.intervals import ALL_TIME, Interval, beyond, missing, union
 from drydock.catalog.formats.spool import Spool
 from drydock.catalog.formats.writer import Draft
 from drydock.catalog.jobs.migrate.arrivals import meeting, meets
@@ -71,7 +71,7 @@ def gain(
     theirs = _once([*old, *new])
     result.repeated = _total([*old, *new]) - _total(theirs)
     covered, received = union(it.coverage for it in new), [it.span for it in past.received]
-    fresh = (Receipt(span, 0) for span in _beyond(covered, received))
+    fresh = (Receipt(span, 0) for span in beyond(covered, received))
     cells = sorted([*past.received, *fresh])
     spans = [cell.span for cell in cells]
     if not (ours or received or any(meets(past.deleted, span) for span in covered)):
@@ -113,16 +113,16 @@ def gain(
 
     # Coverage that the destination has given up stays open, as do the gaps beside it.
     there = union(draft.coverage for draft in ours)
-    closed = union([*_beyond(received, there), *past.deleted])
+    closed = union([*beyond(received, there), *past.deleted])
     arriving = [it for it in _within(unseen, union(taking)) if it.rows.rows]
     filled = union(draft.coverage for draft in arriving)
-    gaining = _beyond(_beyond(_beyond(covered, missing(ALL_TIME, taking)), there), closed)
+    gaining = beyond(covered, [*missing(ALL_TIME, taking), *there, *closed])
     gaining = [it for it in gaining if meets(filled, it) or not meets(closed, _widened(it))]
     result.added = _total(arriving)
     if not (arriving or gaining):
         return result
     whole = result.added == found.rows_lacking and found.theirs is theirs
-    if whole and gaining == _beyond(union(it.coverage for it in theirs), there):
+    if whole and gaining == beyond((it.coverage for it in theirs), there):
         result.drafts = found.united(edit)  # It knows the order of rows that share a timestamp.
     else:
         # Reaching into a neighbour makes its name longer, instead of adding an empty file.
@@ -187,11 +187,6 @@ def _disagreement(lacking: list[Draft], extra: list[Draft]) -> str | None:
 
 def _within(drafts: Sequence[Draft], spans: Sequence[Interval]) -> list[Draft]:
     return [cut_to(it, spans[index]) for it in drafts for index in meeting(spans, it.coverage)]
-
-
-def _beyond(spans: Sequence[Interval], others: Sequence[Interval]) -> list[Interval]:
-    """What `spans` cover and the ordered, disjoint `others` do not."""
-    return [gap for it in spans for gap in missing(it, (others[i] for i in meeting(others, it)))]
 
 
 def _widened(span: Interval) -> Interval:

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from drydock.catalog.dataset.relisting import FILES_MOVED, persistently
 from drydock.catalog.dataset.selection import require_catalog
-from drydock.catalog.engine.names import beyond
 from drydock.catalog.engine.options import verb
 from drydock.catalog.engine.report import Failure, Report, Section
 from drydock.catalog.engine.sides.agreements import Agreements
@@ -27,7 +26,7 @@ from drydock.catalog.engine.sides.reading import read_ours, read_theirs, same_by
 from drydock.catalog.engine.sources import read_contents
 from drydock.catalog.errors import DataError, VerificationError
 from drydock.catalog.formats.books import DELTAS
-from drydock.catalog.formats.intervals import Interval, hull, union
+from drydock.catalog.formats.intervals import Interval, beyond, hull, union
 from drydock.catalog.formats.spool import Workspace, temporary_workspace
 from drydock.catalog.jobs.sync.options import DiffOptions
 from drydock.catalog.parallel import ordered_map
