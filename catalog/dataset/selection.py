@@ -76,17 +76,20 @@ def select(
     *,
     missing_ok: bool = False,
     exact: bool = False,
+    locked: bool = False,
 ) -> list[Directory]:
     """The directories of these types and identifiers (all, for None), by path.
 
     Footers are read only to match identifiers, and then only within the bounds. Refuses a missing
     or half-migrated catalog, a 1.x directory of a selected type and, unless `missing_ok`, a type
     or identifier that the catalog does not hold. Bounds that match nothing are no error.
-    An identifier may be a pattern, unless `exact`.
+    An identifier may be a pattern, unless `exact`. `visible_files` explains `locked`.
     """
     require_catalog(store)
     refuse_legacy(store, types := chosen(types))
-    return select_current(store, types, identifiers, bounds, missing_ok=missing_ok, exact=exact)
+    return select_current(
+        store, types, identifiers, bounds, missing_ok=missing_ok, exact=exact, locked=locked
+    )
 
 
 def select_current(
@@ -97,6 +100,7 @@ def select_current(
     *,
     missing_ok: bool = False,
     exact: bool = False,
+    locked: bool = False,
 ) -> list[Directory]:
     """`select`, for a caller that reports a missing catalog and 1.x directories itself."""
     types, identifiers = chosen(types), chosen(identifiers)
@@ -110,7 +114,9 @@ def select_current(
     directories: dict[str, Directory] = {}
     found: set[str] = set()
     claims = {family: _claims(family, wanted, aliases, globs) for family in families}
-    listings = {it: _listing(store, claims[it] if wanted else [it.path()]) for it in families}
+    listings = {
+        it: _listing(store, claims[it] if wanted else [it.path()], locked) for it in families
+    }
     manifest = Manifest(store)
     for family, listing in listings.items():
         for path, files in without_strays(manifest, listing).items():
@@ -276,9 +282,9 @@ def _claims(
     return claims
 
 
-def _listing(store: Store, roots: Iterable[str]) -> dict[str, list[Entry]]:
-    by_directory = defaultdict(list)
-    for files in ordered_map(partial(visible_files, store), sorted(roots), store.concurrency):
+def _listing(store: Store, roots: Iterable[str], locked: bool) -> dict[str, list[Entry]]:
+    by_directory, visible = defaultdict(list), partial(visible_files, store, locked=locked)
+    for files in ordered_map(visible, sorted(roots), store.concurrency):
         for entry in files:
             by_directory[entry.directory].append(entry)
     return by_directory

@@ -70,7 +70,7 @@ class DirectoryJob(Job[Directory, R]):
 
         def choose() -> tuple[list[str], list[Directory]]:
             selection = self.types, self.identifiers, self.bounds
-            found = select(self.store, *selection, missing_ok=forgiving)
+            found = select(self.store, *selection, missing_ok=forgiving, locked=not context.dry_run)
             links, due = Aliases(self.store).notices(it.path for it in found), self.due(found)
             return [*links, *glob_notices(due)], due
 

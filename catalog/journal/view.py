@@ -38,13 +38,16 @@ def litter_met(store: Store) -> Iterator[set[str]]:
         del _watches[key]
 
 
-def visible_files(store: Store, directory: str) -> list[Entry]:
+def visible_files(store: Store, directory: str, *, locked: bool = False) -> list[Entry]:
     """The Parquet files below a directory, each commit seen either whole or not at all.
 
     It takes no lock, so a file may be retired before it is read: list again on `MissingError`.
+    A run that has `locked` the catalog, and has no commit open, needs only one listing.
     """
     require_migrated(store)
     listed = _parquet_files(store, everything := store.files(directory))
+    if locked:
+        return listed
     journal = None
     for attempt in range(LISTING_ATTEMPTS):
         hidden: set[str] = set()
