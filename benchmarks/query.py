@@ -91,9 +91,10 @@ def full_scan(root: Path, name: str, identifiers: list[str], repeats: int) -> No
 def one_hour(root: Path) -> None:
     store, start = Watched(root), workloads.START + 5 * HOUR
     seconds, table = timed(partial(Catalog(store).query, "quotes", COIN, start, start + HOUR - 1))
+    opened = sum(path.startswith("data/") for path in store.touched)
     print(
         f"{root.name}, one hour of one instrument: {table.num_rows:,} rows from "
-        f"{len(store.touched)} of {len(store.files('data/quotes')):,} files, {seconds * 1e3:.0f} ms"
+        f"{opened} of {len(store.files('data/quotes')):,} files, {seconds * 1e3:.0f} ms"
     )
 
 
