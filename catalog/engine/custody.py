@@ -24,7 +24,6 @@ from drydock.catalog.errors import DataError, LockLostError, StorageError
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.journal.claims import release_dead_claims
-from drydock.catalog.journal.ownership import is_shareable
 from drydock.catalog.journal.records import (
     PENDING,
     TRASH,
@@ -206,7 +205,7 @@ class Custody:
                 if former and not former.digest:
                     found = self._hashed.get(entry)
                     # On an object store that would be a download, and the version serves.
-                    if not found and is_shareable(store):
+                    if not found and store.on_disk:
                         copy = store.stat(commit.in_trash(entry.path))
                         found = digest_of(store, copy) if copy else None
                     if found:
@@ -234,7 +233,7 @@ def in_custody(run: Run) -> Iterator[Custody]:
 
 def _clear_after_kills(store: Store, data: Sequence[Entry]) -> None:
     """What a run left on a disk outside any commit, which recovery therefore does not find."""
-    if is_shareable(store):
+    if store.on_disk:
         release_dead_claims(store, data)
         for entry in store.files(MANIFEST):
             if entry.name.endswith(TEMPORARY_SUFFIX):

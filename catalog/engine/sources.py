@@ -17,7 +17,7 @@ from drydock.catalog.formats.conforming import conformed, unreadable_because
 from drydock.catalog.formats.families import Kind, Precision, family_at
 from drydock.catalog.formats.intervals import Interval, coverage_of
 from drydock.catalog.formats.reader import WAY_OUT, decode, naming, read_tables, require_unchanged
-from drydock.catalog.formats.rules import RowError, check_precision, check_rows
+from drydock.catalog.formats.rules import check_precision, check_rows, counting_from
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.verification import cross_read
 from drydock.catalog.formats.writer import Draft, Encoded, digest
@@ -142,14 +142,12 @@ def require_rules(
     if (family := family_at(directory)) is None:
         return
     for table in tables:
-        try:
+        with counting_from(first_row):
             reordered = family.columns and table.column_names != family.columns.names
             current = conformed(table, family.columns) if reordered else table
             check_rows(family, current)
             if family.labelled:
                 check_precision(current, Precision.of(schema))
-        except RowError as error:
-            raise error.at(first_row + error.row) from None
         first_row += table.num_rows
 
 

@@ -22,7 +22,7 @@ from drydock.catalog.formats.writer import Draft, Encoded
 from drydock.catalog.parallel import read_ahead
 from drydock.catalog.storage.store import Entry, Store
 
-Judge = Callable[[list[pa.Table], int], None]
+RowCheck = Callable[[list[pa.Table], int], None]
 """Given rows as they are read back, and the number of the first. It may raise."""
 
 _trusted: WeakKeyDictionary[Workspace, set[tuple[object, ...]]] = WeakKeyDictionary()
@@ -37,7 +37,7 @@ def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
     return Checksums.of(_checked(draft, file))
 
 
-def verify_encoded(draft: Draft, encoded: Encoded, judge: Judge | None = None) -> Checksums:
+def verify_encoded(draft: Draft, encoded: Encoded, judge: RowCheck | None = None) -> Checksums:
     """`verify` for a file just written. Market data is decoded as Nautilus does it."""
     family, content, path = family_at(draft.directory), encoded.content, None
     # For a file small enough to be in memory, starting DataFusion would cost more than the work.

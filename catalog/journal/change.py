@@ -9,7 +9,7 @@ from typing import Any
 from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.intervals import file_name
-from drydock.catalog.formats.verification import Judge, verify_encoded
+from drydock.catalog.formats.verification import RowCheck, verify_encoded
 from drydock.catalog.formats.writer import (
     DEFAULT_ENCODING,
     Draft,
@@ -71,7 +71,7 @@ def finish(
     draft: Draft,
     taken: Collection[str] = (),
     encoding: Encoding = DEFAULT_ENCODING,
-    judge: Judge | None = None,
+    judge: RowCheck | None = None,
 ) -> tuple[NewFile, Checksums]:
     """Encode and verify a draft. Hold the checksums against the source's before committing."""
     encoded = encode(draft, encoding)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from drydock.catalog.errors import ConflictError
-from drydock.catalog.journal.ownership import is_shareable, real_directories, real_root
+from drydock.catalog.journal.ownership import real_directories, real_root
 from drydock.catalog.journal.records import PENDING, Commit
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.store import Entry, Store
@@ -23,7 +23,7 @@ CLAIM_SUFFIX = f".claim{TEMPORARY_SUFFIX}"
 @contextmanager
 def claiming(store: Store, commit: Commit) -> Iterator[None]:
     """Raises `ConflictError` if another catalog has an open commit in one of its directories."""
-    if not is_shareable(store):
+    if not store.on_disk:
         yield
         return
     root = real_root(store)
@@ -41,7 +41,7 @@ def claiming(store: Store, commit: Commit) -> Iterator[None]:
 
 def release_claims(store: Store, commit: Commit) -> None:
     """Unless the commit is still open."""
-    if is_shareable(store) and not (real_root(store) / commit.record(PENDING)).exists():
+    if store.on_disk and not (real_root(store) / commit.record(PENDING)).exists():
         for directory in real_directories(store, commit.paths):
             with suppress(OSError):
                 (directory / f"{commit.id}{CLAIM_SUFFIX}").unlink()
@@ -51,7 +51,7 @@ def release_dead_claims(store: Store, listed: Iterable[Entry]) -> None:
     """Those that a kill left with no pending record. Call it under the catalog's lock."""
     pending = real_root(store) / PENDING
     for entry in listed:
-        if entry.path.endswith(CLAIM_SUFFIX) and is_shareable(store):
+        if entry.path.endswith(CLAIM_SUFFIX) and store.on_disk:
             with suppress(OSError):
                 record = _record_of(claim := (real_root(store) / entry.path).resolve())
                 if record.is_relative_to(pending) and not record.exists():
@@ -60,7 +60,7 @@ def release_dead_claims(store: Store, listed: Iterable[Entry]) -> None:
 
 def claimant(store: Store, directory: str) -> Path | None:
     """The other catalog that has an open commit in this directory, if one has."""
-    if is_shareable(store):
+    if store.on_disk:
         root = real_root(store)
         with suppress(OSError):
             for _, owner in _claims((root / directory).resolve()):

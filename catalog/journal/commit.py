@@ -7,7 +7,7 @@ from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import coverage_of
 from drydock.catalog.formats.reader import require_unchanged
 from drydock.catalog.journal.change import Change, NewFile
-from drydock.catalog.journal.ownership import is_shareable, marked
+from drydock.catalog.journal.ownership import marked
 from drydock.catalog.journal.records import JOURNAL, PENDING, Commit
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Lock, Store
@@ -40,7 +40,7 @@ def require_sources(store: Store, sources: Sequence[Entry]) -> None:
 
 def require_outputs(store: Store, commit: Commit) -> None:
     """Where a directory may be shared, another catalog's run may have removed one."""
-    for added in commit.added if is_shareable(store) else ():
+    for added in commit.added if store.on_disk else ():
         if store.stat(added.path) is None:
             raise ConflictError(f"{added.path}: another writer has just removed it. Run again.")
 
@@ -60,7 +60,7 @@ def publish(
         try:
             store.copy(*paths)
         except AlreadyExistsError:
-            if is_shareable(store):  # Elsewhere it may be our own request, sent twice.
+            if store.on_disk:  # Elsewhere it may be our own request, sent twice.
                 unsent.add(paths[1])
             raise
 

@@ -18,7 +18,6 @@ from drydock.catalog.errors import AlreadyExistsError, RefusedError, StorageErro
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import GUARD_PREFIX, is_data_file, is_guard
 from drydock.catalog.journal.claims import claimant, claimed_by
-from drydock.catalog.journal.ownership import is_shareable
 from drydock.catalog.journal.records import PENDING, UNFINISHED_MIGRATION, Commit
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
@@ -96,7 +95,7 @@ class Guard:
         listing = files * trip * TRIPS_TO_LIST
         # A backtest passes over a file that goes between the two looks that it takes at it.
         planning = files * trip * TRIPS_TO_PLAN if self._commit.retired else 0
-        least = DISK_SECONDS if is_shareable(store) else REMOTE_SECONDS
+        least = DISK_SECONDS if store.on_disk else REMOTE_SECONDS
         # A bucket's listing drops no name that it has once given, so little is needed afterwards.
         after = REMOTE_SECONDS if store.location[0] == "webdav" else DISK_SECONDS
         return (

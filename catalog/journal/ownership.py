@@ -28,11 +28,6 @@ MOST_DIRECTORIES_HELD = 64  # Each takes a file descriptor.
 RIVAL_POLLS, RIVAL_POLL_SECONDS = 5, 0.02
 
 
-def is_shareable(store: Store) -> bool:
-    """Only a disk has links."""
-    return store.on_disk
-
-
 def real_root(store: Store) -> Path:
     """Where on its disk a catalog is, with every link followed."""
     return Path(*store.location[1:])
@@ -49,7 +44,7 @@ def real_directories(store: Store, paths: Iterable[str]) -> list[Path]:
 def excluding_rivals(store: Store, paths: Iterable[str]) -> Iterator[None]:
     """Keep other catalogs' commits out of these files' real directories, where `flock` can."""
     with ExitStack() as stack:
-        if is_shareable(store):
+        if store.on_disk:
             for directory in real_directories(store, paths)[:MOST_DIRECTORIES_HELD]:
                 with suppress(OSError):  # It is new, or the disk has no such locks.
                     descriptor = os.open(directory, os.O_RDONLY)
@@ -74,7 +69,7 @@ def _hold(descriptor: int, directory: Path) -> None:
 
 def new_mark(store: Store, workspace: Workspace) -> int:
     """About now by the disk's clock, in whole microseconds, since not all disks keep less."""
-    if not is_shareable(store):
+    if not store.on_disk:
         return 0
     with explaining_storage(probe := workspace.new_path()):
         probe.touch()
@@ -96,7 +91,7 @@ def marked(commit: Commit, content: Content) -> Content:
 
 def bears_a_mark(store: Store, entry: Entry) -> bool:
     """A commit dates its files in whole microseconds, where a copy's time is finer or coarser."""
-    modified = int(entry.version) if is_shareable(store) else 0
+    modified = int(entry.version) if store.on_disk else 0
     return modified % 1000 == 0 and modified % COARSE_STEP != 0
 
 

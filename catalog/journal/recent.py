@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
-from drydock.catalog.journal.ownership import is_shareable, real_root
+from drydock.catalog.journal.ownership import real_root
 from drydock.catalog.journal.records import JOURNAL, RUN_ID
 from drydock.catalog.storage.store import STATE, Entry, Store
 
@@ -51,7 +51,7 @@ def _counting(store: Store, notes: Sequence[Entry]) -> list[str]:
 
 def _has_unnoted_run(store: Store, noted: Sequence[str]) -> bool:
     """Release 0.1 leaves no notes. On a disk, the journal's own time shows that it has run."""
-    if not is_shareable(store):
+    if not store.on_disk:
         return False
     journal = real_root(store) / JOURNAL
     for run in reversed(noted):

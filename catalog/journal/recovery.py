@@ -20,7 +20,7 @@ from drydock.catalog.journal.claims import CLAIM_SUFFIX
 from drydock.catalog.journal.commit import close, require_outputs, retire
 from drydock.catalog.journal.guard import Guard
 from drydock.catalog.journal.ownership import holds as holds
-from drydock.catalog.journal.ownership import is_marked, is_shareable, owns, same_bytes, succeeded
+from drydock.catalog.journal.ownership import is_marked, owns, same_bytes, succeeded
 from drydock.catalog.journal.records import (
     JOURNAL,
     PENDING,
@@ -205,7 +205,7 @@ def _take_back(
 
 def _doubtful(store: Store, commit: Commit, found: _Progress) -> set[str]:
     """The outputs that a rival replacing the same sources could take for its own."""
-    if not (is_shareable(store) and commit.retired):
+    if not (store.on_disk and commit.retired):
         return set()
     return set(commit.copied if found.marks else found.published)
 

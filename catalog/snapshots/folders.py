@@ -73,7 +73,6 @@ class Folder:
     def __init__(self, store: Store, root: Path) -> None:
         self.root, self.copied_bytes = root, 0
         self._store, self._local = store, LocalStore(root)
-        self._on_disk = store.on_disk
         self._trash: dict[str, list[Entry]] = {}
         self._turn = threading.Lock()
 
@@ -118,7 +117,7 @@ class Folder:
 
     def hashed(self, path: str, entry: Entry, known: str | None) -> PinnedFile:
         """A link is not read if the manifest has its hash. A download is held against that."""
-        if known and self._on_disk:
+        if known and self._store.on_disk:
             return PinnedFile(path, entry.size, known)
         if (found := self.digest(path)) != (known or found):
             raise DataError(f"{entry.path}: its bytes are not those written. Run drydock check.")
@@ -147,7 +146,7 @@ class Folder:
         # Building a Path would cost more than the link that it is for.
         target = f"{self._local.uri}/{path}"
         with suppress(*FILES_MOVED), explaining_storage(entry.path):
-            if not (self._on_disk and self._link(entry, target)):
+            if not (self._store.on_disk and self._link(entry, target)):
                 self._copy(entry, Path(target))
             return True
         return False

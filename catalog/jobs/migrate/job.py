@@ -202,7 +202,7 @@ class Migration(ShardableJob[Group, MigrationReport]):
 
     def _groups(self, context: Context, files: Iterable[Planned]) -> list[Group]:
         self._waiting = {file.source.entry.path: file for file in files}
-        if self._guards is None:
+        if self._guards is None:  # The run that begins a migration finds no data there.
             self._taken = {entry.path for entry in self.store.files(DATA)}
         context.workspace.budget = MEMORY_BUDGET * self.workers
         work = units(list(self._waiting.values()))

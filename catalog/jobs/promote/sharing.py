@@ -12,7 +12,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from drydock.catalog.errors import AlreadyExistsError, RefusedError, explaining_storage
-from drydock.catalog.journal.ownership import is_shareable, real_root
+from drydock.catalog.journal.ownership import real_root
 from drydock.catalog.journal.records import JOURNAL
 from drydock.catalog.storage.local import LocalStore
 from drydock.catalog.storage.store import STATE, Store
@@ -22,12 +22,12 @@ NOTE_SUFFIX = ".drydock-sharer"
 
 def real_path(catalog: Store, directory: str) -> str:
     """The same for every name that links give the directory, in any catalog."""
-    return os.path.realpath(real_root(catalog) / directory) if is_shareable(catalog) else directory
+    return os.path.realpath(real_root(catalog) / directory) if catalog.on_disk else directory
 
 
 def announce_sharing(catalog: Store, directories: Iterable[str]) -> None:
     """Call it before the catalog comes to rely on rows that it has found in these directories."""
-    for directory in directories if is_shareable(catalog) else ():
+    for directory in directories if catalog.on_disk else ():
         root, real = real_root(catalog), Path(real_path(catalog, directory))
         if not real.is_relative_to(root):
             way = os.fsencode(os.path.relpath(root, real) if root.drive == real.drive else root)
@@ -38,7 +38,7 @@ def announce_sharing(catalog: Store, directories: Iterable[str]) -> None:
 
 def sharers(catalog: Store, real_paths: Iterable[str]) -> list[Store]:
     """The other catalogs that own these directories, or have left a note in one."""
-    if not is_shareable(catalog):
+    if not catalog.on_disk:
         return []
     root, found = real_root(catalog), set[Path]()
     for real in map(Path, real_paths):
