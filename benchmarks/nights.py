@@ -1,10 +1,10 @@
-"""Ten years of daily bars for 500 instruments, promoted day by day and consolidated each night.
+"""Ten years of daily bars for 500 instruments, promoted day by day and consolidated at night.
 
-    python benchmarks/nights.py [--scale 1.0]
+    python benchmarks/nights.py [--instruments 500] [--every 1] [--years 10]
 
-It counts files, and fails if a night raises their number, if a second run changes anything, or if
-an instrument ends with more than 25. Five instruments live through every night. To keep the run to
-minutes, the others begin with a file of their history, and join for the last 25 trading days.
+It counts files, and fails if a consolidation raises their number, if a second run changes anything,
+or if an instrument ends with more than 25. In full it takes hours. `--every 20` halves that, by
+consolidating only every twentieth night until the last 25.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import AbstractContextManager
 from pathlib import Path
 from unittest import mock
 
@@ -25,7 +26,7 @@ from drydock.catalog.formats.instants import DAY, HOUR, parse_instant
 from support import tables
 from support.staging import stage
 
-INSTRUMENTS, FROM_THE_START, YEARS, LAST_DAYS, MOST_FILES = 500, 5, 10, 25, 25
+DAYS_IN_A_YEAR, LAST_DAYS, MOST_FILES = 252, 25, 25
 LAST_DAY = "2024-01-12"
 
 
@@ -33,13 +34,20 @@ def files(root: Path) -> Counter[str]:
     return Counter(path.parent.name for path in root.glob("data/bars/*/*.parquet"))
 
 
-def live_through(folder: Path, close: int, names: list[str], *, twice: bool) -> int:
-    """A day and its night. Returns the most files that any instrument then has."""
-    staging, root, clock = folder / "staging", folder / "catalog", itertools.count(close + HOUR)
-    with mock.patch.object(time, "time_ns", lambda: next(clock)):
+def clock_at(instant: int) -> AbstractContextManager[object]:
+    return mock.patch.object(time, "time_ns", itertools.count(instant).__next__)
+
+
+def day(staging: Path, root: Path, close: int, names: list[str]) -> None:
+    with clock_at(close + HOUR):
         stage(staging, *(tables.bars([close], name) for name in names), clock=close)
-        assert promote(staging, root, remove_staged=True).promoted_rows == len(names)
-        before, clock = files(root), itertools.count(close // DAY * DAY + DAY + HOUR)
+        assert promote(staging, root).promoted_rows == len(names)
+
+
+def night(root: Path, close: int, *, twice: bool) -> int:
+    """Returns the most files that any instrument then has."""
+    with clock_at(close // DAY * DAY + DAY + HOUR):
+        before = files(root)
         Catalog(root).consolidate(skip_current=True)
         after = files(root)
         assert not after - before
@@ -49,22 +57,27 @@ def live_through(folder: Path, close: int, names: list[str], *, twice: bool) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--scale", type=float, default=1.0)
-    scale = parser.parse_args().scale
+    parser.add_argument("--instruments", type=int, default=500)
+    parser.add_argument("--every", type=int, default=1, metavar="NIGHTS")
+    parser.add_argument("--years", type=int, default=10)
+    arguments = parser.parse_args()
     os.environ["DRYDOCK_GUARD_SECONDS"] = "0"  # Nothing reads the catalog.
     known = calendar_named("XNYS").closes
-    closes = known[known < parse_instant(LAST_DAY) + DAY][-round(252 * YEARS * scale) :].tolist()
-    count = max(FROM_THE_START, round(INSTRUMENTS * scale))
-    names = [f"S{number}.XNYS-1-DAY-LAST-EXTERNAL" for number in range(count)]
+    closes = known[known < parse_instant(LAST_DAY) + DAY][-DAYS_IN_A_YEAR * arguments.years :]
+    names = [f"S{number}.XNYS-1-DAY-LAST-EXTERNAL" for number in range(arguments.instruments)]
+    most = []
     with tempfile.TemporaryDirectory() as scratch:
-        folder, earlier, last = Path(scratch), closes[:-LAST_DAYS], closes[-LAST_DAYS:]
-        most = [live_through(folder, it, names[:FROM_THE_START], twice=False) for it in earlier]
-        for name in names[FROM_THE_START:]:
-            tables.put(folder / "catalog", tables.bars(earlier, name))
-        most += [live_through(folder, it, names, twice=True) for it in last]
-        assert Catalog(folder / "catalog").query("bars").num_rows == len(names) * len(closes)
-    print(f"{count} instruments, {len(closes):,} days: at most {most[-1]} files each at the end,")
-    print(f"and {max(most)} after any night")
+        staging, root = Path(scratch, "staging"), Path(scratch, "catalog")
+        for number, close in enumerate(closes.tolist(), 1):
+            day(staging, root, close, names)
+            if (last := len(closes) - number < LAST_DAYS) or number % arguments.every == 0:
+                most.append(night(root, close, twice=last))
+                print(f"Day {number}: {most[-1]} files, {time.process_time():.0f} s", flush=True)
+        for name in names:
+            times = Catalog(root).query("bars", name)["ts_init"].cast("int64")
+            assert times.to_pylist() == closes.tolist()
+    print(f"{len(names)} instruments, {len(closes):,} days: at most {most[-1]} files each at the")
+    print(f"end, and {max(most)} after any consolidation")
     assert most[-1] <= MOST_FILES
 
 

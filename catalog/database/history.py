@@ -92,6 +92,10 @@ def change_files(
         _add_files(name, run_id, "catalog", added)
 
 
+def follows_any(name: str) -> bool:
+    return bool(rows("SELECT 1 FROM bundle_commits WHERE bundle_name = ? LIMIT 1", [name]))
+
+
 def followed_commits(name: str, among: Iterable[str]) -> set[str]:
     sql = """SELECT commit_id FROM bundle_commits
         WHERE bundle_name = ? AND commit_id IN (SELECT value FROM json_each(?))"""

@@ -65,7 +65,7 @@ def catch_up(name: str, store: Store) -> None:
 def _latest_records(name: str, store: Store) -> list[Entry]:
     """The journal back to a run that has been followed, or else all of it."""
     records: list[Entry] = []
-    for run in islice(latest_runs(store), RUNS_NOTED):
+    for run in islice(latest_runs(store), RUNS_NOTED if history.follows_any(name) else 0):
         records += (own := store.files(f"{JOURNAL}/{run}"))
         if history.followed_commits(name, _by_commit(own)):
             return records

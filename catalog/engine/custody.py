@@ -124,11 +124,14 @@ class Custody:
     def conclude(self, run: Run) -> None:
         """Record what the run has learnt, and fold the journal if enough has gathered."""
         store = self._store
-        if store.files(PENDING):
+        if run.untidy:
+            if store.files(PENDING):
+                return
+            with suppress(DamagedStateError):
+                note_withdrawn(store, commits(store, WITHDRAWN, run.id))
+        manifest = Manifest(store, run.committed)
+        if manifest.busy:  # A stalled run's record has arrived.
             return
-        with suppress(DamagedStateError):
-            note_withdrawn(store, commits(store, WITHDRAWN, run.id))
-        manifest = Manifest(store)
         manifest.learn(self._adopted)
         manifest.learn(self._hashes(manifest, [*run.recovered, *run.committed]))
         if manifest.needs_checkpoint():
@@ -219,7 +222,7 @@ def in_custody(run: Run) -> Iterator[Custody]:
     custody = Custody(run.store, run)
     if run.job not in FREQUENT_JOBS:
         custody.sweep()
-    for path, kept in watched_outputs(run.store).items():
+    for path, kept in watched_outputs(run.store).items() if run.untidy else ():
         if kept and is_data(path):  # Adopt it before its watch expires.
             custody.visit(path.rpartition("/")[0])
     yield custody

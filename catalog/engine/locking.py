@@ -5,15 +5,16 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from drydock.catalog.dataset.manifest.folding import Manifest
 from drydock.catalog.dataset.snapshots import refuse_snapshot
 from drydock.catalog.engine.custody import note_withdrawn
 from drydock.catalog.errors import LockedError, StorageError
 from drydock.catalog.journal.permits import SHARDS, permits
-from drydock.catalog.journal.recent import latest_run
+from drydock.catalog.journal.recent import RECENT, latest_run
 from drydock.catalog.journal.records import (
+    JOURNAL,
     PENDING,
     RUN_ID,
     WATCHED,
@@ -52,59 +53,59 @@ def changing(
     try:
         if not migrating:
             require_migrated(store)
-        tidy = _is_tidy(store)
-        for permit in () if tidy else permits(store):  # Shards can outlive their run.
-            steps.say(f"Stopping shard {permit.name}, which an interrupted run left")
-            permit.close()
-        shutil.rmtree(store.scratch(), ignore_errors=True)
-        # Its id sorts after every recorded run, whatever the clocks have said.
-        pending = () if tidy else filter(RUN_ID.fullmatch, store.directories(PENDING))
-        latest = latest_run(store)
-        run = Run(store, lock, job, new_run_id(after=max([latest, *pending])))
-        run.scheduled, run.before_commit = steps.scheduled, steps.proceed
-        steps.begin(store, run.id)
-        try:
+        with closing(_new_run(store, lock, job, steps)) as run:
             run.notices += store.notices()
             if job == SALVAGING_JOB:
                 run.notices += salvage(store, lock)
-            try:
-                if not tidy:
-                    _recover(run)
-            except StorageError:
-                if make_room is None:
-                    raise
-                make_room(run)
-                _recover(run)
-            if lock.lapses:
-                run.follows = latest if tidy else latest_run(store)
+            if run.untidy:
+                _recover(run, make_room)
             try:
                 yield run
             finally:
                 run.stop()
-            if lock.lapses and not store.files(PENDING):
+            if lock.lapses and run.untidy and not store.files(PENDING):
                 for notice in keep_watch(store, lock, adopting=True):
                     steps.say(notice)
             store.prune(PENDING)
-        finally:
-            run.close()
     finally:
         lock.release()
 
 
-def _is_tidy(store: Store) -> bool:
-    """In a bucket, one request can show that no run has left anything to settle."""
-    unsettled = {path.removeprefix(f"{STATE}/") for path in (PENDING, SHARDS, WATCHED)}
-    in_bucket = store.location[0] not in ("file", "webdav")
-    return in_bucket and unsettled.isdisjoint(store.directories(STATE))
+def _new_run(store: Store, lock: Lock, job: str, steps: Steps) -> Run:
+    """Its id sorts after every recorded run, whatever the clocks have said."""
+    folders = {PENDING, SHARDS, WATCHED, RECENT, JOURNAL}
+    if store.in_bucket:  # One request shows which of them are worth a look.
+        folders &= {f"{STATE}/{name}" for name in store.directories(STATE)}
+    for permit in permits(store) if SHARDS in folders else ():  # Shards can outlive their run.
+        steps.say(f"Stopping shard {permit.name}, which an interrupted run left")
+        permit.close()
+    shutil.rmtree(store.scratch(), ignore_errors=True)
+    untidy = not folders.isdisjoint({PENDING, SHARDS, WATCHED})
+    pending = [*filter(RUN_ID.fullmatch, store.directories(PENDING))] if untidy else []
+    latest = latest_run(store) if folders else ""
+    run = Run(store, lock, job, new_run_id(after=max([latest, *pending])))
+    run.untidy, run.follows = untidy, latest if lock.lapses else None
+    run.scheduled, run.before_commit = steps.scheduled, steps.proceed
+    steps.begin(store, run.id)
+    return run
 
 
-def _recover(run: Run) -> None:
-    if pending := commits(run.store, PENDING):
-        Manifest(run.store).expect_late(pending)
-    run.recover()
-    with suppress(StorageError):  # On a full disk, the run may be here to make room.
-        note_withdrawn(run.store, run.taken_back)
-    run.notices += keep_watch(run.store, run.lock)
+def _recover(run: Run, make_room: Callable[[Run], None] | None) -> None:
+    store, lock = run.store, run.lock
+    try:
+        if pending := commits(store, PENDING):
+            Manifest(store).expect_late(pending)
+        run.recover()
+        with suppress(StorageError):  # On a full disk, the run may be here to make room.
+            note_withdrawn(store, run.taken_back)
+        run.notices += keep_watch(store, lock)
+        if lock.lapses:
+            run.follows = latest_run(store)
+    except StorageError:
+        if make_room is None:
+            raise
+        make_room(run)
+        _recover(run, None)
 
 
 def _wait_for_lock(store: Store, steps: Steps) -> Lock:

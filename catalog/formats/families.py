@@ -103,7 +103,8 @@ class Family:
         return _schema(self, identifier, precision or Precision())
 
     def identifier_in(self, schema: pa.Schema) -> str | None:
-        return labels_of(schema).get(self.identity_key or "")
+        stated = (schema.metadata or {}).get((self.identity_key or "").encode())
+        return None if stated is None else str(stated.decode(errors="replace"))
 
     def path(self, identifier: str | None = None) -> str:
         """The directory, from the catalog's root, of an identifier or else of the whole family."""

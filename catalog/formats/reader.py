@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from blake3 import blake3
 
-from drydock.catalog.errors import ConflictError, DataError, FileError, storage_error
+from drydock.catalog.errors import ConflictError, DataError, FileError, MissingError, storage_error
 from drydock.catalog.formats.chunks import Chunk, chunks_in, ts_init_spans
 from drydock.catalog.formats.intervals import Interval, hull
 from drydock.catalog.storage.store import Entry, Store
@@ -26,12 +28,30 @@ MAX_COLUMNS = 4096
 MAX_ROW_GROUP_BYTES = 64 << 30
 
 SCHEMAS_KEPT = 4096
-_schemas: dict[tuple[object, ...], pa.Schema] = {}
+_layouts: dict[tuple[object, ...], _Layout] = {}
 
 WAY_OUT = (
     "Restore the file from a backup, or go on without it: drydock repair --accept moves it to "
     "the trash, and drydock migrate --exclude passes over it."
 )
+
+
+class _Layout(NamedTuple):
+    schema: pa.Schema
+
+    ts_init: int | None
+    """Its place among Parquet's columns."""
+
+    has_bounds: bool
+    """Whether its statistics would be instants."""
+
+    @classmethod
+    def of(cls, columns: pq.ParquetSchema) -> _Layout:
+        _require_text(schema := columns.to_arrow_schema())
+        for index in reversed(range(len(columns))):
+            if (column := columns.column(index)).path == "ts_init":
+                return cls(schema, index, column.physical_type == "INT64")
+        return cls(schema, None, False)
 
 
 class Footer:
@@ -52,38 +72,31 @@ class Footer:
         if (held := sum(group.num_rows for group in self.groups)) != self.rows:
             raise _damaged(f"its footer declares {self.rows:,} rows, and its row groups {held:,}")
 
-    @cached_property
+    @property
     def schema(self) -> pa.Schema:
         """With its metadata, which tables read from Rust-written files lack.
 
         Files of one schema share one object, so that a plan of many files stays small.
         """
+        return self._layout.schema
+
+    @cached_property
+    def _layout(self) -> _Layout:
         with _decoding():
             stored, columns = self.metadata.metadata or {}, self.metadata.schema
             # Damage can part Parquet's schema from the copy that Arrow stores, so both count.
             # The first line of its text is the object's address.
             key = (repr(columns).partition("\n")[2], *stored.items())
-            if (schema := _schemas.get(key)) is None:
-                schema = columns.to_arrow_schema()
-                _require_text(schema)
-                if b"ARROW:schema" in stored and len(_schemas) < SCHEMAS_KEPT:
-                    _schemas[key] = schema
-        return schema
-
-    @cached_property
-    def _ts_init(self) -> int | None:
-        schema = self.metadata.schema
-        indexes = reversed(range(self.metadata.num_columns))
-        with _decoding():
-            return next((i for i in indexes if schema.column(i).path == "ts_init"), None)
+            if (layout := _layouts.get(key)) is None:
+                layout = _Layout.of(columns)
+                if b"ARROW:schema" in stored and len(_layouts) < SCHEMAS_KEPT:
+                    _layouts[key] = layout
+        return layout
 
     @cached_property
     def _spans(self) -> list[Interval] | None:
-        if self._ts_init is None:
-            return None
-        spans = ts_init_spans(self._encoded)
-        is_integer = self.metadata.schema.column(self._ts_init).physical_type == "INT64"
-        return spans if is_integer and len(spans) == len(self.groups) else None
+        spans = ts_init_spans(self._encoded) if self._layout.has_bounds else []
+        return spans if len(spans) == len(self.groups) else None
 
     @cached_property
     def _all_chunks(self) -> list[Chunk]:
@@ -115,7 +128,7 @@ class Footer:
         if not self.rows and not (self.groups and self.group_span(0)):
             return False
         declared = (group.sorting_columns for group in self.groups)
-        return all(by and by[0].column_index == self._ts_init for by in declared)
+        return all(by and by[0].column_index == self._layout.ts_init for by in declared)
 
     @cached_property
     def batch_rows(self) -> int:
@@ -131,9 +144,23 @@ class Footer:
 
 def read_footer(store: Store, entry: Entry) -> Footer:
     """One request for most files. A zero-byte coverage file has no footer: check `entry.size`."""
-    footer = _footer(partial(store.read, entry.path), entry.size)
-    _ = footer.schema  # So that damage to it is raised here, where callers expect it.
-    return footer
+    return _footer(partial(store.read, entry.path), entry.size)
+
+
+def footer_and_digest(store: Store, entry: Entry) -> tuple[Footer, str | None]:
+    """With the file's hash, if it is remote and so small that its footer's request has it all."""
+    if store.on_disk or entry.size > SMALL_FILE_BYTES:
+        return read_footer(store, entry), None
+    content = store.read(entry.path, 0, entry.size)
+    return _footer(lambda *span: content[slice(*span)], entry.size), blake3(content).hexdigest()
+
+
+def read_again(store: Store, entry: Entry, digest: str) -> Iterator[pa.Table]:
+    """`require_unchanged` and `read_tables` in one request, for a file that had this hash."""
+    with suppress(MissingError):
+        if blake3(content := store.read(entry.path)).hexdigest() == digest:
+            return decode(pa.BufferReader(content))[1]
+    raise _changed(entry)
 
 
 def _footer(read: Callable[[int, int], bytes], size: int) -> Footer:
@@ -141,7 +168,9 @@ def _footer(read: Callable[[int, int], bytes], size: int) -> Footer:
     with _decoding():
         reader = pq.ParquetReader()
         reader.open(pa.BufferReader(encoded), arrow_extensions_enabled=True)
-        return Footer(reader.metadata, encoded)
+        footer = Footer(reader.metadata, encoded)
+    _ = footer.schema  # So that damage to it is raised here, where callers expect it.
+    return footer
 
 
 def _encoded_footer(read: Callable[[int, int], bytes], size: int) -> bytes:
@@ -252,10 +281,14 @@ def _chunks(footer: Footer, groups: list[int]) -> Iterator[list[int]]:
 
 def require_unchanged(store: Store, entry: Entry) -> None:
     if store.stat(entry.path) != entry:
-        raise ConflictError(
-            f"{entry.path}: it changed or went away after it was listed. "
-            "Stop whatever rewrites it, then run again."
-        )
+        raise _changed(entry)
+
+
+def _changed(entry: Entry) -> ConflictError:
+    return ConflictError(
+        f"{entry.path}: it changed or went away after it was listed. "
+        "Stop whatever rewrites it, then run again."
+    )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Proving that a file holds what it was meant to."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ RowCheck = Callable[[list[pa.Table], int], None]
 """Given rows as they are read back, and the number of the first. It may raise."""
 
 _trusted: WeakKeyDictionary[Workspace, set[tuple[object, ...]]] = WeakKeyDictionary()
+_trusting = threading.Lock()
 
 
 def verify(draft: Draft, file: pa.NativeFile) -> Checksums:
@@ -82,22 +84,26 @@ def cross_read(
         return
     trusted = _trusted.setdefault(workspace, set())
     if (columns := (*first.schema.names, *first.schema.types)) not in trusted:
-        # Damage further on in the file is for our reader to report.
-        with store.open(entry) as file, suppress(pa.ArrowException, OSError):
-            plain = pq.ParquetFile(
-                file,
-                buffer_size=STREAM_BUFFER_BYTES,
-                pre_buffer=False,
-                arrow_extensions_enabled=True,
-            )
-            batches = plain.iter_batches(len(first), use_threads=False)
-            for ours, theirs in aligned([first], (pa.table(batch) for batch in batches)):
-                if not ours.equals(theirs):  # NaNs are unequal too.
-                    Checksums.of([theirs]).require_exactly(Checksums.of([ours]))
-            trusted.add(columns)
+        with _trusting:  # Or each of many threads would fetch its first file twice.
+            if columns not in trusted and _reads_alike(store, entry, first):
+                trusted.add(columns)
     yield first
     del first
     yield from tables
+
+
+def _reads_alike(store: Store, entry: Entry, first: pa.Table) -> bool:
+    """Raises if not. False if the file is damaged further on, which is for our reader to report."""
+    with store.open(entry) as file, suppress(pa.ArrowException, OSError):
+        plain = pq.ParquetFile(
+            file, buffer_size=STREAM_BUFFER_BYTES, pre_buffer=False, arrow_extensions_enabled=True
+        )
+        batches = plain.iter_batches(len(first), use_threads=False)
+        for ours, theirs in aligned([first], (pa.Table.from_batches([it]) for it in batches)):
+            if not ours.equals(theirs):  # NaNs are unequal too.
+                Checksums.of([theirs]).require_exactly(Checksums.of([ours]))
+        return True
+    return False
 
 
 def _checked(draft: Draft, file: pa.NativeFile, path: Path | None = None) -> Iterator[pa.Table]:

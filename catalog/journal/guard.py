@@ -23,7 +23,7 @@ from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.local import TEMPORARY_SUFFIX
 from drydock.catalog.storage.store import Entry, Lock, Store
 
-MIGRATION = "migration"
+MIGRATION, MIGRATING_JOB = "migration", "migrate"
 CONTENT = (
     b"Drydock is changing this directory, or was cut short while doing so. This file makes "
     b"Nautilus fail rather than read wrong rows. If it stays, run drydock check.\n"
@@ -49,7 +49,8 @@ class Guard:
         self._store, self._lock, self._commit = store, lock, commit
         steps = _steps(commit.paths)
         # An unfinished migration has guards of its own.
-        needed = steps.total() > 1 and not store.stat(UNFINISHED_MIGRATION)
+        needed = steps.total() > 1 and commit.job != MIGRATING_JOB
+        needed = needed and not store.stat(UNFINISHED_MIGRATION)
         self._paths = _guard_paths(steps if needed else (), commit.id)
         self._gradual = [directory for directory, count in steps.items() if needed and count > 1]
         self._standing = False
@@ -97,7 +98,7 @@ class Guard:
         planning = files * trip * TRIPS_TO_PLAN if self._commit.retired else 0
         least = DISK_SECONDS if store.on_disk else REMOTE_SECONDS
         # A bucket's listing drops no name that it has once given, so little is needed afterwards.
-        after = REMOTE_SECONDS if store.location[0] == "webdav" else DISK_SECONDS
+        after = DISK_SECONDS if store.in_bucket else least
         return (
             min(least + listing + planning, LONGEST_WAIT_SECONDS),
             min(after + listing, LONGEST_WAIT_SECONDS),

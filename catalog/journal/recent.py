@@ -16,8 +16,8 @@ RECENT = f"{STATE}/recent"
 RUNS_NOTED = 32
 
 
-def note_run(store: Store, run: str) -> None:
-    listed = store.files(RECENT)
+def note_run(store: Store, run: str, *, first: bool) -> None:
+    listed = [] if first else store.files(RECENT)
     kept = {run, *_counting(store, listed)}
     for entry in listed:
         # Another shard of this run may be writing the same note.

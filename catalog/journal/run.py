@@ -66,6 +66,8 @@ class Run:
         """Those of earlier runs that it finished."""
         self.taken_back: list[Commit] = []
         """Those of earlier runs that it took back."""
+        self.untidy = False
+        """Whether it has had anything to settle. If not, no commit is withdrawn or watched."""
         self.scheduled = False
         self.before_commit: Callable[[], None] = lambda: None
         """May raise, to stop the run between two commits."""
@@ -95,7 +97,7 @@ class Run:
             protocol.require_current(self.store, change)
             self._leave_spares(change.added)
             if not self._noted:
-                note_run(self.store, self.id)
+                note_run(self.store, self.id, first=self.follows == "")
                 self._noted = True
             commit = self._describe(change)
             with nullcontext() if change.seen is None else claiming(self.store, commit):
@@ -122,6 +124,7 @@ class Run:
 
     def recover(self) -> None:
         """Settle what dead runs left; in a shard, only what its own earlier attempts left."""
+        self.untidy = True
         listed = self.store.files(PENDING)
         for commit in commits(self.store, PENDING) if listed else ():
             if not self._shard or commit.details.get("shard") == self._shard["shard"]:
@@ -192,6 +195,7 @@ class Run:
             raise
         except BaseException as error:
             # Even on a signal, whatever it raises: until then its guards keep Nautilus out.
+            self.untidy = True
             self._open.append(attempt)
             with self._settling:
                 finished = self._try_settling(attempt)

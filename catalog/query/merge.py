@@ -17,7 +17,7 @@ import pyarrow as pa
 from drydock.catalog.dataset.relisting import FILES_MOVED, READ_ATTEMPTS, persistently
 from drydock.catalog.errors import ConflictError, DataError
 from drydock.catalog.formats.columns import ts_init
-from drydock.catalog.formats.conforming import columns_of, widened
+from drydock.catalog.formats.conforming import conformed
 from drydock.catalog.formats.reader import BATCH_ROWS, WAY_OUT
 from drydock.catalog.journal.records import Commit
 from drydock.catalog.parallel import ordered_map
@@ -114,7 +114,7 @@ class Merged:
                 # Waiting for enough new rows keeps many identifiers from making this quadratic.
                 fresh, due = [], max(BATCH_ROWS, sum(each.rows.num_rows for each in carried) // 2)
                 if ready:
-                    yield _in_order(ready, self._resume_at)
+                    yield conformed(_in_order(ready, self._resume_at), self.schema)
                 self._resume_at = max(self._resume_at, frontier or 0)
 
     def _shaped(self, held: _Held, labels: _Labels) -> _Held:
@@ -132,12 +132,14 @@ class _Labels:
         self._identifiers = _repeater({source.identifier for source in sources})
 
     def shaped(self, source: ScannedFile, table: pa.Table, schema: pa.Schema) -> pa.Table:
-        columns, rows = columns_of(table), table.num_rows
-        if "identifier" not in columns:
-            columns["identifier"] = self._identifiers(source.identifier, rows)
-        if "type_name" not in columns and schema.get_field_index("type_name") >= 0:
-            columns["type_name"] = self._types(source.family.name, rows)
-        return widened(columns, rows, schema)
+        """With the schema's columns. Its metadata is left for when many have been joined."""
+        for name, repeat, value in (
+            ("type_name", self._types, source.family.name),
+            ("identifier", self._identifiers, source.identifier),
+        ):
+            if schema.get_field_index(name) >= 0 and table.schema.get_field_index(name) < 0:
+                table = table.append_column(schema.field(name), repeat(value, table.num_rows))
+        return table if table.schema.equals(schema) else conformed(table, schema)
 
 
 def _repeater(names: Collection[str | None]) -> Callable[[str | None, int], pa.Array]:

@@ -78,6 +78,11 @@ class Store(ABC):
         """Whether it is on a local or mounted disk, and so has paths, links and times to set."""
         return self.location[0] == "file"
 
+    @property
+    def in_bucket(self) -> bool:
+        """Whether it is in an object store, which has no temporary files or empty directories."""
+        return self.location[0] not in ("file", "webdav")
+
     @abstractmethod
     def files(self, directory: str = "") -> list[Entry]:
         """Every file at any depth below `directory`, sorted by path. Empty if there is none."""

@@ -61,7 +61,7 @@ def test_a_small_run_reads_neither_the_history_nor_other_directories(tmp_path):
     store = FaultyStore(tmp_path)
     write(Catalog(store), [100], "A.SIM")
     read = [path for name, path in store.log if name in ("read", "open")]
-    assert len({path for path in read if "/journal/" in path}) == 1
+    assert not [path for path in read if "/journal/" in path]
     assert len({path for path in read if "/manifest/pages/" in path}) <= 1
     assert {
         path

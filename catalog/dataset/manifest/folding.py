@@ -62,8 +62,10 @@ class Manifest:
     against it, list first.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, at_hand: Iterable[Commit] = ()) -> None:
+        """Finished commits that are `at_hand` need not be read."""
         self.store = store
+        self._at_hand = {commit.record(JOURNAL): commit for commit in at_hand}
         self.notices: list[str] = []
         self._opening = threading.RLock()
         self._open()
@@ -220,10 +222,12 @@ class Manifest:
         self._directories: dict[str, KnownDirectory] = {}
 
     def _listing(self) -> tuple[list[str], list[str], list[str]]:
-        notes, late, checkpoints = (
-            [entry.path for entry in self.store.files(directory) if entry.path.endswith(".json")]
-            for directory in (NOTES, LATE, CHECKPOINTS)
-        )
+        def listed(directory: str) -> list[str]:
+            return [it.path for it in self.store.files(directory) if it.path.endswith(".json")]
+
+        there = {f"{MANIFEST}/{name}" for name in self.store.directories(MANIFEST)}
+        notes, late = (listed(it) if it in there else [] for it in (NOTES, LATE))
+        checkpoints = listed(CHECKPOINTS) if there else []
         return notes, late, [path for path in checkpoints if _stem(path).isdecimal()]
 
     def _records(self, after: str) -> list[str]:
@@ -238,7 +242,7 @@ class Manifest:
         def read(path: str) -> Commit | None:
             # The files of a damaged record pass for another writer's.
             with suppress(MissingError, DamagedStateError):
-                return Commit.read(self.store, path)
+                return self._at_hand.get(path) or Commit.read(self.store, path)
             return None
 
         paths = (path for path in records if path.endswith(".json"))

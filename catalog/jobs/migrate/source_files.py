@@ -15,7 +15,7 @@ from drydock.catalog.formats.columns import is_text, labels_of
 from drydock.catalog.formats.families import Kind
 from drydock.catalog.formats.intervals import Interval
 from drydock.catalog.formats.legacy_layouts import Place
-from drydock.catalog.formats.reader import Footer, read_footer, read_tables
+from drydock.catalog.formats.reader import Footer, footer_and_digest, read_tables
 from drydock.catalog.jobs.migrate.choices import FROM_PATH, Choices
 from drydock.catalog.jobs.migrate.lost_metadata import IntactFiles
 from drydock.catalog.jobs.migrate.partition_names import mapped_names
@@ -40,6 +40,9 @@ class SourceFile(NamedTuple):
 
     held: list[pa.Table]
     """An instrument file's rows, which the survey had to read, if there was room to keep them."""
+
+    digest: str | None = None
+    """A small remote file's hash, which spares asking whether it has changed."""
 
 
 def defines_instruments(place: Place) -> bool:
@@ -69,7 +72,7 @@ class SourceExaminer:
         if not entry.size:
             return SourceFile(entry, place, None, 0, {}, [])
         try:
-            footer = read_footer(self.store, entry)
+            footer, digest = footer_and_digest(self.store, entry)
             if defines_instruments(place):  # It will be read whole, so its statistics need not be.
                 facts = FileFacts(entry, footer.schema, footer.rows)
             else:
@@ -83,7 +86,7 @@ class SourceExaminer:
                 spans = {origin.identifier: facts.span}
             elif facts.rows:
                 spans = self._scan(entry, footer, origin, held)
-            return SourceFile(entry, place, origin, facts.rows, spans, held)
+            return SourceFile(entry, place, origin, facts.rows, spans, held, digest)
         except DrydockError as error:
             return error
 

@@ -12,7 +12,7 @@ from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import DataError
 from drydock.catalog.formats.checksums import Checksums, mismatch
 from drydock.catalog.formats.intervals import coverage_of, file_name
-from drydock.catalog.formats.reader import BATCH_ROWS, read_tables, require_unchanged
+from drydock.catalog.formats.reader import BATCH_ROWS, read_again, read_tables, require_unchanged
 from drydock.catalog.formats.spool import Spool, Workspace
 from drydock.catalog.formats.ties import require_tie_order
 from drydock.catalog.formats.verification import cross_read, verify_encoded, verify_small
@@ -112,10 +112,14 @@ def _read(
     kept: list[NewFile],
 ) -> list[conversion.ConvertedRows]:
     entry, _, origin, rows, *_ = file.source
-    require_unchanged(store, entry)
+    if digest := file.source.digest:
+        tables = read_again(store, entry, digest)
+    else:
+        require_unchanged(store, entry)
+        tables = read(store, entry)
     if origin is None or not rows:
         return []
-    tables = cross_read(store, entry, read(store, entry), workspace)
+    tables = cross_read(store, entry, tables, workspace)
     ahead = read_ahead(tables) if rows * len(origin.schema) > 6 * BATCH_ROWS else tables
     keeper = Keeper(origin, [entry.path])
     series = conversion.convert(origin, ahead, instruments, workspace, alterations, keeper)

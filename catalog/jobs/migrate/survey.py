@@ -18,7 +18,7 @@ from drydock.catalog.jobs.migrate.definitions import DefinitionReader
 from drydock.catalog.jobs.migrate.lost_metadata import IntactFiles
 from drydock.catalog.jobs.migrate.partition_names import MAPPINGS
 from drydock.catalog.jobs.migrate.source_files import SourceExaminer, SourceFile
-from drydock.catalog.journal.records import PENDING, require_migrated
+from drydock.catalog.journal.records import PENDING, UNFINISHED_MIGRATION, require_migrated
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import STATE, Entry, Store
 
@@ -157,7 +157,8 @@ def _require_catalog(store: Store, entries: list[Entry]) -> None:
             f"{store.uri} is not a catalog: it has no files in {DATA}/. "
             f"Give the directory that contains {DATA}/."
         )
-    require_migrated(store)
+    if any(entry.path == UNFINISHED_MIGRATION for entry in entries):
+        require_migrated(store)
     if any(entry.path.startswith(f"{PENDING}/") for entry in entries):
         raise RefusedError(
             f"{store.uri} has a change under way or cut short. "
