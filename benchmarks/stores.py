@@ -68,9 +68,8 @@ def run(tool: str, folder: Path, from_s3: bool) -> tuple[Usage, str]:
             usage = TOOLS[tool](old, replace(new, port=proxy.server_port))
         if (written := len(new.store().files("data"))) != files:
             raise SystemExit(f"{tool} wrote {written} files of {files}")
-    for_files = sum(1 for _, target in proxy.requests if DATA_FILE.search(target))
-    others = len(proxy.requests) - for_files
-    return usage, f"{for_files / files:.2f} requests a file and {others} others"
+    others = sum(1 for _, target in proxy.requests if not DATA_FILE.search(target))
+    return usage, f"{len(proxy.requests):,} requests, {others} of them for no data file"
 
 
 def main() -> None:

@@ -67,7 +67,7 @@ def describe(
     stated = (footer.group_span(index) if size else None for index, size in enumerate(sizes))
     spans = [span if span and span.end <= LAST_INSTANT else None for span in stated]
     ordered = footer.declares_order
-    if (scan or spans.count(None) > sizes.count(0)) and _has_times(footer.schema):
+    if (scan or spans.count(None) > sizes.count(0)) and has_times(footer.schema):
         spans, in_order = _read_spans(store, entry, sizes)
         ordered &= in_order
     known = [span for span in spans if span]
@@ -121,6 +121,6 @@ def _read_spans(store: Store, entry: Entry, sizes: list[int]) -> tuple[list[Inte
     return [spans.get(index) for index in range(len(sizes))], in_order
 
 
-def _has_times(schema: pa.Schema) -> bool:
+def has_times(schema: pa.Schema) -> bool:
     index = schema.get_field_index("ts_init")
     return bool(index >= 0 and schema.field(index).type == TIMESTAMP)

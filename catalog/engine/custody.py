@@ -58,17 +58,22 @@ class Custody:
 
     def files(self, directory: str) -> tuple[Entry, ...]:
         """What is directly in a directory, once it has been visited."""
-        self.visit(directory)
-        listed = self._store.files(directory)
-        return tuple(e for e in listed if e.directory == directory and e not in self._hidden)
+        listed = self.visit(directory)
+        listed = self._listing(directory) if listed is None else listed
+        return tuple(entry for entry in listed if entry not in self._hidden)
 
-    def visit(self, directory: str) -> None:
-        """Adopt other writers' work and clear strays away, before the run's first commit there."""
+    def visit(self, directory: str) -> list[Entry] | None:
+        """Adopt other writers' work and clear strays away, before the run's first commit there.
+
+        Returns its files, if it has listed them and left them as they were.
+        """
         with self._visiting:
-            if not self._swept and directory not in self._visited:
-                listed = [e for e in self._store.files(directory) if e.directory == directory]
-                self._settle({directory: [entry for entry in listed if is_data(entry.path)]})
-                self._visited.add(directory)
+            if self._swept or directory in self._visited:
+                return None
+            listed = self._listing(directory)
+            strays = self._settle({directory: [entry for entry in listed if is_data(entry.path)]})
+            self._visited.add(directory)
+            return None if strays else listed
 
     def sweep(self) -> None:
         """Visit every directory."""
@@ -146,14 +151,20 @@ class Custody:
     def _aliases(self) -> Aliases:
         return Aliases(self._store)
 
-    def _settle(self, listed: dict[str, list[Entry]]) -> None:
+    def _listing(self, directory: str) -> list[Entry]:
+        return [entry for entry in self._store.files(directory) if entry.directory == directory]
+
+    def _settle(self, listed: dict[str, list[Entry]]) -> list[Entry]:
+        """Returns the strays."""
         store, run, manifest, aliases = self._store, self._run, self._manifest, self._aliases
+        strays: list[Entry] = []
         compared = ordered_map(
             lambda path: compare(manifest, aliases, path, listed[path]), listed, store.concurrency
         )
         for directory, found in zip(listed, compared, strict=True):
             manifest.learn(found.notes)
             self._damage[directory] = found.damage
+            strays += found.strays
             if not run:
                 self._hidden.update(found.strays)
                 continue
@@ -170,6 +181,7 @@ class Custody:
                 run.notices.append(f"{first.known.path}{others}: {first.explained(store)}")
             if found.strays:
                 self._trash(run, found.strays, listed[directory])
+        return strays
 
     def _trash(self, run: Run, strays: Sequence[Entry], listed: Sequence[Entry]) -> None:
         """Not by a commit, since undoing the run must not bring them back."""

@@ -198,8 +198,7 @@ class DirectoryEdit:
         """
         file, written = finish(draft, encoding=encoding)
         expected.require_exactly(written)
-        assert isinstance(file.content, Encoded)
-        return self._admit(NewFile.encoding(draft, file_name(draft.coverage), file.content))
+        return self._admit(replace(file, added=file.added._replace(path=file_name(draft.coverage))))
 
     def copy(self, source: Store, entry: Entry) -> Entry | None:
         """`put`, for a whole file of another catalog, which keeps its bytes and its name."""
@@ -318,7 +317,7 @@ class DirectoryEdit:
     def _encoded(self, draft: Draft, encoding: Encoding) -> NewFile:
         if self._dry_run:
             return self._planned(file_name(draft.coverage), 0, draft.rows.rows)
-        encoded = Encoded(b"")
+        encoded, written = Encoded(b""), None
         if draft.schema.names:
             file, written = self._finished(draft, encoding)
             self._written.include(written)
@@ -326,7 +325,7 @@ class DirectoryEdit:
             encoded = file.content
             self._outputs.append(_decoded(encoded))
         path = self._names.claim(file_name(draft.coverage), encoded.digest)
-        return NewFile.encoding(draft, path, encoded)
+        return NewFile.encoding(draft, path, encoded, written)
 
     def _finished(self, draft: Draft, encoding: Encoding) -> tuple[NewFile, Checksums]:
         """Rows are judged as they are read back, in large batches, and a fault is traced back."""

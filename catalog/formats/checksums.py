@@ -5,7 +5,8 @@ nothing else, so they can be taken from a source and held against the files writ
 A second set ties each value to its place among neighbouring rows of equal `ts_init`.
 They guard against faults, not against an adversary.
 
-Promotion records store keys made from the `row_hashes` of unnested types, so those must not change.
+The manifest stores each file's `total`, and promotion records store keys made from `row_hashes`, so
+neither may change.
 """
 
 from __future__ import annotations
@@ -57,6 +58,12 @@ class Checksums:
         for table in tables:
             checksums.add(table)
         return checksums
+
+    @property
+    def total(self) -> int:
+        """One number for all the values and the order of ties. Disjoint spans' totals add up."""
+        parts = (*self.sums.items(), *self.order.items())
+        return sum((zlib.crc32(name.encode()) << 1 | 1) * part for name, part in parts) % MODULUS
 
     def add(self, rows: pa.Table | Mapping[str, pa.Array | Slots]) -> None:
         """Count the next rows in. They need a `ts_init`, and may leave out derived columns."""

@@ -15,7 +15,7 @@ import pyarrow as pa
 from drydock.catalog.errors import DataError, RefusedError
 from drydock.catalog.formats import schemas
 from drydock.catalog.formats.columns import DECIMAL, LEVELS, columns, labels_of
-from drydock.catalog.formats.identifiers import BarType, directory_name
+from drydock.catalog.formats.identifiers import BarType, directory_name, instrument_of
 
 DATA = "data"
 CUSTOM = "custom"
@@ -105,6 +105,10 @@ class Family:
     def identifier_in(self, schema: pa.Schema) -> str | None:
         stated = (schema.metadata or {}).get((self.identity_key or "").encode())
         return None if stated is None else str(stated.decode(errors="replace"))
+
+    def instrument_id(self, identifier: str) -> str:
+        """Whose rows a series of this family holds."""
+        return instrument_of(identifier) if self.identity_key == "bar_type" else identifier
 
     def path(self, identifier: str | None = None) -> str:
         """The directory, from the catalog's root, of an identifier or else of the whole family."""

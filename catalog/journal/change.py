@@ -33,9 +33,12 @@ class NewFile:
         return cls(Added(path, encoded.size, encoded.digest, rows), encoded)
 
     @classmethod
-    def encoding(cls, draft: Draft, path: str, encoded: Encoded) -> NewFile:
-        rows, labels = draft.rows, tuple(labels_of(draft.schema).items())
-        return cls(Added(path, encoded.size, encoded.digest, rows.rows, rows.span, labels), encoded)
+    def encoding(
+        cls, draft: Draft, path: str, encoded: Encoded, written: Checksums | None = None
+    ) -> NewFile:
+        labels = tuple(labels_of(draft.schema).items())
+        facts = draft.rows.rows, draft.rows.span, labels, written.total if written else None
+        return cls(Added(path, encoded.size, encoded.digest, *facts), encoded)
 
     @classmethod
     def copy_of(cls, store: Store, entry: Entry, path: str, rows: int = 0) -> NewFile:
@@ -78,4 +81,4 @@ def finish(
     written = verify_encoded(draft, encoded, judge)
     encoded = encoded.within(draft.rows.workspace)
     path = free_path(draft.directory, file_name(draft.coverage), encoded.digest, taken)
-    return NewFile.encoding(draft, path, encoded), written
+    return NewFile.encoding(draft, path, encoded, written), written

@@ -64,6 +64,9 @@ class Added(NamedTuple):
     labels: tuple[tuple[str, str], ...] | None = None
     """With `span`, what the manifest would otherwise read from its footer. None for a copy."""
 
+    checksum: int | None = None
+    """`Checksums.total` of its rows, if they were read back by themselves."""
+
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value is not None}
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from drydock.catalog.dataset.hours import MarketHours
 from drydock.catalog.dataset.instruments import Instrument, Instruments
-from drydock.catalog.errors import DataError
 from drydock.catalog.formats.calendars import ROUND_THE_CLOCK, Calendar, calendar_named
 from drydock.catalog.formats.families import Family
-from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.quality.thresholds import Thresholds
 
 # The other types come when something happens, so a time without them is no fault.
@@ -43,7 +40,7 @@ class JudgedSeries:
         thresholds: Thresholds,
     ) -> Self:
         hours = MarketHours(family, identifier, own_calendar)
-        instrument, calendar = defined.get(_instrument_id(family, identifier)), hours.calendar
+        instrument, calendar = defined.get(family.instrument_id(identifier)), hours.calendar
         if not own_calendar and instrument and instrument.family.name.startswith("Crypto"):
             calendar = calendar_named(ROUND_THE_CLOCK)
         return cls(family, identifier, hours.step, calendar, instrument, thresholds)
@@ -53,7 +50,7 @@ class JudgedSeries:
 
     @property
     def instrument_id(self) -> str:
-        return _instrument_id(self.family, self.identifier)
+        return self.family.instrument_id(self.identifier)
 
     @property
     def instrument_class(self) -> str:
@@ -62,10 +59,3 @@ class JudgedSeries:
     @property
     def steady(self) -> bool:
         return self.family.directory in STEADY_TYPES
-
-
-def _instrument_id(family: Family, identifier: str) -> str:
-    if family.name == "Bar":
-        with suppress(DataError):
-            return BarType.parse(identifier).instrument_id
-    return identifier

@@ -8,10 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from drydock.catalog import Catalog, DrydockError, bundles
+from drydock.catalog import Catalog, DrydockError, bundles, migrate
 from drydock.catalog.dataset.manifest.audit import audit
 from drydock.catalog.engine.report import despite_failures
 from drydock.catalog.formats.columns import TIMESTAMP
@@ -21,15 +22,22 @@ from drydock.catalog.storage.locations import open_store
 from support.corpus import TEST_DATA
 from support.faults import WRITES, Crash, FaultyStore, every_fault
 from support.nautilus import open_catalog, read_objects, read_rows
-from support.tables import EURUSD, START, deltas, hourly, put, quotes, stored, trades
+from support.tables import EURUSD, START, deltas, hourly, put, quotes, signals, stored, trades
 
 QUOTES = "data/quotes/EURUSD.SIM"
+
+
+def timed_quotes(times, *identifier, **options):
+    """Each has the same values in whichever file it is put."""
+    sizes = [1 + (time - START) % 1009 for time in times]
+    same = {"bid_price": ["1.1"] * len(sizes), "ask_price": ["1.2"] * len(sizes)}
+    return quotes(times, *identifier, **same | {"bid_size": sizes, "ask_size": sizes} | options)
 
 
 @pytest.fixture
 def catalog(tmp_path):
     """Three hours that another writer left, and that a check has hashed."""
-    hourly(tmp_path / "catalog", compression="none")
+    hourly(tmp_path / "catalog", timed_quotes)
     (catalog := Catalog(tmp_path / "catalog")).check()
     return catalog
 
@@ -172,10 +180,11 @@ def test_nautilus_consolidating_any_type_is_no_damage(tmp_path, how):
     found = audit(store)
     assert not found.damage
     assert sum("replaced 2 files" in notice for notice in found.notices) >= 7
+    assert not any("not compared" in notice for notice in found.notices)
 
 
 def test_a_replacement_with_fewer_rows_is_damage(catalog):
-    rows = quotes(range(START, START + 3 * HOUR - HOUR // 4, HOUR // 4))
+    rows = timed_quotes(range(START, START + 3 * HOUR - HOUR // 4, HOUR // 4))
     for path in files(catalog):
         path.unlink()
     put(catalog.store.root, rows, (START, START + 3 * HOUR - 1))
@@ -194,12 +203,14 @@ def replace_all(catalog, rows):
 @pytest.mark.parametrize(
     ("rows", "lost", "cause"),
     [
-        (quotes(sorted(QUARTERS * 2)), 3, "there are 8 in its time"),
-        (quotes([START, *QUARTERS]), 1, "there are 5 in its time"),
-        (quotes(QUARTERS, precision=(4, 0)), 3, "another identifier or precision"),
-        (quotes(QUARTERS, "EURUSD.SIM"), 3, "another identifier or precision"),
-        (quotes([START + 1, *QUARTERS[1:]]), 1, "first or last ts_init"),
-        (quotes([*QUARTERS[:-1], QUARTERS[-1] - 1]), 1, "first or last ts_init"),
+        (timed_quotes(sorted(QUARTERS * 2)), 3, "there are 8 in its time"),
+        (timed_quotes([START, *QUARTERS]), 1, "there are 5 in its time"),
+        (timed_quotes(QUARTERS, precision=(4, 0)), 3, "another identifier or precision"),
+        (timed_quotes(QUARTERS, "EURUSD.SIM"), 3, "another identifier or precision"),
+        (timed_quotes([START + 1, *QUARTERS[1:]]), 1, "first or last ts_init"),
+        (timed_quotes([*QUARTERS[:-1], QUARTERS[-1] - 1]), 1, "first or last ts_init"),
+        (timed_quotes(QUARTERS, ask_price=["1.2"] * 11 + ["1.20001"]), 1, "their values"),
+        (timed_quotes([START, START + 1, *QUARTERS[2:]]), 1, "their values"),
     ],
 )
 def test_a_replacement_with_other_rows_is_damage(catalog, rows, lost, cause):
@@ -214,22 +225,74 @@ def test_a_replacement_with_other_rows_is_damage(catalog, rows, lost, cause):
 
 
 def test_a_replacement_may_have_rows_that_were_never_seen(catalog):
-    replace_all(catalog, quotes([*QUARTERS, START + 3 * HOUR]))
+    replace_all(catalog, timed_quotes([*QUARTERS, START + 3 * HOUR]))
+    assert "So do their values" in catalog.check().notices[0]
+
+
+def test_the_notice_says_when_values_could_not_be_compared(tmp_path):
+    hourly(tmp_path, timed_quotes)
+    (catalog := Catalog(tmp_path)).check(quick=True)
+    replace_all(catalog, timed_quotes(QUARTERS))
+    assert "For 3 of the old files, values were not compared" in catalog.check().notices[0]
+
+
+def test_custom_data_whose_json_is_respelled_is_adopted(tmp_path):
+    put(tmp_path, rows := signals([START, START + 1]))
+    (catalog := Catalog(tmp_path)).check()
+    next(tmp_path.glob("data/custom/*/*/*.parquet")).unlink()
+    spaced = pc.replace_substring(rows["data_type"], ",", ", ")
+    put(tmp_path, rows.set_column(3, rows.field(3), spaced), (START, START + HOUR))
     assert "values were not compared" in catalog.check().notices[0]
 
 
+@pytest.mark.parametrize("job", ["write", "consolidate", "migrate", "migrate of small files"])
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 2, 1, 3]])
+def test_drydocks_own_files_are_known_by_their_values_and_ties(tmp_path, job, order):
+    rows, catalog = trades([START, START + 1, START + 1, START + 2]), Catalog(tmp_path / "new")
+    if job in ("write", "consolidate"):
+        catalog.write("trades", rows[:3], EURUSD)
+        catalog.write("trades", rows[3:], EURUSD)
+        if job == "consolidate":
+            catalog.consolidate()
+    else:
+        for part in [rows] if job == "migrate" else [rows[:3], rows[3:]]:
+            put(tmp_path / "old", part)
+        migrate(tmp_path / "old", tmp_path / "new")
+        if job != "migrate":  # They were read back together, so have no checksum each.
+            catalog.check()
+    replace_all(catalog, rows.take(order))
+    assert kinds(catalog) == ([] if order == sorted(order) else ["lost"])
+
+
+def test_a_file_that_is_written_again_with_the_same_rows_is_adopted(catalog):
+    rows = timed_quotes(QUARTERS[:4])
+    put(catalog.store.root, rows, (START, START + HOUR - 1), compression="none")
+    assert "has written it again" in catalog.check().notices[0]
+    assert not catalog.check().notices
+    rot(files(catalog)[0])
+    assert kinds(catalog) == ["changed"]
+
+
+@pytest.mark.parametrize("change", [{"ask_price": ["1.2"] * 3 + ["1.3"]}, {"precision": (4, 0)}])
+def test_a_file_that_is_written_again_with_other_rows_is_damage(catalog, change):
+    rows = timed_quotes(QUARTERS[:4], **change)
+    put(catalog.store.root, rows, (START, START + HOUR - 1), compression="none")
+    assert kinds(catalog) == kinds(catalog) == ["changed"]
+
+
 def test_a_replacement_of_overlapping_files_has_the_rows_of_both(catalog):
-    put(catalog.store.root, quotes(late := [START + 5, START + HOUR]))
+    put(catalog.store.root, timed_quotes(late := [START + 5, START + HOUR]))
     assert set(kinds(catalog)) == {"overlap"}
-    replace_all(catalog, quotes(sorted(QUARTERS + late)))
+    replace_all(catalog, timed_quotes(sorted(QUARTERS + late)))
     assert "replaced 4 files" in catalog.check().notices[0]
 
 
 def test_a_file_of_clears_may_take_the_precision_of_its_replacement(tmp_path):
-    put(tmp_path, deltas([START], precision=(0, 0), action=["CLEAR"]))
-    put(tmp_path, deltas([START + 1]))
+    rows = deltas([START, START + 1], action=["CLEAR", "ADD"], price=[0, "1.1"])
+    put(tmp_path, deltas([START], precision=(0, 0), action=["CLEAR"], price=[0]))
+    put(tmp_path, rows[1:])
     (catalog := Catalog(tmp_path)).check()
-    replace_all(catalog, deltas([START, START + 1], action=["CLEAR", "ADD"]))
+    replace_all(catalog, rows)
     assert "replaced 2 files" in catalog.check().notices[0]
 
 

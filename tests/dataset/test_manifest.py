@@ -2,6 +2,8 @@
 
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from blake3 import blake3
 
@@ -188,8 +190,20 @@ def test_a_catalog_of_the_first_release_with_an_unfinished_commit_gains_a_manife
     assert not Catalog(root).check().notices
 
 
-def test_a_saved_manifest_opens(tmp_path):
-    root = shutil.copytree(TEST_DATA / "state" / "manifest-1", tmp_path / "saved")
+def test_saved_checksums_still_know_their_rows(tmp_path):
+    root = shutil.copytree(TEST_DATA / "state" / "manifest-2", tmp_path / "saved")
+    paths = sorted((root / QUOTES).iterdir())
+    put(root, pa.concat_tables(pq.ParquetFile(path).read() for path in paths))
+    for path in paths:
+        path.unlink()
+    (notice,) = audit(LocalStore(root)).notices
+    assert "replaced 2 files" in notice
+    assert notice.endswith("So do their values.")
+
+
+@pytest.mark.parametrize("name", ["manifest-1", "manifest-2"])
+def test_a_saved_manifest_opens(tmp_path, name):
+    root = shutil.copytree(TEST_DATA / "state" / name, tmp_path / "saved")
     assert known(root) == on_disk(root)
     rows = Catalog(root).query("quotes")
     for path in root.glob("_drydock/trash/*/*/data/*/*/*"):

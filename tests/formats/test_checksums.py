@@ -1,9 +1,12 @@
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from drydock.catalog.formats.checksums import Checksums, row_hashes
+from support.corpus import TEST_DATA
+from support.tables import trades
 
 texts = st.one_of(st.text(max_size=20), st.integers(0, 9).map(lambda n: "x" * 300 + str(n)))
 small = st.integers(-3, 3)
@@ -45,3 +48,27 @@ def test_text_hashes_alike_in_every_layout(values):
         pa.ExtensionArray.from_storage(pa.json_(), text),
     ]
     assert all(row_hashes(layout).tolist() == row_hashes(text).tolist() for layout in layouts)
+
+
+@pytest.mark.parametrize(
+    ("directory", "total"),
+    [
+        ("trades", 2197723752463785356),
+        ("order_book_deltas", 8148654227207860964),
+        ("order_book_depths", 7577695682011167819),
+        ("option_greeks", 11993231913065070987),
+        ("instrument_status", 15872184994738426489),
+        ("order_initialized", 8452153841807680293),
+    ],
+)
+def test_the_totals_that_manifests_store_do_not_change(directory, total):
+    (path,) = (TEST_DATA / "current/data" / directory).glob("*/*.parquet")
+    assert Checksums.of([pq.ParquetFile(path).read()]).total == total
+
+
+def test_totals_add_up_between_timestamps_and_tell_the_order_of_ties():
+    rows = trades([5, 5, 5, 6, 7, 7])
+    whole = Checksums.of([rows[:2], rows[2:]]).total
+    assert whole == 14174222405596980699
+    assert whole == (Checksums.of([rows[:3]]).total + Checksums.of([rows[3:]]).total) % 2**64
+    assert whole != Checksums.of([rows.take([0, 2, 1, 3, 4, 5])]).total

@@ -3,12 +3,14 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from drydock.catalog import DrydockError, migrate, verify
 from drydock.catalog.errors import LockedError, RefusedError
+from drydock.catalog.steps import Steps
 from support import nautilus
 from support.command import drydock
 from support.legacy import legacy_days, legacy_quotes, write_legacy
@@ -155,8 +157,37 @@ def test_small_files_share_their_commits(servers, proxied, tmp_path):
         return len(proxy.requests)
 
     few, many = requests(40), requests(240)
-    assert few < 40 + 65  # The rest are the run's own, such as for its lease.
+    assert few < 40 + 45  # The rest are the run's own, such as for its lease.
     assert many - few < 1.25 * 200
+
+
+def test_a_small_remote_source_is_fetched_twice_and_asked_about_no_further(
+    servers, proxied, tmp_path
+):
+    legacy_days(tmp_path / "old", 40)
+    proxy, old = proxied(servers.place("s3").upload(tmp_path / "old"))
+    run(migrate, old, Place("local", str(tmp_path / "new")))
+    asked = Counter(method for method, target in proxy.requests if ".parquet" in target)
+    assert asked == {"GET": 2 * 40 + 1}  # One file is read again by plain pyarrow.
+
+
+@pytest.mark.parametrize("change", ["rewritten", "removed"])
+def test_a_small_remote_source_that_changes_after_preflight_fails_alone(
+    remote_place, tmp_path, change
+):
+    legacy_days(tmp_path / "old")
+    store = (old := remote_place.upload(tmp_path / "old")).store()
+    path = store.files("data")[1].path
+
+    class Meddling(Steps):
+        def expect(self, total, unit):
+            content = store.read(path).replace(b"parquet-cpp", b"parquet-bpp")
+            store.replace(path, content) if change == "rewritten" else store.delete(path)
+
+    with pytest.raises(DrydockError, match="changed or went away") as caught:
+        run(migrate, old, Place("local", str(tmp_path / "new")), steps=Meddling())
+    assert [failure.path for failure in caught.value.report.failures] == [path]
+    assert caught.value.report.migrated_files == 2
 
 
 def test_a_planted_secret_is_stored_and_shown_nowhere(servers, proxied, tmp_path, drydock_home):

@@ -8,11 +8,12 @@ from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.globs import Globs
 from drydock.catalog.dataset.manifest.comparison import Damage, compare, listings
 from drydock.catalog.dataset.manifest.folding import Manifest
-from drydock.catalog.dataset.manifest.known import KnownFile, Note, digest_of
+from drydock.catalog.dataset.manifest.known import KnownFile, Note, checksum_of
 from drydock.catalog.dataset.selection import families_in
 from drydock.catalog.errors import MissingError, RefusedError, StorageError, TransientError
 from drydock.catalog.formats.families import DATA, families_named, family_at
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
+from drydock.catalog.formats.writer import digest
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
@@ -114,14 +115,14 @@ def _inherited(manifest: Manifest, earlier: Iterable[KnownFile]) -> list[Note]:
 def _hash(found: Audit, wanted: Sequence[Entry]) -> list[Note]:
     manifest, store = found.manifest, found.manifest.store
 
-    def hashed(entry: Entry) -> tuple[KnownFile, str] | None:
+    def as_found(entry: Entry) -> tuple[KnownFile, KnownFile] | None:
         known = manifest.directory(entry.directory).files.get(entry.path)
         if known and known.size == entry.size and entry.path not in manifest.busy:
             try:
                 with suppress(MissingError):
-                    digest = digest_of(store, entry)
-                    if digest == known.digest or store.stat(entry.path) == entry:
-                        return known, digest
+                    now = _hashed(store, entry, known)
+                    if now == known or store.stat(entry.path) == entry:
+                        return known, now
             except TransientError:
                 raise
             except StorageError as error:
@@ -129,13 +130,22 @@ def _hash(found: Audit, wanted: Sequence[Entry]) -> list[Note]:
         return None
 
     notes: dict[str, Note] = {}
-    for entry, result in zip(wanted, ordered_map(hashed, wanted, store.concurrency), strict=True):
-        if result and result[0].digest is None:
-            note = notes.setdefault(entry.directory, manifest.note(entry.directory))
-            note.files.append(result[0]._replace(digest=result[1]))
-        elif result and result[0].digest != result[1]:
-            found.damage.append(Damage(result[0], entry))
+    for entry, result in zip(wanted, ordered_map(as_found, wanted, store.concurrency), strict=True):
+        known, now = result or (None, None)
+        if known and now and known.digest not in (None, now.digest):
+            found.damage.append(Damage(known, entry))
+        elif now and now != known:
+            notes.setdefault(entry.directory, manifest.note(entry.directory)).files.append(now)
     return list(notes.values())
+
+
+def _hashed(store: Store, entry: Entry, known: KnownFile) -> KnownFile:
+    with store.open(entry) as file:
+        now = known._replace(digest=digest(file))
+        if known.checksum is None and known.rows:
+            file.seek(0)
+            return now._replace(checksum=checksum_of(file))
+    return now
 
 
 def confirmed(manifest: Manifest, damage: Sequence[Damage]) -> list[Damage]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.manifest.folding import Manifest
-from drydock.catalog.dataset.manifest.heirs import replacements
+from drydock.catalog.dataset.manifest.heirs import replacements, rewritten
 from drydock.catalog.dataset.manifest.known import KnownFile, Note, is_data
 from drydock.catalog.dataset.manifest.strays import find_strays
 from drydock.catalog.formats.families import family_at
@@ -88,10 +88,18 @@ def compare(
     present = {entry.path: entry for entry in listed if entry.path not in passed}
     for path, entry in present.items():
         if path in known and known[path].size != entry.size:
-            if known[path].size:
-                found.damage.append(Damage(known[path], entry))
-            else:  # It was first seen as a copy of it began.
+            if not known[path].size:  # It was first seen as a copy of it began.
                 note.forgotten.append(known.pop(path).path)
+            elif same := rewritten(store, known[path], entry):
+                note.forgotten.append(path)
+                note.files.append(same)
+                known[path] = same
+                found.notices.append(
+                    f"{path}: another writer has written it again. It is adopted, since it has "
+                    "the recorded labels and values."
+                )
+            else:
+                found.damage.append(Damage(known[path], entry))
     unknown = [KnownFile(path, entry.size) for path, entry in present.items() if path not in known]
     described = ordered_map(lambda file: file.described(store), unknown, store.concurrency)
     # One that cannot be read may be half written. If it stays so, `check` reports it.
@@ -100,13 +108,17 @@ def compare(
     gone = _follow_renames([f for f in absent if not store.stat(f.path)], new, note)
     staying = [file for path, file in known.items() if path in present]
     replaced = replacements(store, gone, new.values(), staying)
-    merged = {path for path, unlike in replaced.items() if not unlike}
-    found.damage += (Damage(f, None, replaced.get(f.path)) for f in gone if f.path not in merged)
+    merged = {path for path, heir in replaced.items() if not heir.unlike}
+    unlike = {path: heir.unlike for path, heir in replaced.items()}
+    found.damage += (Damage(f, None, unlike.get(f.path)) for f in gone if f.path not in merged)
     if merged:
+        unproved = sum(not replaced[path].compared for path in merged)
+        values = f"For {unproved:,} of the old files, values were not compared."
         found.notices.append(
             f"{directory}: another writer has replaced {len(merged):,} files, as Nautilus's own "
             "consolidation does. The new files are adopted, since they agree with the recorded "
-            "labels, numbers of rows, and first and last ts_init. Their values were not compared."
+            "labels, numbers of rows, and first and last ts_init. "
+            f"{values if unproved else 'So do their values.'}"
         )
     if manifest.has_former(directory):
         former = manifest.directory(directory).former
@@ -132,7 +144,9 @@ def _follow_renames(
     for old in gone:
         if twin := next((file for file in by_size[old.size] if _resembles(old, file)), None):
             by_size[old.size].remove(twin)
-            new[twin.path] = twin._replace(digest=old.digest, origin=old.origin)
+            new[twin.path] = twin._replace(
+                digest=old.digest, origin=old.origin, checksum=old.checksum
+            )
             note.forgotten.append(old.path)
         else:
             left.append(old)

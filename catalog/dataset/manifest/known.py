@@ -8,14 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+import pyarrow as pa
 from blake3 import blake3
 
-from drydock.catalog.dataset.facts import describe
+from drydock.catalog.dataset.facts import describe, has_times
 from drydock.catalog.dataset.manifest.pages import UnusablePageError, read_page
 from drydock.catalog.errors import DataError, MissingError
+from drydock.catalog.formats.checksums import Checksums
 from drydock.catalog.formats.columns import labels_of
 from drydock.catalog.formats.families import DATA
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of, is_data_file
+from drydock.catalog.formats.reader import decode
 from drydock.catalog.formats.writer import digest
 from drydock.catalog.journal.records import Commit
 from drydock.catalog.journal.runs import UNDOES, undone_by
@@ -39,6 +42,9 @@ class KnownFile(NamedTuple):
 
     origin: str = ""
     """The commit that wrote it, as `<run>/<id>`. Empty for another writer's file."""
+
+    checksum: int | None = None
+    """Of its rows, by which they are known in other bytes. None until a check has read them."""
 
     @property
     def extent(self) -> Interval:
@@ -131,7 +137,7 @@ class KnownDirectory:
         for added in commit.added:
             labels = None if added.labels is None else dict(added.labels)
             recorded = KnownFile("", added.size, added.digest, added.rows, added.span, labels)
-            file = leaving.get(added.digest) or recorded
+            file = leaving.get(added.digest) or recorded._replace(checksum=added.checksum)
             # A file that rotted in the trash is no less damaged for having been brought back.
             for former in self.former(added.path) if UNDOES in commit.details else ():
                 if former.digest and former.origin.endswith(tuple(undone_by([commit]))):
@@ -152,6 +158,8 @@ class KnownDirectory:
             if known := self.files.get(file.path):
                 if known.digest is None and known.size == file.size:
                     self.files[file.path] = file
+                elif known.checksum is None and known.digest == file.digest:
+                    self.files[file.path] = known._replace(checksum=file.checksum)
             elif current or not self.former(file.path):
                 self.files[file.path] = file
         for path, former in note.former:
@@ -191,6 +199,15 @@ def digest_of(store: Store, entry: Entry) -> str:
         return digest(file)
 
 
+def checksum_of(file: pa.NativeFile) -> int | None:
+    """None if its rows cannot be read as those of a catalog."""
+    with suppress(DataError, pa.ArrowException):
+        footer, tables = decode(file)
+        if has_times(footer.schema):
+            return Checksums.of(tables).total
+    return None
+
+
 def is_data(path: str) -> bool:
     return path.startswith(f"{DATA}/") and is_data_file(path)
 
@@ -217,7 +234,7 @@ def _packed(files: Iterable[KnownFile]) -> dict[str, Any]:
         [
             *(_name(file.path), file.size, file.digest, file.rows, file.span),
             0 if file.labels is None else sets.setdefault(tuple(file.labels.items()), len(sets)),
-            file.origin,
+            *(file.origin, file.checksum),
         ]
         for file in files
     ]
@@ -228,7 +245,7 @@ def _unpacked(directory: str, record: Mapping[str, Any]) -> list[KnownFile]:
     labels = record["labels"]
     return [
         KnownFile(
-            f"{directory}/{name}", size, digest, rows, span and Interval(*span), labels[n], by
+            f"{directory}/{name}", size, digest, rows, span and Interval(*span), labels[n], *rest
         )
-        for name, size, digest, rows, span, n, by in record["files"]
+        for name, size, digest, rows, span, n, *rest in record["files"]
     ]

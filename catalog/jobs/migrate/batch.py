@@ -101,8 +101,8 @@ def convert(
         return stages.convert(unit, *given, tools.ahead.tables)
 
     converted = batch.through(one, step, tools.source.concurrency)
-    if len(batch.following) == 1:
-        tools.ahead.expect(tools.source, batch.following[0][0].source.entry)
+    if len(batch.following) == 1 and not (source := batch.following[0][0].source).digest:
+        tools.ahead.expect(tools.source, source.entry)
     return converted
 
 

@@ -189,13 +189,13 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
     tally.include(converted.tally)
     files: list[NewFile] = []
     ours: set[str] = set()
-    written = []
+    written: list[tuple[Draft, Encoded, Checksums | None]] = []
     for output, encodings in zip(converted.outputs, reencoded.files, strict=True):
         pairs = list(zip(output.drafts, encodings, strict=True))
         found = verify_small(pairs) if len(pairs) > 1 else verify_encoded(*pairs[0])
         output.expected.require_exactly(found)
-        written += pairs
-    for draft, encoded in written:
+        written += ((*pair, None if len(pairs) > 1 else found) for pair in pairs)
+    for draft, encoded, checksums in written:
         path = f"{draft.directory}/{file_name(draft.coverage)}"
         if path in ours or path in taken:
             path = free_path(
@@ -204,7 +204,7 @@ def check(reencoded: Reencoded, taken: Collection[str]) -> Verified:
             detail = "another file, of other identity or labels, has the same interval"
             tally.note(draft.directory, Alterations({(Altered.SUFFIXED, detail): 1}))
         ours.add(path)
-        files.append(NewFile.encoding(draft, path, encoded))
+        files.append(NewFile.encoding(draft, path, encoded, checksums))
     tally.counts.update(written_files=len(files), written_rows=sum(f.added.rows for f in files))
     return Verified([*files, *converted.kept], tally)
 

@@ -12,7 +12,6 @@ from blake3 import blake3
 from drydock.catalog.dataset.instruments import Instruments
 from drydock.catalog.errors import ConflictError, DataError, MissingError
 from drydock.catalog.formats.families import Kind, Precision
-from drydock.catalog.formats.identifiers import BarType
 from drydock.catalog.formats.intervals import Interval, hull, union
 from drydock.catalog.formats.spool import Workspace
 from drydock.catalog.jobs.promote.labels import label_of
@@ -65,8 +64,7 @@ class RunReader:
         name = series.identifier
         if self._off_step == RELABEL or name is None:
             return None
-        instrument = BarType.parse(name).instrument_id if series.family.name == "Bar" else name
-        if (defined := self._instruments.get(instrument)) is None:
+        if (defined := self._instruments.get(series.family.instrument_id(name))) is None:
             return None
         kinds = series.family.labelled
         return label_of(Precision(**{kind: getattr(defined.precision, kind) for kind in kinds}))
