@@ -4,15 +4,33 @@ It shares no code with the pyarrow that wrote the file, and decodes decimals abo
 It ignores page checksums and holds a row group at a time, so it is only for files just written.
 """
 
+import os
 from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import pyarrow as pa
 
 from drydock.catalog.errors import DataError
 
+PURGE_DELAY = "MIMALLOC_PURGE_DELAY"
+
+
+@cache
+def _load() -> None:
+    """Its allocator reads this once, and by default gives each batch's pages back at once."""
+    unset = PURGE_DELAY not in os.environ
+    os.environ.setdefault(PURGE_DELAY, "1000")
+    try:
+        import_module("datafusion")
+    finally:
+        if unset:
+            os.environ.pop(PURGE_DELAY, None)
+
 
 def decode_as_nautilus(path: Path, batch_rows: int) -> Iterator[pa.Table]:
+    _load()
     import datafusion
     from datafusion.object_store import LocalFileSystem
 

@@ -52,12 +52,12 @@ from drydock.catalog.jobs.consolidate.policy import (
 from drydock.catalog.journal.change import Change
 from drydock.catalog.journal.deletions import Spans, all_deleted_spans
 from drydock.catalog.journal.permits import Record
-from drydock.catalog.parallel import CORES, ordered_map
+from drydock.catalog.parallel import ordered_map
 from drydock.catalog.steps import Steps
 from drydock.catalog.storage.locations import StorageOptions
 from drydock.catalog.storage.store import Entry, Store
 
-GROUPS_AT_ONCE = CORES + 1  # One is usually waiting for the GIL.
+GROUPS_AT_ONCE = 2
 
 
 @dataclass(kw_only=True)
