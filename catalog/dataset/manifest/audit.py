@@ -108,7 +108,7 @@ def _inherited(manifest: Manifest, earlier: Iterable[KnownFile]) -> list[Note]:
             continue
         note = notes.setdefault(known.path, manifest.note(known.path))
         note.forgotten += [file.path] if ours and ours.digest else []
-        note.files.append(ours._replace(digest=file.digest) if ours else file)
+        note.files.append(ours._replace(digest=file.digest, checksum=None) if ours else file)
     return list(notes.values())
 
 
@@ -131,10 +131,12 @@ def _hash(found: Audit, wanted: Sequence[Entry]) -> list[Note]:
 
     notes: dict[str, Note] = {}
     for entry, result in zip(wanted, ordered_map(as_found, wanted, store.concurrency), strict=True):
-        known, now = result or (None, None)
-        if known and now and known.digest not in (None, now.digest):
+        if result is None:
+            continue
+        known, now = result
+        if known.digest not in (None, now.digest):
             found.damage.append(Damage(known, entry))
-        elif now and now != known:
+        elif now != known:
             notes.setdefault(entry.directory, manifest.note(entry.directory)).files.append(now)
     return list(notes.values())
 
