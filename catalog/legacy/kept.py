@@ -36,7 +36,7 @@ class Keeper:
     def __init__(self, origin: Origin, paths: Sequence[str], rows: Sequence[int] = ()) -> None:
         """For several `paths`, whose tables come in turn, give the `rows` of each."""
         self._origin, self._starts = origin, np.cumsum([0, *rows[:-1]])
-        self._paths = pa.array(path.encode(errors="backslashreplace").decode() for path in paths)
+        self._paths = [path.encode(errors="backslashreplace").decode() for path in paths]
         self._sink, self._expected, self._values = pa.BufferOutputStream(), Checksums(), 0
         self._writer: pq.ParquetWriter | None = None
 
@@ -47,7 +47,7 @@ class Keeper:
         numbers = self._expected.rows + np.arange(source.num_rows)
         files = self._starts.searchsorted(numbers, "right") - 1
         columns = {
-            FILE: self._paths.take(files),
+            FILE: pa.array(self._paths).take(files),
             ROW: numbers - self._starts[files],
             IDENTIFIER: self._identifiers(source),
             **{name: source[name] for name in source.column_names if name in ("ts_init", *unused)},
