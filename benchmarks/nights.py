@@ -3,7 +3,7 @@
     python benchmarks/nights.py [--instruments 500] [--every 1] [--years 10]
 
 It counts files, and fails if a consolidation raises their number, if a second run changes anything,
-or if an instrument ends with more than 25. In full it takes hours. `--every 20` halves that, by
+or if an instrument ends with more than 25. In full it takes hours. `--every 20` shortens that, by
 consolidating only every twentieth night until the last 25.
 """
 
