@@ -78,6 +78,15 @@ def ts_init(table: pa.Table) -> npt.NDArray[np.int64]:
     return words(whole(table.column("ts_init"))).view(np.int64)
 
 
+def by_ts_init(table: pa.Table) -> tuple[pa.Table, npt.NDArray[np.int64]]:
+    """The rows stably sorted, with their `ts_init`. They are copied only if out of order."""
+    times = ts_init(table)
+    if (times[1:] < times[:-1]).any():
+        order = np.argsort(times, kind="stable")
+        return table.take(order), times[order]
+    return table, times
+
+
 def ts_event(table: pa.Table) -> npt.NDArray[np.int64]:
     """The rows' `ts_event` as nanoseconds. For time bars, that is their close."""
     return words(whole(table.column("ts_event"))).view(np.int64)

@@ -103,8 +103,7 @@ class Family:
         return _schema(self, identifier, precision or Precision())
 
     def identifier_in(self, schema: pa.Schema) -> str | None:
-        stated = (schema.metadata or {}).get((self.identity_key or "").encode())
-        return None if stated is None else str(stated.decode(errors="replace"))
+        return labels_of(schema).get(self.identity_key or "")
 
     def instrument_id(self, identifier: str) -> str:
         """Whose rows a series of this family holds."""

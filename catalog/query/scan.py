@@ -9,7 +9,6 @@ from pathlib import PurePath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.dataset.facts import FileFacts, describe
@@ -22,7 +21,7 @@ from drydock.catalog.dataset.selection import (
     select,
 )
 from drydock.catalog.errors import DataError, RefusedError
-from drydock.catalog.formats.columns import TIMESTAMP, ts_init
+from drydock.catalog.formats.columns import TIMESTAMP, by_ts_init
 from drydock.catalog.formats.conforming import is_legacy, unreadable_because
 from drydock.catalog.formats.families import FAMILIES, Family, Kind, families_named
 from drydock.catalog.formats.instants import Instant
@@ -118,10 +117,7 @@ class Scan:
             table = pa.concat_tables([first, *more]) if more else first
             if table["ts_init"].null_count:
                 raise DataError("a row has no ts_init. Correct it in a copy of the file.")
-        times = ts_init(table)
-        if (times[1:] < times[:-1]).any():
-            order = np.argsort(times, kind="stable")
-            table, times = table.take(order), times[order]
+        table, times = by_ts_init(table)
         if self.bounds.covers(part.span):
             return table
         start, end = self.bounds

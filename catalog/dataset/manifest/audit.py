@@ -8,12 +8,11 @@ from drydock.catalog.dataset.aliases import Aliases
 from drydock.catalog.dataset.globs import Globs
 from drydock.catalog.dataset.manifest.comparison import Damage, compare, listings
 from drydock.catalog.dataset.manifest.folding import Manifest
-from drydock.catalog.dataset.manifest.known import KnownFile, Note, checksum_of
+from drydock.catalog.dataset.manifest.known import KnownFile, Note, digest_and_checksum, digest_of
 from drydock.catalog.dataset.selection import families_in
 from drydock.catalog.errors import MissingError, RefusedError, StorageError, TransientError
 from drydock.catalog.formats.families import DATA, families_named, family_at
 from drydock.catalog.formats.intervals import ALL_TIME, Interval, coverage_of
-from drydock.catalog.formats.writer import digest
 from drydock.catalog.parallel import ordered_map
 from drydock.catalog.storage.store import Entry, Store
 
@@ -142,12 +141,10 @@ def _hash(found: Audit, wanted: Sequence[Entry]) -> list[Note]:
 
 
 def _hashed(store: Store, entry: Entry, known: KnownFile) -> KnownFile:
-    with store.open(entry) as file:
-        now = known._replace(digest=digest(file))
-        if known.checksum is None and known.rows:
-            file.seek(0)
-            return now._replace(checksum=checksum_of(file))
-    return now
+    if known.checksum is None and known.rows:
+        digest, checksum = digest_and_checksum(store, entry)
+        return known._replace(digest=digest, checksum=checksum)
+    return known._replace(digest=digest_of(store, entry))
 
 
 def confirmed(manifest: Manifest, damage: Sequence[Damage]) -> list[Damage]:

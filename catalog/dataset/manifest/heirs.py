@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from drydock.catalog.dataset.facts import has_times
-from drydock.catalog.dataset.manifest.known import KnownFile, checksum_of
+from drydock.catalog.dataset.manifest.known import KnownFile, digest_and_checksum
 from drydock.catalog.errors import DataError, MissingError
 from drydock.catalog.formats.calendars import Integers
 from drydock.catalog.formats.checksums import MODULUS, Checksums
-from drydock.catalog.formats.columns import ts_init
+from drydock.catalog.formats.columns import by_ts_init
+from drydock.catalog.formats.families import CUSTOM, DATA
 from drydock.catalog.formats.intervals import ALL_TIME, coverage_of
 from drydock.catalog.formats.reader import read_tables
-from drydock.catalog.formats.writer import digest
 from drydock.catalog.storage.store import Entry, Store
 
 IDENTITY, PRECISION = ("instrument_id", "bar_type"), ("price_precision", "size_precision")
-CUSTOM_DATA = "data/custom/"
+CUSTOM_DATA = f"{DATA}/{CUSTOM}/"
 BOOKS = ("data/order_book_deltas/", "data/order_book_depths/")
 
 
@@ -35,11 +35,10 @@ def rewritten(store: Store, known: KnownFile, entry: Entry) -> KnownFile | None:
     """The file at a known one's path, if it has the very same rows in other bytes."""
     now = KnownFile(entry.path, entry.size).described(store)
     if known.checksum is not None and (now.rows, now.labels) == (known.rows, known.labels):
-        with suppress(MissingError), store.open(entry) as file:
-            now = now._replace(digest=digest(file))
-            file.seek(0)
-            if checksum_of(file) == known.checksum:
-                return now._replace(checksum=known.checksum)
+        with suppress(MissingError):
+            digest, checksum = digest_and_checksum(store, entry)
+            if checksum == known.checksum:
+                return now._replace(digest=digest, checksum=checksum)
     return None
 
 
@@ -113,8 +112,8 @@ def _rows_in(
     with suppress(DataError, MissingError, pa.ArrowException):
         for table in read_tables(store, Entry(file.path, file.size, ""), columns):
             if has_times(table.schema):
-                table = table.take(np.argsort(ts_init(table), kind="stable"))
-                places = (times := ts_init(table)).searchsorted(firsts)
+                table, times = by_ts_init(table)
+                places = times.searchsorted(firsts)
                 counts += (own := times.searchsorted(lasts, "right") - places)
                 for index in np.flatnonzero(own[0]):
                     checksums[index].add(table.slice(places[0, index], own[0, index]))

@@ -199,13 +199,16 @@ def digest_of(store: Store, entry: Entry) -> str:
         return digest(file)
 
 
-def checksum_of(file: pa.NativeFile) -> int | None:
-    """None if its rows cannot be read as those of a catalog."""
-    with suppress(DataError, pa.ArrowException):
-        footer, tables = decode(file)
-        if has_times(footer.schema):
-            return Checksums.of(tables).total
-    return None
+def digest_and_checksum(store: Store, entry: Entry) -> tuple[str, int | None]:
+    """From one opening. There is no checksum if its rows cannot be read as those of a catalog."""
+    with store.open(entry) as file:
+        hashed = digest(file)
+        file.seek(0)
+        with suppress(DataError, pa.ArrowException):
+            footer, tables = decode(file)
+            if has_times(footer.schema):
+                return hashed, Checksums.of(tables).total
+    return hashed, None
 
 
 def is_data(path: str) -> bool:
